@@ -1,0 +1,121 @@
+"""A checkpoint's ``.index`` file: what each tensor is, and where in the shards its bytes lie."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from tfvfs.filesystems import RandomAccessFile
+from tfvfs.formats._coding import Damage
+from tfvfs.formats._dtypes import dtype_name, numpy_dtype
+from tfvfs.formats._elements import ByteOrder, check_size
+from tfvfs.formats._kinds import Kind, identify, wrong_kind
+from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from tfvfs.formats._slices import Region, is_slice_key, region_shape, regions, slice_key
+from tfvfs.formats._table import MAGIC, read_table
+from tfvfs.status import DataLossError, UnimplementedError
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One run of bytes in a shard, and the region of its tensor that it fills."""
+
+    region: Region
+    shard: int
+    offset: int
+    size: int
+    checksum: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tensor: one piece, or one for each slice if it is partitioned."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    pieces: tuple[Piece, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+
+class Index:
+    """An index, read whole. It holds no file and never changes, so threads may share it."""
+
+    def __init__(self, uri: str, file: RandomAccessFile) -> None:
+        self.uri = uri
+        kind = identify(file)
+        # Without its footer an index is just bytes, and its first few may pass for text.
+        if kind not in (Kind.INDEX, Kind.UNKNOWN) and file.size >= len(MAGIC):
+            raise wrong_kind(uri, kind, "a checkpoint index")
+        with self._reading("it"):
+            if kind is not Kind.INDEX:
+                raise Damage("its footer is missing")
+            self._table = read_table(file.read(0, file.size))
+            header = BundleHeaderProto.FromString(self._table.get(b"", b""))
+            if header.num_shards < 1:
+                raise Damage("its header is missing")
+        version = header.version
+        if version.min_consumer > _FORMAT_VERSION or _FORMAT_VERSION in version.bad_consumers:
+            raise UnimplementedError(
+                f"cannot read {uri}: it is in version {version.producer} of the checkpoint format, "
+                f"and tfvfs reads version {_FORMAT_VERSION}",
+                filename=uri,
+            )
+        self.shards = header.num_shards
+        self.order: ByteOrder = "big" if header.endianness == header.BIG else "little"
+        self.keys = {
+            key.decode(errors="surrogateescape"): key
+            for key in self._table
+            if key and not is_slice_key(key)
+        }
+
+    def same_as(self, other: "Index") -> bool:
+        return self._table == other._table
+
+    def entry(self, name: str) -> Entry:
+        """The tensor's entry, consistent in itself; only its shards can say if it fits them."""
+        key = self.keys[name]
+        with self._reading(f"tensor {name!r} in it"):
+            whole = BundleEntryProto.FromString(self._table[key])
+            shape = _shape(whole)
+            if not whole.slices:
+                pieces = [self._piece(whole, tuple(slice(0, size) for size in shape))]
+            else:
+                pieces = []
+                for part, region in zip(whole.slices, regions(whole.slices, shape), strict=True):
+                    stored = BundleEntryProto.FromString(self._table.get(slice_key(key, part), b""))
+                    if stored.dtype != whole.dtype or _shape(stored) != region_shape(region):
+                        raise Damage("one of its slices is missing or does not fit")
+                    pieces.append(self._piece(stored, region))
+            return Entry(dtype_name(whole.dtype), shape, tuple(pieces))
+
+    def _piece(self, stored: BundleEntryProto, region: Region) -> Piece:
+        if not 0 <= stored.shard_id < self.shards or stored.offset < 0 or stored.size < 0:
+            raise Damage("it lies in no shard")
+        if (dtype := numpy_dtype(dtype_name(stored.dtype))) is not None:
+            check_size(dtype, math.prod(region_shape(region)), stored.size)
+        return Piece(region, stored.shard_id, stored.offset, stored.size, stored.crc32c)
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Damage, DecodeError) as error:
+            raise DataLossError(
+                f"{self.uri} is damaged or cut short, so {what} cannot be read: {error}; "
+                "copy it again, or use an earlier checkpoint",
+                filename=self.uri,
+            ) from error
+
+
+def _shape(stored: BundleEntryProto) -> tuple[int, ...]:
+    shape = tuple(dim.size for dim in stored.shape.dim)
+    if stored.shape.unknown_rank or min(shape, default=0) < 0:
+        raise Damage("its shape is not known")
+    return shape

@@ -1,0 +1,50 @@
+"""URIs as text: their scheme, their folder, and the names under them."""
+
+import os
+
+from tfvfs.filesystems._paths import split_uri
+from tfvfs.plugins._uri import Uri, uri_text
+from tfvfs.status import InvalidArgumentError
+
+
+def given(uri: Uri) -> str:
+    """A caller's URI. An empty one is more likely an unset variable than the working directory."""
+    if not (text := uri_text(uri)):
+        raise InvalidArgumentError('the path is empty; the working directory is "."', filename=text)
+    return text
+
+
+def has_scheme(uri: str) -> bool:
+    return split_uri(uri)[1] != uri
+
+
+def scheme_of(uri: str) -> str:
+    return split_uri(uri)[0]
+
+
+def is_top_level(uri: str) -> bool:
+    """Whether it is a scheme and a single name, which may be a bucket."""
+    return has_scheme(uri) and "/" not in uri.partition("://")[2]
+
+
+def split(uri: str) -> tuple[str, str]:
+    """The folder, with its final separator, and the name."""
+    cut = uri.rfind("/") if has_scheme(uri) else max(uri.rfind("/"), uri.rfind(os.sep))
+    return uri[: cut + 1], uri[cut + 1 :]
+
+
+def join(folder: str, relative: str) -> str:
+    """The URI of ``relative`` under ``folder``."""
+    uri = folder
+    for name in relative.split("/"):
+        # Only the operating system knows where a local ".." leads; other stores take it literally.
+        if name == ".." and scheme_of(uri) != "file" and not is_top_level(uri.removesuffix("/")):
+            uri = split(uri.removesuffix("/"))[0]
+        elif name not in ("", "."):
+            uri += name if not uri or uri.endswith("/") else "/" + name
+    return uri
+
+
+def anchored(uri: str) -> str:
+    """A URI that means the same after the working directory changes."""
+    return uri if has_scheme(uri) or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)
