@@ -1,0 +1,5 @@
+"""``python -m tfvfs.cli``."""
+
+from tfvfs.cli import main
+
+main()
