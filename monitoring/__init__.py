@@ -1,0 +1,3 @@
+"""Counters behind ``Env.stats``."""
+
+__all__: list[str] = []

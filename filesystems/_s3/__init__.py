@@ -1,0 +1,1 @@
+"""The driver for ``s3://``. botocore is imported when the first request is made."""

@@ -1,0 +1,64 @@
+"""When to try again, and when to give up."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tfvfs.filesystems._failures import Classifier, as_status, reworded
+from tfvfs.status import Code, StatusError
+
+T = TypeVar("T")
+
+DEFAULT_BUDGET = 10.0
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 2.0
+_TRANSIENT = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+
+# Not the module's generator: programs seed that, and every worker would then pause in step.
+_jitter = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """Jittered, doubling pauses. No attempt starts more than ``budget`` seconds after the first,
+    except that a slow first attempt still gets a second. A budget of 0 turns retries off."""
+
+    budget: float = DEFAULT_BUDGET
+    on_retry: Callable[[], None] = lambda: None
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+
+    def run(self, driver: Classifier, call: Callable[[], T]) -> T:
+        attempts = Attempts(self)
+        while True:
+            try:
+                return call()
+            except Exception as error:
+                attempts.failed(as_status(driver, error))
+
+
+class Attempts:
+    """The tries at one step of progress."""
+
+    def __init__(self, policy: RetryPolicy) -> None:
+        self._policy = policy
+        self._start = policy.clock()
+        self.failures = 0
+
+    def failed(self, error: StatusError) -> None:
+        """Pauses before the next attempt, or raises if there is to be none."""
+        if error.code not in _TRANSIENT or getattr(error, "_exhausted", False):
+            raise error from error.__cause__
+        policy = self._policy
+        ceiling = min(_FIRST_PAUSE * 2 ** min(self.failures, 16), _LONGEST_PAUSE)
+        pause = _jitter.uniform(ceiling / 4, ceiling)
+        self.failures += 1
+        spent = policy.clock() - self._start
+        if not policy.budget or (self.failures > 1 and spent + pause > policy.budget):
+            final = reworded(error, f"{error} (gave up after try {self.failures}, {spent:.0f} s)")
+            vars(final)["_exhausted"] = True  # So that no caller spends a second budget on it.
+            raise final from error.__cause__
+        policy.on_retry()
+        policy.sleep(pause)

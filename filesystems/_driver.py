@@ -1,0 +1,173 @@
+"""The storage interface: all that a backend has to supply, and the outcome of each call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tfvfs.filesystems import _paths
+from tfvfs.filesystems._values import Capabilities, Chunk, Condition, Entry, FileStatistics
+from tfvfs.status import AbortedError, Code, UnimplementedError
+
+if TYPE_CHECKING:
+    from tfvfs.filesystems._backoff import RetryPolicy
+    from tfvfs.filesystems._readers import Reader
+    from tfvfs.filesystems._sinks import Sink
+
+
+class Writer:
+    """The new content of one file. One thread uses it at a time."""
+
+    def write(self, data: memoryview) -> None:
+        """Takes all of ``data``, or raises. The caller reuses the memory afterwards."""
+        raise NotImplementedError(f"{type(self).__name__} has no write method")
+
+    def commit(self) -> str | None:
+        """Publishes the content durably, and returns its signature if that is known.
+
+        After UNAVAILABLE or DEADLINE_EXCEEDED it may be called again.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no commit method")
+
+    def abort(self) -> None:
+        """Drops the content and all that was staged for it. Also follows a failed commit."""
+        raise NotImplementedError(f"{type(self).__name__} has no abort method")
+
+
+class Driver:
+    """A backend. ``stat``, ``list`` and ``read`` make a read-only one; four more make it write.
+
+    A path is the URI without ``scheme://``, as ``resolve`` returns it; the root is ``""``.
+    Every method may be called from many threads at once.
+
+    A driver does not guard: by the time of a change, the layers above have checked that the
+    parent exists and that the path is of the right kind. Nor does it retry, cache or word its
+    errors. It raises a ``StatusError``, a built-in such as ``FileNotFoundError``, or its
+    backend's own exception for ``classify`` to sort.
+
+    The keyword parameters of ``__init__`` are the scheme's options. One named ``scheme`` is
+    given the scheme that the driver serves.
+    """
+
+    api_version: int = 1
+    """The version of this interface that the driver was written for."""
+
+    capabilities: Capabilities = Capabilities()
+
+    # Required.
+
+    def stat(self, path: str) -> FileStatistics:
+        """The file or directory at ``path``, or NOT_FOUND. The root is a directory."""
+        raise NotImplementedError(f"{type(self).__name__} has no stat method")
+
+    def list(self, path: str, prefix: str) -> Iterable[Entry]:
+        """The children of a directory, in any order. NOT_FOUND or nothing if it is not one.
+
+        Only names that start with ``prefix`` are wanted; a driver may return the others too.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no list method")
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        """``length`` bytes from ``offset``, fewer only at the end. NOT_FOUND if no file is there.
+
+        A driver may ignore ``condition``: versions are compared above it in any case. Honouring
+        it saves a download, and allows the answer None, for "unchanged".
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no read method")
+
+    # Required of a driver that writes.
+
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        """A writer whose ``commit`` creates or replaces the file.
+
+        ``condition`` holds only what the driver's capabilities say that it honours.
+        """
+        raise UnimplementedError("this scheme is read-only")
+
+    def delete(self, path: str) -> None:
+        """Deletes a file. A missing one may be NOT_FOUND or no error."""
+        raise UnimplementedError("this scheme is read-only")
+
+    def make_dir(self, path: str) -> None:
+        """Makes one empty directory."""
+        raise UnimplementedError("this scheme is read-only")
+
+    def remove_dir(self, path: str) -> None:
+        """Removes one empty directory."""
+        raise UnimplementedError("this scheme is read-only")
+
+    # Optional fast paths. UNIMPLEMENTED, raised before any change, selects the general way.
+
+    def rename(self, source: str, target: str) -> None:
+        """Moves a file, replacing the target."""
+        raise UnimplementedError("no fast rename")
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+        """Copies the version of ``source`` that ``stat`` describes, replacing the target."""
+        raise UnimplementedError("no fast copy")
+
+    def open_append(self, path: str, stat: FileStatistics) -> Writer:
+        """A writer that starts with the version that ``stat`` describes, and replaces only it."""
+        raise UnimplementedError("no fast append")
+
+    def list_keys(self, path: str) -> Iterable[str]:
+        """Object stores: the literal path of every key that starts with ``path + "/"``."""
+        raise UnimplementedError("no flat listing")
+
+    def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
+        """Goes with ``list_keys``: deletes up to 1,000 of them, and returns those that failed."""
+        raise UnimplementedError("no bulk delete")
+
+    # Optional.
+
+    def classify(self, error: Exception) -> Code | None:
+        """The code of a backend's exception. None leaves it to the rules for built-ins.
+
+        UNAVAILABLE and DEADLINE_EXCEEDED are retried.
+        """
+        return None
+
+    def resolve(self, path: str) -> str:
+        """The one spelling of a path that the other methods get."""
+        if self.capabilities.object_store:
+            return path.rstrip("/")
+        return _paths.clean("/" + path).lstrip("/")
+
+    def after_fork(self) -> None:
+        """Called in a forked child: forget the parent's connections, locks and threads."""
+
+    # Hooks for the built-in drivers and layers. They are not part of the plugin API.
+
+    _direct = False  # Nothing that it does is worth a retry or a count, so it gets no layers.
+    _secrets: tuple[str, ...] = ()
+    _retry_policy: "RetryPolicy | None" = None
+
+    def _open_reader(self, path: str, fresh: bool) -> "Reader":
+        """The newest version of a file; with ``fresh``, whatever trust is configured."""
+        from tfvfs.filesystems._fetching import RangeReader
+
+        return RangeReader(self, path)
+
+    def _open_in_place(self, path: str, truncate: bool) -> "Sink | None":
+        """A file whose every write is seen at once, where the backend has such files."""
+        return None
+
+    def _stat_link(self, path: str) -> FileStatistics:
+        """``stat`` that takes a symbolic link for a file."""
+        return self.stat(path)
+
+    def _is_directory(self, path: str) -> bool | None:
+        """``stat(path).is_directory``, False if missing. None unless it is cheaper than that."""
+        return None
+
+    def _is_root(self, path: str) -> bool:
+        return "/" not in path if self.capabilities.buckets else not path
+
+    def _same_file(self, a: str, b: str) -> bool:
+        return a == b
+
+    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+        """``delete``, but ABORTED if the backend can tell that the file is no longer ``stat``."""
+        self.delete(path)
+
+
+def changed() -> AbortedError:
+    return AbortedError("the file was replaced or deleted after it was opened; open it again")

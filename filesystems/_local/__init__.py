@@ -1,0 +1,1 @@
+"""The driver for bare paths and ``file://``."""

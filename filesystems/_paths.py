@@ -1,0 +1,37 @@
+"""Taking URIs and paths apart. Nothing here decodes or expands a character."""
+
+import posixpath
+import re
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
+
+
+def is_scheme(text: str) -> bool:
+    return _SCHEME.fullmatch(text) is not None
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """The scheme in lower case, and all that follows ``://``. A bare path has scheme ``file``."""
+    scheme, separator, rest = uri.partition("://")
+    if not separator or not is_scheme(scheme):
+        return "file", uri
+    scheme = scheme.lower()
+    if scheme == "file" and rest.startswith("localhost/"):
+        rest = rest.removeprefix("localhost")
+    return scheme, rest
+
+
+def clean(path: str) -> str:
+    """The path without ``.``, ``..``, or a doubled or trailing ``/``."""
+    cleaned = posixpath.normpath(path) if path else ""
+    return cleaned[1:] if cleaned.startswith("//") else cleaned
+
+
+def parent(path: str) -> str:
+    """The directory that holds ``path``. A root is its own parent."""
+    head, separator, _ = (path.rstrip("/") or path).rpartition("/")
+    return head.rstrip("/") or separator
+
+
+def join(directory: str, name: str) -> str:
+    return directory + name if not directory or directory.endswith("/") else f"{directory}/{name}"

@@ -1,0 +1,153 @@
+"""The ``io`` object that ``open`` returns for reading."""
+
+import io
+import operator
+import sys
+from typing import TYPE_CHECKING
+
+from tfvfs.filesystems._failures import Operation, redact
+from tfvfs.filesystems._read_files import writable_view
+from tfvfs.filesystems._readers import PEEK_BYTES, Reader
+from tfvfs.status import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+
+class ReadStream(io.BufferedIOBase):
+    """A position in a Reader, for one thread at a time.
+
+    Its buffer is whatever the reader has at hand, such as a cached block, so filling it copies
+    nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
+    """
+
+    mode = "rb"
+
+    def __init__(self, reader: Reader, operation: Operation) -> None:
+        self._reader = reader
+        self._operation = operation
+        self._position = 0
+        self._buffer = (0, b"")
+
+    @property
+    def name(self) -> str:
+        return redact(self._operation.uri)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._reader.seekable
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._check_open()
+        offset = operator.index(offset)
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            with self._operation:
+                offset += self._reader.size()
+        elif whence != io.SEEK_SET:
+            raise InvalidArgumentError(f"seek {self.name}: whence must be 0, 1 or 2")
+        if offset < 0:
+            raise _BeforeStart(f"seek {self.name}: position {offset} is before the start")
+        self._position = offset
+        return offset
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        size = -1 if size is None else operator.index(size)
+        start, data = self._buffer
+        at = self._position - start
+        if size > 0 and at >= 0 and at + size <= len(data):
+            self._position += size
+            return data[at : at + size]
+        self._check_open()
+        if 0 <= size < PEEK_BYTES or not self._reader.seekable:
+            return self._gather(size, False)
+        with self._operation:
+            data = self._reader.read(self._position, size)
+        self._position += len(data)
+        return data
+
+    def read1(self, size: int | None = -1, /) -> bytes:
+        if size == 0:
+            return self.read(0)
+        at, data = self._at_hand()
+        data = data[at : at + (PEEK_BYTES if size is None or size < 0 else size)]
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+        view = writable_view(buffer)
+        if len(view) < PEEK_BYTES or not self._reader.seekable:
+            data = self.read(len(view))
+            view[: len(data)] = data
+            return len(data)
+        self._check_open()
+        with self._operation:
+            count = self._reader.read_into(self._position, view)
+        self._position += count
+        return count
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        start, data = self._buffer
+        at = self._position - start
+        if size == -1 and at >= 0 and (end := data.find(b"\n", at) + 1):
+            self._position = start + end
+            return data[at:end]
+        self._check_open()
+        return self._gather(-1 if size is None else size, True)
+
+    def peek(self, size: int = 0, /) -> bytes:
+        at, data = self._at_hand()
+        return data[at : at + max(size, PEEK_BYTES)]
+
+    def close(self) -> None:
+        self._buffer = (0, b"")
+        self._reader.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<tfvfs file {self.name!r} mode='rb'>"
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InvalidArgumentError(f"I/O operation on closed file {self.name}")
+
+    def _at_hand(self) -> tuple[int, bytes]:
+        """The buffer, refilled if need be, and our place in it, which is past it at the end."""
+        start, data = self._buffer
+        if not 0 <= self._position - start < len(data):
+            self._check_open()
+            with self._operation:
+                start, data = self._buffer = self._reader.peek(self._position)
+        return self._position - start, data
+
+    def _gather(self, size: int, one_line: bool) -> bytes:
+        left = sys.maxsize if size < 0 else size
+        origin = self._position
+        pieces = []
+        try:
+            while left:
+                at, data = self._at_hand()
+                if at >= len(data):
+                    break
+                end = min(len(data), at + left)
+                if one_line and (newline := data.find(b"\n", at, end)) >= 0:
+                    end = newline + 1
+                    left = end - at
+                pieces.append(data[at:end])
+                self._position += end - at
+                left -= end - at
+        except BaseException:
+            self._position = origin  # A read that is tried again skips nothing.
+            raise
+        return b"".join(pieces)
+
+
+class _BeforeStart(InvalidArgumentError, OSError):
+    """An OSError as on a real file: ``zipfile`` probes a short archive by seeking too far back."""

@@ -1,0 +1,127 @@
+"""The retry layer: repeats what failed for a passing reason, and resumes what was cut."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from tfvfs.filesystems._backoff import Attempts, RetryPolicy
+from tfvfs.filesystems._driver import Driver, changed
+from tfvfs.filesystems._fetching import as_body, reported_stat
+from tfvfs.filesystems._layer import Layer
+from tfvfs.filesystems._values import ALWAYS, Body, Chunk, Condition, Entry, same_version
+from tfvfs.status import AlreadyExistsError, NotFoundError, StatusError, UnavailableError
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+
+# What a repeated call finds when the attempt whose reply was lost did its work.
+_ALREADY_DONE: dict[str, type[StatusError]] = {
+    "delete": NotFoundError,
+    "remove_dir": NotFoundError,
+    "rename": NotFoundError,
+    "make_dir": AlreadyExistsError,
+}
+
+
+class RetryLayer(Layer):
+    def __init__(self, inner: Driver, policy: RetryPolicy) -> None:
+        super().__init__(inner)
+        self.policy = policy
+
+    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
+        attempts = Attempts(self.policy)
+        while True:
+            try:
+                return method(*arguments)
+            except StatusError as error:
+                if attempts.failures and isinstance(error, _ALREADY_DONE.get(name, ())):
+                    if name == "rename":
+                        self.stat(arguments[1])
+                    return None  # type: ignore[return-value]
+                attempts.failed(error)
+
+    def list(self, path: str, prefix: str) -> Iterable[Entry]:
+        return self._listing(lambda: self.inner.list(path, prefix))
+
+    def list_keys(self, path: str) -> Iterable[str]:
+        return self._listing(lambda: self.inner.list_keys(path))
+
+    def _listing(self, start: Callable[[], Iterable[H]]) -> Iterator[H]:
+        """Starts a broken listing again, and passes over what it has already given."""
+        seen: set[H] = set()
+        attempts = Attempts(self.policy)
+        while True:
+            before = len(seen)
+            try:
+                for item in start():
+                    if item not in seen:
+                        seen.add(item)
+                        yield item
+                return
+            except StatusError as error:
+                if len(seen) > before:
+                    attempts = Attempts(self.policy)
+                attempts.failed(error)
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        chunk = super().read(path, offset, length, condition)
+        if chunk is None:
+            return None
+        return Chunk(_ResumingBody(self, path, offset, length, chunk), chunk.stat)
+
+
+class _ResumingBody:
+    """Goes on from the byte where a reply broke off, in the same version."""
+
+    def __init__(self, layer: RetryLayer, path: str, offset: int, length: int, chunk: Chunk):
+        self._layer = layer
+        self._path = path
+        self._offset = offset
+        self._end = offset + length
+        self._body: Body | None = as_body(chunk.data)
+        # Without conditional reads the caller compares versions, after the last byte.
+        self._stat = reported_stat(chunk) if layer.capabilities.conditional_reads else None
+        if self._stat is not None:
+            self._end = min(self._end, self._stat.length)
+
+    def read(self, size: int, /) -> bytes:
+        size = min(size, self._end - self._offset)
+        if size <= 0:
+            return b""
+        attempts = Attempts(self._layer.policy)
+        while True:
+            try:
+                resumed = self._body is None
+                self._body = self._body or self._resume()
+                data = self._body.read(size)
+                if not data and self._stat is not None:
+                    raise UnavailableError(f"the reply broke off at byte {self._offset}")
+                if data or resumed:
+                    self._offset += len(data)
+                    return data
+                self.close()  # Cut, or the file has shrunk: asking again tells which.
+            except StatusError as error:
+                self.close()
+                attempts.failed(error)
+
+    def _resume(self) -> Body:
+        stat = self._stat
+        condition = Condition(if_match=stat.signature) if stat else ALWAYS
+        try:
+            left = self._end - self._offset
+            chunk = self._layer.inner.read(self._path, self._offset, left, condition)
+        except NotFoundError:
+            raise changed() from None
+        if chunk is None:
+            raise changed()
+        body = as_body(chunk.data)
+        if stat is not None and not same_version(stat, reported_stat(chunk)):
+            body.close()
+            raise changed()
+        return body
+
+    def close(self) -> None:
+        body, self._body = self._body, None
+        if body is not None:
+            with contextlib.suppress(StatusError):
+                body.close()

@@ -1,0 +1,148 @@
+"""The S3 scheme's options, and the botocore client that they describe."""
+
+import base64
+import hashlib
+import os
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tfvfs.filesystems._s3.errors import translated
+from tfvfs.status import InvalidArgumentError
+
+_CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
+_CONNECTIONS = 64
+_ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
+_OFF = ("0", "false", "no", "off")
+
+
+@dataclass(kw_only=True, eq=False)
+class S3Options:
+    """What is left as None comes from the standard AWS environment variables and files."""
+
+    endpoint_url: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = field(default=None, repr=False)
+    session_token: str | None = field(default=None, repr=False)
+    anonymous: bool = False
+    addressing_style: Literal["auto", "path", "virtual"] | None = None
+    ca_bundle: str | None = None
+    verify_ssl: bool | None = None
+    requester_pays: bool = False
+    server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
+    sse_kms_key_id: str | None = None
+    part_size: int = 8 << 20
+    equal_parts: bool = False
+    timeout: float = 20.0
+
+
+def split(path: str) -> dict[str, str]:
+    """The request parameters that name an object."""
+    bucket, _, key = path.partition("/")
+    if not bucket:
+        raise InvalidArgumentError("no bucket is named; write s3://bucket/key")
+    return {"Bucket": bucket, "Key": key}
+
+
+def content_md5(data: bytes | bytearray | memoryview) -> str:
+    """The one checksum that every S3 service verifies."""
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+
+
+class Client:
+    """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
+
+    def __init__(self, options: S3Options) -> None:
+        self.options = options
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the connections, without a word to the server: a parent may still use them."""
+        self._lock = threading.Lock()
+        self._botocore: Any = None
+
+    def call(self, operation: str, **parameters: Any) -> Any:
+        options = self.options
+        if options.requester_pays:
+            parameters["RequestPayer"] = "requester"
+        if operation in _ENCRYPTING and (options.server_side_encryption or options.sse_kms_key_id):
+            parameters["ServerSideEncryption"] = options.server_side_encryption or "aws:kms"
+            parameters.pop("SSEKMSKeyId", None)
+            if options.sse_kms_key_id:
+                parameters["SSEKMSKeyId"] = options.sse_kms_key_id
+        try:
+            return getattr(self._botocore or self._connect(), operation)(**parameters)
+        except Exception as error:
+            raise translated(error) from error
+
+    def _connect(self) -> Any:
+        with self._lock:
+            if self._botocore is None:
+                self._botocore = _create(self.options)
+            return self._botocore
+
+
+def _endpoint(options: S3Options) -> str | None:
+    """Ours, else AWS's variables (which botocore reads), else tensorflow-io's."""
+    environ = os.environ
+    if (
+        options.endpoint_url
+        or environ.get("AWS_ENDPOINT_URL_S3")
+        or environ.get("AWS_ENDPOINT_URL")
+    ):
+        return options.endpoint_url
+    endpoint = environ.get("S3_ENDPOINT")
+    if not endpoint or "://" in endpoint:
+        return endpoint or None
+    return f"{'http' if environ.get('S3_USE_HTTPS', '').lower() in _OFF else 'https'}://{endpoint}"
+
+
+def _verification(options: S3Options) -> bool | str | None:
+    verify = options.verify_ssl
+    if verify is None:
+        verify = bool(options.ca_bundle) or os.environ.get("S3_VERIFY_SSL", "").lower() not in _OFF
+    return options.ca_bundle if verify else False
+
+
+def _create(options: S3Options) -> Any:
+    import botocore.config
+    import botocore.session
+
+    s3: dict[str, Any] = {"payload_signing_enabled": False}  # Content-MD5 is signed instead.
+    if options.addressing_style:
+        s3["addressing_style"] = options.addressing_style
+    settings: dict[str, Any] = {
+        "retries": {"total_max_attempts": 1, "mode": "standard"},
+        "connect_timeout": min(options.timeout, _CONNECT_TIMEOUT),
+        "read_timeout": options.timeout,
+        "max_pool_connections": _CONNECTIONS,
+        "tcp_keepalive": True,
+        "user_agent_extra": "tfvfs",
+        "s3": s3,
+    }
+    if options.anonymous:
+        settings["signature_version"] = botocore.UNSIGNED
+    # Newer botocore adds checksum trailers by default, which many S3 services refuse or store.
+    for name in ("request_checksum_calculation", "response_checksum_validation"):
+        if name in botocore.config.Config.OPTION_DEFAULTS:
+            settings[name] = "when_required"
+    client = botocore.session.Session(profile=options.profile).create_client(
+        "s3",
+        region_name=options.region or os.environ.get("AWS_REGION") or None,
+        endpoint_url=_endpoint(options),
+        verify=_verification(options),
+        aws_access_key_id=options.access_key_id,
+        aws_secret_access_key=options.secret_access_key,
+        aws_session_token=options.session_token,
+        config=botocore.config.Config(**settings),
+    )
+    client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    return client
+
+
+def _add_md5(request: Any, **_: Any) -> None:
+    """Services other than AWS still demand this header on a bulk delete."""
+    if "Content-MD5" not in request.headers:
+        request.headers["Content-MD5"] = content_md5(request.body)

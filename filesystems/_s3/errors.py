@@ -1,0 +1,110 @@
+"""The status codes of S3's and botocore's errors."""
+
+from typing import Any
+
+from tfvfs.status import Code, StatusError, error_class
+
+_S3_CODES = {
+    name: code
+    for code, names in {
+        Code.NOT_FOUND: "NoSuchKey NoSuchBucket NotFound",
+        Code.UNAUTHENTICATED: (
+            "InvalidAccessKeyId SignatureDoesNotMatch ExpiredToken ExpiredTokenException "
+            "InvalidToken InvalidTokenId InvalidClientTokenId InvalidIdentityToken "
+            "TokenRefreshRequired RequestTimeTooSkewed InvalidSecurity"
+        ),
+        Code.PERMISSION_DENIED: "AccessDenied AllAccessDisabled AccountProblem",
+        Code.UNAVAILABLE: (
+            "InternalError ServiceUnavailable SlowDown SlowDownRead SlowDownWrite Throttling "
+            "ThrottlingException RequestLimitExceeded TooManyRequests RequestTimeout "
+            "OperationAborted ConditionalRequestConflict IncompleteBody BadDigest "
+            "KMS.ThrottlingException"
+        ),
+        Code.ABORTED: "PreconditionFailed NoSuchUpload",
+        Code.RESOURCE_EXHAUSTED: (
+            "EntityTooLarge QuotaExceeded XMinioStorageFull XMinioAdminBucketQuotaExceeded"
+        ),
+        Code.FAILED_PRECONDITION: (
+            "InvalidObjectState XMinioParentIsObject XMinioObjectExistsAsDirectory "
+            "PermanentRedirect AuthorizationHeaderMalformed IllegalLocationConstraintException"
+        ),
+    }.items()
+    for name in names.split()
+}
+
+_HTTP_CODES = {
+    301: Code.FAILED_PRECONDITION,
+    400: Code.INVALID_ARGUMENT,
+    401: Code.UNAUTHENTICATED,
+    403: Code.PERMISSION_DENIED,
+    404: Code.NOT_FOUND,
+    405: Code.FAILED_PRECONDITION,
+    408: Code.UNAVAILABLE,
+    409: Code.ABORTED,
+    412: Code.ABORTED,
+    413: Code.RESOURCE_EXHAUSTED,
+    416: Code.OUT_OF_RANGE,
+    429: Code.UNAVAILABLE,
+    501: Code.UNIMPLEMENTED,
+    507: Code.RESOURCE_EXHAUSTED,
+}
+
+# By class name, so that classifying imports nothing. The most specific class decides.
+_CLIENT_CODES = {
+    name: code
+    for code, names in {
+        Code.DEADLINE_EXCEEDED: "ReadTimeoutError TimeoutError",
+        Code.UNAVAILABLE: (
+            "ConnectionError ConnectTimeoutError HTTPClientError HTTPError HTTPException "
+            "IncompleteReadError ResponseParserError"
+        ),
+        Code.UNAUTHENTICATED: (
+            "NoCredentialsError PartialCredentialsError CredentialRetrievalError SSOError "
+            "TokenRetrievalError NoAuthTokenError RefreshWithMFAUnsupportedError LoginError"
+        ),
+        Code.INVALID_ARGUMENT: (
+            "ParamValidationError ProfileNotFound ConfigParseError InvalidConfigError "
+            "InvalidRegionError EndpointResolutionError LocationParseError UnicodeError"
+        ),
+    }.items()
+    for name in names.split()
+}
+
+_NO_CREDENTIALS = (
+    "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+    "AWS_PROFILE, or for a public bucket the option anonymous (TFVFS_S3_ANONYMOUS=true)"
+)
+
+
+def reply_error(name: str, message: str, status: int = 0) -> StatusError:
+    """The error for a reply of the service."""
+    code = _S3_CODES.get(name) or _HTTP_CODES.get(status)
+    if code is None:
+        code = Code.UNAVAILABLE if status >= 500 else Code.UNKNOWN
+    label = f"HTTP {status}" if name.isdigit() or not name else name
+    return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
+
+
+def reply_of(error: BaseException) -> tuple[int, str]:
+    """The HTTP status and S3's own code behind an error; 0 and "" if there was no reply."""
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if not isinstance(response, dict):
+        return 0, ""
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status, response.get("Error", {}).get("Code") or ""
+
+
+def translated(error: Any) -> StatusError:
+    """A file that botocore misses, such as a token, is never taken for a missing object."""
+    status, name = reply_of(error)
+    if status:
+        return reply_error(name, error.response.get("Error", {}).get("Message") or "", status)
+    classes = [cls.__name__ for cls in type(error).__mro__]
+    if "NoCredentialsError" in classes:
+        return error_class(Code.UNAUTHENTICATED)(_NO_CREDENTIALS)
+    code = next((_CLIENT_CODES[cls] for cls in classes if cls in _CLIENT_CODES), Code.UNKNOWN)
+    if "SSLError" in classes and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        code = Code.FAILED_PRECONDITION  # No retry will mend it.
+    if code is Code.UNKNOWN and isinstance(error, ValueError):
+        code = Code.INVALID_ARGUMENT
+    return error_class(code)(" ".join(str(error).split()) or classes[0])

@@ -1,0 +1,138 @@
+"""Background work for transfers.
+
+``ThreadPoolExecutor`` does not fit: it takes no work during ``atexit``, holds up the exit until
+read-ahead ends, and deadlocks when a task waits for one queued behind it. Here the threads are
+daemons, and whoever waits for a task that has not started runs it, so no thread is ever needed.
+"""
+
+import collections
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from tfvfs.filesystems import _process
+from tfvfs.status import CancelledError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+MAX_THREADS = 32
+
+
+class Task(Generic[T]):
+    """A call that runs once, in a pool thread or in the first thread that needs its result."""
+
+    _value: T
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._unclaimed = [call]  # list.pop is atomic, so one claimant wins.
+        self._done = threading.Event()
+        self._error: BaseException | None = None
+        self._runner: int | None = None
+
+    def start(self) -> "Task[T]":
+        """Offers the task to the pool."""
+        _pool.submit(self)
+        return self
+
+    def run(self) -> None:
+        """Runs the task in this thread, unless it has been claimed."""
+        try:
+            call = self._unclaimed.pop()
+        except IndexError:
+            return
+        try:
+            self._runner = threading.get_ident()
+            self._value = call()
+        except Exception as error:
+            self._error = error
+        except BaseException:
+            self._error = CancelledError("interrupted")
+            raise
+        finally:
+            self._done.set()
+
+    def cancel(self) -> bool:
+        """Keeps the task from running. False if it is too late for that."""
+        try:
+            self._unclaimed.pop()
+        except IndexError:
+            return False
+        self._error = CancelledError("cancelled")
+        self._done.set()
+        return True
+
+    def settle(self) -> None:
+        """Cancels the task or waits for its end, whatever the outcome."""
+        # A finalizer can get here from inside the task itself.
+        if not self.cancel() and self._runner != threading.get_ident():
+            self._done.wait()
+
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    def result(self) -> T:
+        self.run()
+        self._done.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+        _process.after_fork(self, _Pool.reset)
+
+    def reset(self) -> None:
+        self._queue: queue.SimpleQueue[Task[Any]] = queue.SimpleQueue()
+        self._lock = threading.RLock()
+        self._threads = 0
+        self._unfinished = 0
+
+    def submit(self, task: Task[Any]) -> None:
+        with self._lock:
+            self._unfinished += 1
+            grow = self._threads < min(self._unfinished, MAX_THREADS)
+            self._threads += grow
+        self._queue.put(task)
+        if grow:
+            # Python refuses new threads at exit. The task's waiter then runs it.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._work, name="tfvfs", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            self._queue.get().run()
+            with self._lock:
+                self._unfinished -= 1
+
+
+_pool = _Pool()
+
+
+def parallel_map(call: Callable[[T], U], items: Iterable[T], width: int = 16) -> Iterator[U]:
+    """``map`` with up to ``width`` calls at once. No call is still running after a failure."""
+    pending: collections.deque[Task[U]] = collections.deque()
+
+    def task(item: T) -> Task[U]:
+        return Task(lambda: call(item))
+
+    try:
+        for item in items:
+            if pending:
+                pending[-1].start()  # Started one late, so that a lone item needs no thread.
+            pending.append(task(item))
+            if len(pending) > width:
+                yield pending.popleft().result()
+        if len(pending) > 1:
+            pending[-1].start()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for left in pending:
+            left.cancel()
+        for left in pending:
+            left.settle()

@@ -1,0 +1,123 @@
+"""Copying and renaming a file, on one scheme or between two, without ever losing it."""
+
+import contextlib
+import os
+
+from tfvfs.filesystems._failures import Operation, as_status, reworded
+from tfvfs.filesystems._filesystem import FileSystem
+from tfvfs.filesystems._guards import ABSENT
+from tfvfs.filesystems._sinks import discard, pump
+from tfvfs.filesystems._values import ALWAYS, FileStatistics, same_version
+from tfvfs.status import (
+    AbortedError,
+    FailedPreconditionError,
+    NotFoundError,
+    StatusError,
+    UnimplementedError,
+)
+
+
+class Transfer:
+    """One file on its way from a URI to another."""
+
+    def __init__(self, origin: FileSystem, source: str, destination: FileSystem, target: str):
+        self._origin = origin
+        self._destination = destination
+        self._uris = (source, target)
+        self._one_driver = origin.driver is destination.driver
+
+    def copy(self) -> None:
+        with self._operation("copy"):
+            stat = self._check("copy")
+            if stat is not None:
+                self._copy("copy", stat)
+
+    def rename(self) -> None:
+        with self._operation("rename"):
+            self._origin.guards.writable()
+            stat = self._check("rename")
+            if stat is None:
+                return
+            if self._one_driver:
+                with contextlib.suppress(UnimplementedError):
+                    self._origin.driver.rename(self._source, self._target)
+                    return
+            elif self._two_names_for_one_file(stat):
+                return
+            self._delete_source(self._copy("rename", stat))
+
+    def _operation(self, name: str, on: FileSystem | None = None) -> Operation:
+        return Operation((on or self._origin).driver, name, *self._uris)
+
+    def _check(self, name: str) -> FileStatistics | None:
+        """The source, or None if it is the target. An invalid path is reported before a missing."""
+        self._source = self._origin.path(self._uris[0])
+        missing: StatusError | None = None
+        try:
+            stat = self._origin.guards.file(self._source)
+        except NotFoundError as error:
+            missing = error
+        with self._operation(name, self._destination):
+            self._target = self._destination.path(self._uris[1])
+            try:
+                self._destination.guards.target(self._target)
+            except FailedPreconditionError as error:
+                raise reworded(error, f"the target: {error}") from error.__cause__
+            except NotFoundError as error:
+                missing = missing or reworded(error, f"the target: {error}")
+        if missing is not None:
+            raise missing
+        if self._one_driver and self._origin.driver._same_file(self._source, self._target):
+            return None
+        return stat
+
+    def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
+        """Copies, and returns the version that was copied."""
+        if self._one_driver:
+            with contextlib.suppress(UnimplementedError):
+                self._origin.driver.copy(self._source, self._target, stat)
+                return stat
+        with (
+            contextlib.closing(self._origin.reader(self._source, True)) as reader,
+            self._operation(name, self._destination),
+        ):
+            writer = self._destination.driver.open_write(self._target, ALWAYS)
+            try:
+                pump(reader, writer)
+                writer.commit()
+            except BaseException:
+                discard(writer)
+                raise
+            return reader.stat
+
+    def _delete_source(self, copied: FileStatistics) -> None:
+        """Deletes only what was copied: a newer version exists nowhere else."""
+        driver = self._origin.driver
+        try:
+            if not same_version(copied, driver.stat(self._source)):
+                raise AbortedError()
+            driver._delete_version(self._source, copied)
+        except Exception as error:
+            status = as_status(driver, error)
+            if isinstance(status, AbortedError):
+                cause = "the source changed meanwhile, so it stays; the target has its old version"
+                raise AbortedError(cause) from None
+            if not isinstance(status, ABSENT):
+                cause = f"the target is complete, but the source stays: {status}"
+                raise reworded(status, cause) from status.__cause__
+
+    def _two_names_for_one_file(self, stat: FileStatistics) -> bool:
+        """Whether two schemes serve the same store: then a copy and a delete would lose the file.
+
+        Twins look alike from both sides, so a probe beside the target settles it.
+        """
+        twin = self._destination.guards.find(self._target)
+        same_name = self._source.rpartition("/")[2] == self._target.rpartition("/")[2]
+        if twin is None or twin.length != stat.length or not same_name:
+            return False
+        suffix = f".{os.urandom(8).hex()}.probe"
+        self._destination.driver.open_write(self._target + suffix, ALWAYS).commit()
+        try:
+            return self._origin.guards.find(self._source + suffix) is not None
+        finally:
+            self._destination.driver.delete(self._target + suffix)
