@@ -1,0 +1,108 @@
+"""Cursor: one forward pass over a file, which fetches in parallel ahead of where it is."""
+
+from collections.abc import Iterator
+
+from tfvfs.cache._run import Run, Version
+from tfvfs.cache._store import BlockStore
+from tfvfs.status import DeadlineExceededError, UnavailableError
+
+BLOCK_SIZE = 128 << 10
+
+# In blocks.
+_SMALLEST_RUN = 8  # 1 MiB: below this, a request costs more than its bytes.
+_LARGEST_RUN = 32  # 4 MiB.
+_RUNS_AT_ONCE = 16
+_WINDOW = _LARGEST_RUN * _RUNS_AT_ONCE  # 64 MiB: the most that a cursor holds.
+_SEQUENTIAL = 2  # Blocks read in order before any is fetched on a guess.
+
+
+class Cursor:
+    """Serves reads that follow one another. A seek takes a new cursor, with no read-ahead.
+
+    It holds on to what it has asked for until that is read, so nothing is fetched twice even if
+    the cache is smaller than the window. One thread uses it at a time.
+    """
+
+    def __init__(self, store: BlockStore, version: Version, start: int) -> None:
+        self._store = store
+        self._version = version
+        self._start = start
+        self._next = start  # The first block not yet read.
+        self._planned = start  # The first block not yet claimed.
+        self._ahead = 0
+        self._pending: dict[int, bytes | Run] = {}
+        self._own: set[Run] = set()
+        self._fetched = 0  # Blocks below this came with the opening read: misses, not hits.
+        self._last = b""
+        self._file_end = -(-(version.size or 0) // store.block_size)
+
+    def preload(self, blocks: list[bytes], fetched: bool) -> None:
+        """Takes the first blocks of the file, which the open has at hand."""
+        self._pending = dict(enumerate(blocks))
+        self._planned = len(blocks)
+        self._fetched = len(blocks) if fetched else 0
+
+    def continues_at(self, index: int) -> bool:
+        return index == self._next or index == self._next - 1 >= self._start
+
+    def blocks(self, first: int, stop: int) -> Iterator[bytes]:
+        if first < self._next:
+            yield self._last
+        if stop <= self._next:
+            return
+        behind = self._next - self._start
+        if behind >= _SEQUENTIAL:
+            self._ahead = min(_WINDOW, 4 * behind, max(2 * self._ahead, _SMALLEST_RUN))
+        goal = min(stop + self._ahead, self._file_end)
+        run_length = min(max((goal - first) // _RUNS_AT_ONCE, _SMALLEST_RUN), _LARGEST_RUN)
+        for index in range(self._next, stop):
+            self._last = self._take(index, stop, goal, run_length)
+            self._next = index + 1
+            yield self._last
+
+    def close(self) -> None:
+        """Gives up the fetches that have not started. Takes no lock: finalizers call it."""
+        for run in self._own:
+            run.wanted = False
+        self._own = set()
+        self._pending = {}
+        self._planned = self._next
+
+    def _take(self, index: int, stop: int, goal: int, run_length: int) -> bytes:
+        second_try = False
+        while True:
+            self._plan(index, stop, goal, run_length)
+            found = self._pending.pop(index)
+            if not isinstance(found, Run):
+                if index >= self._fetched:
+                    self._store.hits.add()
+                return found
+            # A guess that failed some time ago says nothing about the backend now.
+            old_news = found.done and not second_try
+            try:
+                block = found.block(index)
+            except (UnavailableError, DeadlineExceededError):
+                if not old_news:
+                    raise
+                block = None
+            if block is not None:
+                self._store.misses.add()
+                self._own.discard(found)
+                return block
+            second_try = True
+            self.close()
+
+    def _plan(self, index: int, stop: int, goal: int, run_length: int) -> None:
+        while self._planned < goal:
+            end = min(self._planned + run_length, goal)
+            scrap = self._planned >= stop and end - self._planned < run_length
+            if end > index + _WINDOW or (scrap and end < self._file_end):
+                return
+            found, new = self._store.claim(self._version, range(self._planned, end))
+            self._pending.update(found)
+            self._own.update(new)
+            self._planned = end
+            for run in new:
+                # This thread fetches a run that it would only have waited for.
+                if index not in run.indices or end > stop:
+                    run.start()

@@ -1,0 +1,95 @@
+"""Run: one fetch of neighbouring blocks, which any number of readers can wait on."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+
+from tfvfs.filesystems import _process
+from tfvfs.filesystems._fetching import read_up_to
+from tfvfs.filesystems._tasks import Task
+from tfvfs.filesystems._values import Body
+from tfvfs.status import DataLossError
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """One version of one file, and how to get a range of it."""
+
+    name: Hashable
+    signature: Hashable
+    size: int | None
+    fetch: Callable[[int, int], Body]
+
+
+class Run:
+    """Each block goes to ``keep`` and to the waiters as it arrives; ``release`` comes last."""
+
+    def __init__(
+        self,
+        version: Version,
+        indices: range,
+        block_size: int,
+        keep: Callable[[int, bytes], None],
+        release: Callable[["Run"], None],
+    ) -> None:
+        self.indices = indices
+        self.wanted = True
+        """Cleared to skip a run that has not started. Whoever still waits on it claims anew."""
+        self.done = False
+        self._version = version
+        self._block_size = block_size
+        self._keep = keep
+        self._release = release
+        self._blocks: list[bytes] = []
+        self._error: Exception | None = None
+        self._progress = threading.Condition()
+        self._generation = _process.generation
+        self._task = Task(self._work)
+
+    def start(self) -> None:
+        """Fetches in the background. Otherwise the first waiter does it."""
+        self._task.start()
+
+    def block(self, index: int) -> bytes | None:
+        """Waits for a block. None if this run will not bring it, through no fault of the store."""
+        at = index - self.indices.start
+        if at >= len(self._blocks) and self._generation == _process.generation:
+            self.wanted = True
+            self._task.run()
+            with self._progress:
+                while at >= len(self._blocks) and not self.done:
+                    self._progress.wait()
+            if at >= len(self._blocks) and self._error is not None:
+                raise self._error
+        return self._blocks[at] if at < len(self._blocks) else None
+
+    def _work(self) -> None:
+        try:
+            if self.wanted:
+                for index, block in zip(self.indices, self._download(), strict=True):
+                    self._keep(index, block)
+                    with self._progress:
+                        self._blocks.append(block)
+                        self._progress.notify_all()
+        except Exception as error:
+            self._error = error
+        finally:
+            self._release(self)
+            with self._progress:
+                self.done = True
+                self._progress.notify_all()
+
+    def _download(self) -> Iterator[bytes]:
+        version, step = self._version, self._block_size
+        start, end = self.indices.start * step, self.indices.stop * step
+        end = end if version.size is None else min(end, version.size)
+        with contextlib.closing(version.fetch(start, end - start)) as body:
+            for offset in range(start, end, step):
+                due = min(step, end - offset)
+                block = read_up_to(body, due)
+                if len(block) < due and version.size is not None:
+                    raise DataLossError(
+                        f"the backend's data ended at byte {offset + len(block)} of {version.size}"
+                    )
+                yield block
