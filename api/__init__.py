@@ -1,0 +1,99 @@
+"""tfvfs: a pluggable filesystem and a never-stale cache for ML programs."""
+
+from typing import TYPE_CHECKING
+
+from tfvfs._files import open, read_bytes, write_bytes
+from tfvfs.cache import BlockCache, CacheConfig, ExpiringLRUCache
+from tfvfs.filesystems import (
+    Capabilities,
+    Chunk,
+    Condition,
+    Driver,
+    Entry,
+    FileStatistics,
+    RandomAccessFile,
+    ReadOnlyMemoryRegion,
+    SpooledWriter,
+    WritableFile,
+    Writer,
+)
+from tfvfs.plugins import Env, default_env
+from tfvfs.status import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    Code,
+    DataLossError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    StatusError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownError,
+)
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "BlockCache",
+    "CacheConfig",
+    "CancelledError",
+    "Capabilities",
+    "Checkpoint",
+    "Chunk",
+    "Code",
+    "Condition",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Driver",
+    "Entry",
+    "Env",
+    "ExpiringLRUCache",
+    "FailedPreconditionError",
+    "FileStatistics",
+    "InternalError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "RandomAccessFile",
+    "ReadOnlyMemoryRegion",
+    "ResourceExhaustedError",
+    "SpooledWriter",
+    "StatusError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownError",
+    "WritableFile",
+    "Writer",
+    "default_env",
+    "latest_checkpoint",
+    "load_checkpoint",
+    "load_graph_def",
+    "open",
+    "read_bytes",
+    "write_bytes",
+]
+
+if TYPE_CHECKING:
+    from tfvfs.formats import Checkpoint, latest_checkpoint, load_checkpoint, load_graph_def
+else:
+
+    def __getattr__(name: str) -> object:
+        # The formats need NumPy and protobuf, so they come in on first use.
+        if name not in __all__:
+            raise AttributeError(f"module 'tfvfs' has no attribute {name!r}")
+        import tfvfs.formats
+
+        return getattr(tfvfs.formats, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

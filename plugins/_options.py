@@ -1,0 +1,163 @@
+"""A scheme's options: which exist, where their values come from, and their types."""
+
+import contextlib
+import inspect
+import os
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfvfs.filesystems._backoff import DEFAULT_BUDGET
+from tfvfs.status import InvalidArgumentError
+
+REQUIRED = inspect.Parameter.empty
+
+_SECRET = re.compile("secret|token|password|passphrase|credential|connection_string|(^|_)key$")
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True}
+_TRUTH |= {"0": False, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Option:
+    annotation: Any
+    default: Any
+
+
+STACK_OPTIONS = {"strict": Option(bool, False), "retry_budget": Option(float, DEFAULT_BUDGET)}
+"""Every scheme has these. They set up the layers, and the driver never sees them."""
+
+
+def is_secret(key: str) -> bool:
+    return _SECRET.search(key.lower()) is not None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else "."
+
+
+def variable_prefix(scheme: str) -> str:
+    return f"TFVFS_{re.sub(r'[^A-Z0-9]', '_', scheme.upper())}_"
+
+
+class Schema:
+    """The options of one scheme: the keyword parameters of its driver's factory."""
+
+    def __init__(self, scheme: str, factory: Callable[..., object]) -> None:
+        self.scheme = scheme
+        self.options = dict(STACK_OPTIONS)
+        self.takes_scheme = False
+        self.takes_any = False
+        signature = inspect.signature(factory)
+        with contextlib.suppress(Exception):  # Annotations may name what only a checker imports.
+            signature = inspect.signature(factory, eval_str=True)
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.takes_any = True
+            elif name == "scheme":
+                self.takes_scheme = True
+            elif name in STACK_OPTIONS:
+                raise InvalidArgumentError(f"every scheme has the option {name}; rename yours")
+            elif parameter.kind is not parameter.VAR_POSITIONAL:
+                annotation, default = parameter.annotation, parameter.default
+                if annotation is REQUIRED:
+                    annotation = type(default) if type(default) in (bool, int, float) else Any
+                self.options[name] = Option(annotation, default)
+
+    def unknown(self, key: str, spelt: str = "") -> str:
+        return (
+            f"{self.scheme}:// has no option {spelt or key}{suggestion(key, self.options)} "
+            f"Its options are {', '.join(sorted(self.options))}"
+        )
+
+    def checked(self, key: str, value: object, spelt: str = "") -> object:
+        """The value in the option's type; text is converted."""
+        if key not in self.options:
+            if self.takes_any:
+                return value
+            raise InvalidArgumentError(self.unknown(key, spelt))
+        annotation = self.options[key].annotation
+        try:
+            if value is None and self.options[key].default is None:
+                return None
+            value = _convert(annotation, value)
+            if key == "retry_budget" and not typing.cast(float, value) >= 0:
+                raise ValueError
+            return value
+        except ValueError:
+            shown = "" if is_secret(key) else f", not {value!r}"
+            raise InvalidArgumentError(
+                f"the option {spelt or key} of {self.scheme}:// takes "
+                f"{_describe(annotation)}{shown}"
+            ) from None
+
+    def from_environment(self, other_schemes: Iterable[str]) -> dict[str, object]:
+        prefix = variable_prefix(self.scheme)
+        longer = [p for p in map(variable_prefix, other_schemes) if len(p) > len(prefix)]
+        values = {}
+        for variable, text in os.environ.items():
+            if variable.startswith(prefix) and text:
+                key = variable.removeprefix(prefix).lower()
+                key = next((name for name in self.options if name.lower() == key), key)
+                if key in self.options or not variable.startswith(tuple(longer)):
+                    values[key] = self.checked(key, text, variable)
+        return values
+
+    def require_complete(self, values: Mapping[str, object]) -> None:
+        for key, option in self.options.items():
+            if option.default is REQUIRED and key not in values:
+                raise InvalidArgumentError(
+                    f"{self.scheme}:// needs the option {key}; set it in Env(options=...) or as "
+                    f"{variable_prefix(self.scheme)}{key.upper()}"
+                )
+
+
+def _members(annotation: Any) -> tuple[Any, ...]:
+    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if union else (annotation,)
+
+
+def _convert(annotation: Any, value: object) -> object:
+    members = _members(annotation)
+    if type(value) in members:
+        return value
+    for member in members:
+        if typing.get_origin(member) is typing.Literal:
+            if value in typing.get_args(member):
+                return value
+        elif member is bool:
+            if str(value).lower() in _TRUTH:
+                return _TRUTH[str(value).lower()]
+        elif member in (int, float):
+            with contextlib.suppress(ValueError):
+                return member(str(value))
+        elif member is str:
+            if isinstance(value, str | os.PathLike):
+                return os.fspath(value)
+        elif isinstance(member, type) and issubclass(member, os.PathLike):
+            if isinstance(value, str | os.PathLike):
+                return value if inspect.isabstract(member) else typing.cast(Any, member)(value)
+        elif member is not types.NoneType:
+            return value  # A type that we do not know is the driver's to check.
+    raise ValueError
+
+
+def _describe(annotation: Any) -> str:
+    words = {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number, 0 or more",
+        str: "text",
+    }
+    return " or ".join(
+        "one of " + ", ".join(map(str, typing.get_args(member)))
+        if typing.get_origin(member) is typing.Literal
+        else words.get(member, str(member))
+        for member in _members(annotation)
+        if member is not types.NoneType
+    )

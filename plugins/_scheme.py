@@ -1,0 +1,152 @@
+"""One registered scheme: its options, and its stack of layers, which is built on first use."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tfvfs.cache._layer import CacheLayer, FileCache
+from tfvfs.filesystems import Driver, _process
+from tfvfs.filesystems._backoff import RetryPolicy
+from tfvfs.filesystems._failures import redact
+from tfvfs.filesystems._filesystem import FileSystem
+from tfvfs.filesystems._metrics import MetricsLayer, SchemeMetrics
+from tfvfs.filesystems._retry import RetryLayer
+from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    StatusError,
+)
+
+Factory = Callable[..., Driver]
+
+
+class Scheme:
+    """``load`` gives the driver's factory; it is not called until that is needed."""
+
+    def __init__(
+        self,
+        name: str,
+        origin: str,
+        load: Callable[[], Factory],
+        options: Mapping[str, object],
+        cache: FileCache,
+        other_schemes: Callable[[], Iterable[str]],
+    ) -> None:
+        self.name = name
+        self.origin = origin
+        self.metrics = SchemeMetrics()
+        self._load = load
+        self._given = dict(options)
+        self._cache = cache
+        self._other_schemes = other_schemes
+        self._driver: Driver | None = None
+        self._namespace = object()
+        self._filesystem: FileSystem | None = None
+        self._lock = threading.RLock()
+        _process.after_fork(self, Scheme._after_fork)
+
+    def filesystem(self) -> FileSystem:
+        if (built := self._filesystem) is not None:
+            return built
+        with self._lock:  # This scheme's own lock: a slow driver holds up no other.
+            if self._filesystem is None:
+                self._filesystem = self._build()
+            return self._filesystem
+
+    def in_use(self) -> bool:
+        return self._driver is not None
+
+    def configuration(self) -> dict[str, object]:
+        with self._lock:
+            options = self._schema().options.items()
+            defaults = {key: None if o.default is REQUIRED else o.default for key, o in options}
+            return defaults | self._values()
+
+    def option(self, key: str) -> object:
+        values = self.configuration()
+        if key not in values:
+            raise NotFoundError(self._schema().unknown(key))
+        return values[key]
+
+    def configure(self, key: str, value: object) -> None:
+        """Later calls use the new value. Files that are open keep the stack that they have."""
+        with self._lock:
+            schema = self._schema()
+            if key not in schema.options and not schema.takes_any:
+                raise NotFoundError(schema.unknown(key))
+            before = (self._given, self._driver, self._namespace)
+            self._given = {**self._given, key: schema.checked(key, value)}
+            if self._driver is None:
+                return
+            if key not in STACK_OPTIONS:
+                self._driver = None
+            try:
+                self._filesystem = self._build()
+            except BaseException:
+                self._given, self._driver, self._namespace = before
+                raise
+
+    def check_options(self) -> None:
+        with self._lock:
+            self._values()
+
+    def _schema(self) -> Schema:
+        if "_loaded" not in vars(self):
+            factory = self._load()
+            self._loaded = (factory, Schema(self.name, factory))
+        return self._loaded[1]
+
+    def _values(self) -> dict[str, Any]:
+        schema = self._schema()
+        given = {key: schema.checked(key, value) for key, value in self._given.items()}
+        return schema.from_environment(self._other_schemes()) | given
+
+    def _build(self) -> FileSystem:
+        values = {key: option.default for key, option in STACK_OPTIONS.items()} | self._values()
+        strict, budget = values.pop("strict"), values.pop("retry_budget")
+        if self._driver is None:
+            self._driver = self._start(values)
+            self._namespace = object()
+        driver = stack = self._driver
+        if not driver._direct:
+            policy = driver._retry_policy = RetryPolicy(budget, self.metrics.retries.add)
+            stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
+        if driver.capabilities.cacheable:
+            stack = CacheLayer(stack, self._cache, self._namespace)
+        return FileSystem(stack, strict=strict)
+
+    def _start(self, values: dict[str, Any]) -> Driver:
+        factory, schema = self._loaded
+        schema.require_complete(values)
+        secrets = tuple(
+            value
+            for key, value in values.items()
+            if is_secret(key) and isinstance(value, str) and len(value) >= 6
+        )
+        if schema.takes_scheme:
+            factory = functools.partial(factory, scheme=self.name)
+        try:
+            driver = factory(**values)
+        except StatusError:
+            raise
+        except Exception as error:
+            cause = redact(f"{type(error).__name__}: {error}", secrets)
+            raise FailedPreconditionError(
+                f"the driver for {self.name}:// ({self.origin}) failed to start: {cause}"
+            ) from error
+        if not isinstance(driver, Driver):
+            raise InvalidArgumentError(
+                f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
+            )
+        if type(driver).open_write is Driver.open_write:
+            driver.capabilities = dataclasses.replace(driver.capabilities, read_only=True)
+        driver._secrets = (*driver._secrets, *secrets)
+        _process.after_fork(driver, type(driver).after_fork)
+        return driver
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()

@@ -1,0 +1,93 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import servers
+from tests.proxy import Proxy
+from tests.requirements import CORPUS, missing
+from tests.stores import S3Store, local_store, memory_store
+
+servers.isolate_environment()
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with servers.moto_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    if not servers.find_minio():
+        missing("MinIO is not on PATH (conda-forge has it as minio-server)")
+    folder = tmp_path_factory.mktemp("minio")
+    with servers.minio_server(folder) as server:
+        yield server
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def new_store(request, tmp_path):
+    """Makes a store of a kind: local, memory, moto or minio."""
+    with contextlib.ExitStack() as stack:
+
+        def make(kind, proxied=False, **options):
+            if kind == "local":
+                return local_store(tmp_path)
+            if kind == "memory":
+                store = memory_store()
+                stack.callback(store.env.delete_recursively, store.root)
+                return store
+            server = request.getfixturevalue(kind)
+            proxy = stack.enter_context(contextlib.closing(Proxy(server.port))) if proxied else None
+            return S3Store(server, proxy, **options)
+
+        yield make
+
+
+@pytest.fixture(params=["local", "memory", "moto", "minio"])
+def store(request, new_store):
+    """Each built-in driver, at its default settings."""
+    return new_store(request.param)
+
+
+@pytest.fixture
+def s3(new_store):
+    """moto, behind a proxy that logs requests and injects faults."""
+    return new_store("moto", proxied=True)
+
+
+@pytest.fixture(params=["moto", "minio"])
+def any_s3(request, new_store):
+    """Each S3 server, behind the proxy."""
+    return new_store(request.param, proxied=True)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.is_dir():
+        missing("the corpus of real TensorFlow files is not at ../shared/corpus")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def tf():
+    try:
+        import tensorflow
+    except ImportError:
+        missing("TensorFlow is not installed (it is in the extra `oracle`)")
+    return tensorflow

@@ -1,0 +1,112 @@
+"""S3 servers on loopback, each in a process of its own."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from dataclasses import dataclass
+
+import botocore.config
+import botocore.session
+
+ACCESS_KEY = "tfvfs-test"
+SECRET_KEY = "tfvfs-test-secret"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def isolate_environment():
+    """Leaves no way for a client to reach anything but loopback, or to find real credentials."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "S3_", "TFVFS_")) and name != "TFVFS_REQUIRE_ALL":
+            del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID=ACCESS_KEY,
+        AWS_SECRET_ACCESS_KEY=SECRET_KEY,
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+        NO_PROXY="127.0.0.1,localhost",
+        no_proxy="127.0.0.1,localhost",
+    )
+
+
+@dataclass
+class Server:
+    kind: str
+    port: int
+
+    def __post_init__(self):
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.client = self.new_client("s3")
+
+    def new_client(self, service):
+        return botocore.session.Session().create_client(
+            service,
+            endpoint_url=self.endpoint,
+            region_name="us-east-1",
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+            config=botocore.config.Config(max_pool_connections=32),
+        )
+
+
+@contextlib.contextmanager
+def serving(command, url, environ=None, context=None):
+    """Runs a command until the block ends. The block starts once the URL gives any HTTP reply."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, env={**os.environ, **(environ or {})}, **quiet)
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                urllib.request.urlopen(url, timeout=5, context=context).close()
+                break
+            except OSError as error:
+                if getattr(error, "code", 503) != 503:
+                    break
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command} did not start") from error
+                time.sleep(0.1)
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def moto_server():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with serving(command, f"http://127.0.0.1:{port}/moto-api/"):
+        yield Server("moto", port)
+
+
+def find_minio():
+    return shutil.which("minio")
+
+
+@contextlib.contextmanager
+def minio_server(folder):
+    port = free_port()
+    command = [find_minio(), "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
+    environ = {
+        "MINIO_ROOT_USER": ACCESS_KEY,
+        "MINIO_ROOT_PASSWORD": SECRET_KEY,
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+        "MINIO_CI_CD": "on",
+    }
+    with serving(command, f"http://127.0.0.1:{port}/minio/health/cluster", environ):
+        yield Server("minio", port)

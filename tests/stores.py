@@ -1,0 +1,62 @@
+"""An Env and a fresh directory on one backend: what the store fixtures give."""
+
+import os
+import uuid
+
+import tfvfs
+
+
+class Store:
+    def __init__(self, kind, root, options=None):
+        self.kind = kind
+        self.root = root
+        self.options = options or {}
+        self.env = self.new_env()
+        self.env.recursively_create_dir(root)
+
+    def new_env(self, cache=None, **options):
+        """Another client of the same store."""
+        scheme = self.root.partition("://")[0] if "://" in self.root else "file"
+        return tfvfs.Env(cache, {scheme: {**self.options, **options}})
+
+    def uri(self, name):
+        return f"{self.root}/{name}"
+
+
+class S3Store(Store):
+    """``put``, ``get``, ``keys`` and ``uploads`` act as another client, past any proxy."""
+
+    def __init__(self, server, proxy=None, **options):
+        self.client = server.client
+        self.server = server
+        self.proxy = proxy
+        self.endpoint = (proxy or server).endpoint
+        self.environ = {**os.environ, "AWS_ENDPOINT_URL": self.endpoint}
+        self.bucket = f"b{uuid.uuid4().hex[:12]}"
+        self.client.create_bucket(Bucket=self.bucket)
+        root = f"s3://{self.bucket}/root"
+        super().__init__(server.kind, root, {"endpoint_url": self.endpoint, **options})
+        if proxy:
+            proxy.reset()
+
+    def put(self, name, data, **parameters):
+        self.client.put_object(Bucket=self.bucket, Key=f"root/{name}", Body=data, **parameters)
+
+    def get(self, name):
+        return self.client.get_object(Bucket=self.bucket, Key=f"root/{name}")["Body"].read()
+
+    def keys(self):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
+        keys = [item["Key"] for page in pages for item in page.get("Contents", ())]
+        return sorted(key.removeprefix("root/") for key in keys if key != "root/")
+
+    def uploads(self):
+        return self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
+
+
+def local_store(folder):
+    return Store("local", str(folder / uuid.uuid4().hex[:12]))
+
+
+def memory_store():
+    return Store("memory", f"memory://{uuid.uuid4().hex[:12]}")
