@@ -140,11 +140,13 @@ def test_a_damaged_state_file_is_data_loss(local, text):
 
 
 def test_a_bucket_is_never_taken_for_a_prefix(s3):
-    bucket = "/".join(s3.root.split("/")[:3])
+    bucket = f"s3://{s3.bucket}"
     s3.proxy.reset()
     with pytest.raises(NotFoundError):
         load_checkpoint(bucket, env=s3.env)
-    assert not [request for request in s3.proxy.requests if ".index" in request.path]
+    assert {request.path.split("/")[1].partition("?")[0] for request in s3.proxy.requests} == {
+        s3.bucket
+    }
 
 
 class GetOnly(Env):
