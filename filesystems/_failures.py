@@ -1,7 +1,9 @@
 """Turns whatever a backend raises into a StatusError that names the operation and the URI."""
 
+import contextlib
 import errno
 import re
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Protocol
 
@@ -81,6 +83,16 @@ def as_status(driver: Classifier, error: Exception) -> StatusError:
         status = cls(f"{type(error).__name__}: {error}".removesuffix(": "))
     status.__cause__ = error
     return status
+
+
+@contextlib.contextmanager
+def fast_path(driver: Classifier) -> Iterator[None]:
+    """Goes on after the block if the driver has no such fast path."""
+    try:
+        yield
+    except Exception as error:
+        if as_status(driver, error).code is not Code.UNIMPLEMENTED:
+            raise
 
 
 def reworded(error: StatusError, message: str, filename: str | None = None) -> StatusError:

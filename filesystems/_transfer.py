@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from tfvfs.filesystems._failures import Operation, as_status, reworded
+from tfvfs.filesystems._failures import Operation, as_status, fast_path, reworded
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
 from tfvfs.filesystems._sinks import discard, pump
@@ -13,7 +13,6 @@ from tfvfs.status import (
     FailedPreconditionError,
     NotFoundError,
     StatusError,
-    UnimplementedError,
 )
 
 
@@ -39,7 +38,7 @@ class Transfer:
             if stat is None:
                 return
             if self._one_driver:
-                with contextlib.suppress(UnimplementedError):
+                with fast_path(self._origin.driver):
                     self._origin.driver.rename(self._source, self._target)
                     return
             elif self._two_names_for_one_file(stat):
@@ -74,7 +73,7 @@ class Transfer:
     def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
         """Copies, and returns the version that was copied."""
         if self._one_driver:
-            with contextlib.suppress(UnimplementedError):
+            with fast_path(self._origin.driver):
                 self._origin.driver.copy(self._source, self._target, stat)
                 return stat
         with (

@@ -1,0 +1,69 @@
+import ast
+import subprocess
+import sys
+import tomllib
+
+import tfvfs
+from tests.requirements import ROOT
+
+LAYERS = [
+    "status",
+    "monitoring",
+    "filesystems",
+    "cache",
+    "plugins",
+    "formats",
+    "runtime",
+    "conformance",
+    "bridge",
+    "api",
+    "cli",
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_folder_imports_only_from_those_above_it():
+    checked = 0
+    for rank, folder in enumerate(LAYERS):
+        for path in (ROOT / folder).rglob("*.py"):
+            for name in imports(path):
+                package, second, *_ = [*name.split("."), ""]
+                assert package != "tensorflow" or folder == "bridge", path
+                if package == "tfvfs":
+                    layer = second if second in LAYERS else "api"
+                    assert LAYERS.index(layer) <= rank, f"{path} imports {name}"
+                    checked += 1
+    assert checked > 100
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [
+        ".".join(["tfvfs", *path.parent.relative_to(ROOT).parts]).replace("tfvfs.api", "tfvfs")
+        for folder in LAYERS
+        for path in (ROOT / folder).rglob("__init__.py")
+    ]
+    assert sorted(listed) == sorted(found)
+
+
+def test_importing_and_local_io_load_no_heavy_package(tmp_path):
+    program = (
+        "import sys, tfvfs; tfvfs.write_bytes('f', b'x'); tfvfs.read_bytes('f'); "
+        "print(*{name.partition('.')[0] for name in sys.modules})"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert "tfvfs" in loaded.split()
+    assert not {"numpy", "botocore", "fsspec", "tensorflow", "click"} & set(loaded.split())
+    assert "protobuf" not in loaded
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(tfvfs, name) for name in tfvfs.__all__)
+    assert not hasattr(tfvfs, "no_such_name")

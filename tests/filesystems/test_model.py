@@ -1,0 +1,238 @@
+"""Random sequences of operations, on each driver and on a model of the contract."""
+
+import fnmatch
+import uuid
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+import tfvfs
+from tfvfs import Code
+
+DIRECTORY = None
+
+
+class Refused(Exception):
+    pass
+
+
+def parent(path):
+    return path.rpartition("/")[0]
+
+
+class Model:
+    """The contract's table, on a dict from path to bytes or DIRECTORY."""
+
+    def __init__(self):
+        self.tree = {"": DIRECTORY}
+
+    def valid(self, *paths):
+        for path in paths:
+            while path:
+                path = parent(path)
+                if self.tree.get(path) is not DIRECTORY:
+                    raise Refused(Code.FAILED_PRECONDITION)
+
+    def not_directories(self, *paths):
+        self.valid(*paths)
+        if any(self.tree.get(path, b"") is DIRECTORY for path in paths):
+            raise Refused(Code.FAILED_PRECONDITION)
+
+    def find(self, path):
+        self.valid(path)
+        if path not in self.tree:
+            raise Refused(Code.NOT_FOUND)
+        return self.tree[path]
+
+    def under(self, path):
+        return [other for other in self.tree if other.startswith(path + "/")]
+
+    def read_bytes(self, path):
+        self.not_directories(path)
+        return self.find(path)
+
+    def write_bytes(self, path, data):
+        self.not_directories(path)
+        self.find(parent(path))
+        self.tree[path] = data
+
+    def create(self, path, data):
+        self.not_directories(path)
+        if path in self.tree:
+            raise Refused(Code.ALREADY_EXISTS)
+        self.write_bytes(path, data)
+
+    def append(self, path, data):
+        self.write_bytes(path, (self.tree.get(path) or b"") + data)
+
+    def region(self, path):
+        if not self.read_bytes(path):
+            raise Refused(Code.INVALID_ARGUMENT)
+        return self.tree[path]
+
+    def get_file_size(self, path):
+        return len(self.read_bytes(path))
+
+    def is_directory(self, path):
+        return self.find(path) is DIRECTORY
+
+    def path_exists(self, path):
+        return path in self.tree
+
+    def get_children(self, path):
+        if not self.is_directory(path):
+            raise Refused(Code.FAILED_PRECONDITION)
+        return sorted(p.rpartition("/")[2] for p in self.under(path) if parent(p) == path)
+
+    def create_dir(self, path):
+        self.valid(path)
+        if path in self.tree:
+            raise Refused(Code.ALREADY_EXISTS)
+        self.find(parent(path))
+        self.tree[path] = DIRECTORY
+
+    def recursively_create_dir(self, path):
+        self.valid(path + "/below")
+        while path:
+            self.tree[path] = DIRECTORY
+            path = parent(path)
+
+    def delete_file(self, path):
+        self.read_bytes(path)
+        del self.tree[path]
+
+    def delete_dir(self, path):
+        if self.get_children(path):
+            raise Refused(Code.FAILED_PRECONDITION)
+        del self.tree[path]
+
+    def delete_recursively(self, path):
+        self.find(path)
+        for gone in [path, *self.under(path)]:
+            del self.tree[gone]
+
+    def copy_file(self, source, target):
+        self.not_directories(source, target)
+        self.write_bytes(target, self.read_bytes(source))
+
+    def rename_file(self, source, target):
+        self.copy_file(source, target)
+        if source != target:
+            del self.tree[source]
+
+    def glob(self, pattern):
+        parts = pattern.split("/")
+        return sorted(
+            path
+            for path in self.tree
+            if path
+            and path.count("/") == len(parts) - 1
+            and all(map(fnmatch.fnmatchcase, path.split("/"), parts))
+        )
+
+
+def outcome(call, *arguments):
+    try:
+        return call(*arguments)
+    except Refused as refusal:
+        return refusal.args[0]
+    except tfvfs.StatusError as error:
+        return error.code
+
+
+names = st.sampled_from(["a", "ab", "[1] é%20+#?"])
+new_paths = st.lists(names, min_size=1, max_size=3).map("/".join)
+contents = st.binary(max_size=20) | st.sampled_from([b"x" * 300_000, b"y" * 300_000])
+patterns = st.lists(st.sampled_from(["*", "a", "a*", "?b", "[a-c]"]), min_size=1, max_size=3)
+
+
+def machine(store, seen):
+    env = store.env
+
+    def write(opener, uri, data):
+        with opener(uri) as file:
+            file.append(data[:3])
+            file.sync()
+            file.append(data[3:])
+
+    def create(uri, data):
+        with env.open(uri, "xb") as file:
+            file.write(data)
+
+    class Machine(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.model = Model()
+            self.root = store.uri(uuid.uuid4().hex)
+            env.create_dir(self.root)
+            self.compare("create_dir", env.create_dir, ["a"])
+            self.compare("write_bytes", env.write_bytes, ["a/a"], b"first")
+
+        def pick(self, data):
+            existing = st.sampled_from(sorted(self.model.tree.keys() - {""}) or ["a"])
+            return data.draw(existing | st.tuples(existing, names).map("/".join) | new_paths)
+
+        def compare(self, name, call, paths, *rest):
+            expected = outcome(getattr(self.model, name), *paths, *rest)
+            assert outcome(call, *[f"{self.root}/{path}" for path in paths], *rest) == expected
+            seen.add(expected if isinstance(expected, Code) else Code.OK)
+
+        @rule(data=st.data())
+        def look(self, data):
+            path = self.pick(data)
+            for name in "read_bytes get_file_size is_directory path_exists get_children".split():  # noqa: SIM905
+                self.compare(name, getattr(env, name), [path])
+            self.compare("region", lambda uri: bytes(env.new_read_only_memory_region(uri)), [path])
+
+        @rule(data=st.data(), name=st.sampled_from(["create_dir", "recursively_create_dir"]))
+        def make(self, data, name):
+            self.compare(name, getattr(env, name), [self.pick(data)])
+
+        @rule(data=st.data(), name=st.sampled_from(["file", "dir", "recursively"]))
+        def delete(self, data, name):
+            self.compare(f"delete_{name}", getattr(env, f"delete_{name}"), [self.pick(data)])
+
+        @rule(data=st.data(), name=st.sampled_from(["copy_file", "rename_file"]))
+        def transfer(self, data, name):
+            self.compare(name, getattr(env, name), [self.pick(data), self.pick(data)])
+
+        @rule(data=st.data(), way=st.integers(0, 3), content=contents)
+        def write(self, data, way, content):
+            name, call = [
+                ("write_bytes", env.write_bytes),
+                ("write_bytes", lambda *both: write(env.new_writable_file, *both)),
+                ("append", lambda *both: write(env.new_appendable_file, *both)),
+                ("create", create),
+            ][way]
+            self.compare(name, call, [self.pick(data)], content)
+
+        @rule(parts=patterns)
+        def glob(self, parts):
+            pattern = "/".join(parts)
+            expected = [f"{self.root}/{path}" for path in self.model.glob(pattern)]
+            assert env.get_matching_paths(f"{self.root}/{pattern}") == expected
+
+        def teardown(self):
+            found, pending = {"": DIRECTORY}, env.get_children(self.root)
+            for path in pending:
+                uri = f"{self.root}/{path}"
+                found[path] = DIRECTORY if env.is_directory(uri) else env.read_bytes(uri)
+                if found[path] is DIRECTORY:
+                    pending.extend(f"{path}/{name}" for name in env.get_children(uri))
+            assert found == self.model.tree
+
+    return Machine
+
+
+@pytest.mark.parametrize(
+    ("kind", "examples"), [("local", 80), ("memory", 80), ("moto", 12), ("minio", 20)]
+)
+def test_a_driver_does_what_the_model_of_the_contract_does(new_store, kind, examples):
+    seen = set()
+    run_state_machine_as_test(
+        machine(new_store(kind, strict=True), seen),
+        settings=settings(max_examples=examples, stateful_step_count=30),
+    )
+    assert seen >= {Code.OK, Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.ALREADY_EXISTS}
