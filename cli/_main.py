@@ -8,7 +8,9 @@ from typing import NoReturn
 
 import click
 
+from tfvfs.cli._env_options import configurable, env_options
 from tfvfs.cli._inspect import inspect
+from tfvfs.cli._plugins import plugins
 from tfvfs.cli._terminal import printable
 from tfvfs.plugins import default_env
 from tfvfs.status import StatusError
@@ -17,14 +19,15 @@ _FAILED, _INTERRUPTED = 1, 130
 
 
 @click.group(
-    commands=[inspect],
+    commands=[configurable(command) for command in (inspect, plugins)],
+    params=env_options(),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tfvfs", message="tfvfs %(version)s")
 @click.pass_context
 def group(context: click.Context) -> None:
-    """Read TensorFlow's files from local disk or S3, without TensorFlow."""
+    """Work with files and TensorFlow's formats on any storage, without TensorFlow."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
     context.obj = default_env()

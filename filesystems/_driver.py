@@ -48,7 +48,10 @@ class Driver:
     """
 
     api_version: int = 1
-    """The version of this interface that the driver was written for."""
+    """The version of this interface that the driver was written for. Unstated, it stays 1."""
+
+    schemes: Sequence[str] = ()
+    """The schemes that it serves when its module is loaded as a plugin."""
 
     capabilities: Capabilities = Capabilities()
 

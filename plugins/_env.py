@@ -4,11 +4,13 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
 from tfvfs.cache import CacheConfig
 from tfvfs.cache._layer import FileCache
 from tfvfs.filesystems import (
+    Capabilities,
     Driver,
     FileStatistics,
     RandomAccessFile,
@@ -22,7 +24,7 @@ from tfvfs.filesystems._opening import open_stream
 from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._transfer import Transfer
 from tfvfs.plugins._options import is_secret
-from tfvfs.plugins._registry import Registry, scheme_name
+from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
 from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
@@ -66,9 +68,25 @@ class Env:
         """
         self._registry.register(scheme, driver, replace)
 
+    def load_plugin(self, plugin: ModuleType | Uri, *, replace: bool = False) -> list[str]:
+        """Registers the drivers of a module, a module's name or a ``.py`` file, and returns their
+        schemes. It takes all of them or none. Loading a plugin again does nothing."""
+        return self._registry.load_plugin(plugin, replace)
+
     def schemes(self) -> list[str]:
-        """The registered schemes, sorted."""
-        return self._registry.names()
+        """The schemes, sorted: built in, installed or registered, and fsspec's once used."""
+        return [scheme.name for scheme in self._registry.all()]
+
+    def capabilities(self, scheme: str) -> Capabilities:
+        """What the driver of a scheme, or of a URI, promises."""
+        name = scheme.lower() if _paths.is_scheme(scheme) else _paths.split_uri(scheme)[0]
+        return self._registry.find(name).filesystem().driver.capabilities
+
+    def _sibling(self, cache: CacheConfig | None = None, **stack_options: object) -> "Env":
+        """Another client of the same stores: it shares our drivers, and has its own cache."""
+        sibling = Env(cache)
+        sibling._registry = BorrowingRegistry(self._registry, sibling._cache, stack_options)
+        return sibling
 
     def get_configuration(self, scheme: str, key: str | None = None) -> Any:
         """One option of a scheme (NOT_FOUND if unknown), or a dict of all with secrets masked."""
@@ -85,6 +103,12 @@ class Env:
     def flush_caches(self) -> None:
         """Forgets every cached block and signature."""
         self._cache.flush()
+
+    def as_fsspec(self) -> Any:
+        """This Env as an fsspec filesystem, whose paths are our URIs."""
+        from tfvfs.plugins._fsspec_view import EnvFileSystem
+
+        return EnvFileSystem(env=self)
 
     def stats(self) -> dict[str, Any]:
         """A snapshot: ``"cache"`` counts blocks, ``"schemes"`` each driver's calls and bytes."""

@@ -1,16 +1,30 @@
 """The registry: which driver serves each scheme."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
+from types import ModuleType
 
 from tfvfs.cache._layer import FileCache
 from tfvfs.filesystems import Driver, _process
 from tfvfs.filesystems._local.driver import LocalDriver
 from tfvfs.filesystems._memory import MemoryDriver
 from tfvfs.filesystems._paths import is_scheme
+from tfvfs.plugins import _discovery
 from tfvfs.plugins._options import suggestion
-from tfvfs.plugins._scheme import Factory, Scheme
-from tfvfs.status import AlreadyExistsError, InvalidArgumentError, UnimplementedError
+from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
+from tfvfs.plugins._uri import Uri
+from tfvfs.status import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    StatusError,
+    UnimplementedError,
+)
+
+FSSPEC = "fsspec"
+_CONTESTED = "several packages"
 
 
 def _s3() -> Factory:
@@ -36,7 +50,7 @@ def scheme_name(text: str) -> str:
 
 
 class Registry:
-    """Threads may share it."""
+    """Threads may share it. A scheme that nothing here claims is left to fsspec."""
 
     def __init__(self, options: Mapping[str, Mapping[str, object]], cache: FileCache) -> None:
         for name, values in options.items():
@@ -48,43 +62,166 @@ class Registry:
         self._cache = cache
         self._reset_lock()
         _process.after_fork(self, Registry._reset_lock)
-        self._schemes = {
-            name: self._new(name, "built in", load) for name, load in _BUILT_IN.items()
-        }
+        self._schemes = {name: self._new(name, BUILT_IN, load) for name, load in _BUILT_IN.items()}
         for name in self._options.keys() & self._schemes.keys():
             self._schemes[name].check_options()
+        self._installed: dict[str, list[_discovery.Installed]] | None = None
+        self._to_load = _discovery.from_environment()
+        self._loading = False
+        self.problems: list[str] = []
+        """Why plugins that nobody asked for in a call were refused."""
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
 
     def _new(self, name: str, origin: str, load: Callable[[], Factory]) -> Scheme:
-        return Scheme(name, origin, load, self._options.get(name, {}), self._cache, self.names)
+        options = self._options.get(name, {})
+        return Scheme(name, origin, load, options, self._cache, lambda: list(self._schemes))
 
-    def names(self) -> list[str]:
-        return sorted(self._schemes)
+    def all(self) -> list[Scheme]:
+        self._discover()
+        return [scheme for _, scheme in sorted(self._schemes.items())]
 
     def in_use(self) -> list[Scheme]:
         return [scheme for _, scheme in sorted(self._schemes.items()) if scheme.in_use()]
 
+    def find(self, name: str) -> Scheme:
+        if self._to_load:
+            self._load_from_environment()
+        return self._schemes.get(name) or self._search(name)
+
     def register(self, name: str, driver: Factory | Driver, replace: bool) -> None:
-        name = scheme_name(name)
-        if not isinstance(driver, Driver) and not callable(driver):
+        is_other_class = isinstance(driver, type) and not issubclass(driver, Driver)
+        if is_other_class or not (isinstance(driver, Driver) or callable(driver)):
             raise InvalidArgumentError(f"register takes a subclass of tfvfs.Driver, not {driver!r}")
         factory: Factory = (lambda: driver) if isinstance(driver, Driver) else driver
-        scheme = self._new(name, "registered", lambda: factory)
-        with self._lock:
-            if name in self._schemes and not replace:
-                raise AlreadyExistsError(
-                    f"{name}:// is taken ({self._schemes[name].origin}); pass replace=True to "
-                    "take it over"
-                )
-            self._schemes[name] = scheme
+        self._add({scheme_name(name): factory}, "env.register", replace)
 
-    def find(self, name: str) -> Scheme:
+    def load_plugin(self, source: ModuleType | Uri, replace: bool) -> list[str]:
+        module, origin = _discovery.import_plugin(source)
+        drivers = {scheme_name(n): d for n, d in _discovery.claims(module, origin).items()}
+        self._discover()
+        new = {name: driver for name, driver in drivers.items() if not self._serves(name, driver)}
+        self._add(new, origin, replace)
+        return sorted(drivers)
+
+    def _serves(self, name: str, driver: type[Driver]) -> bool:
+        """Whether the scheme already has this driver, perhaps imported by another name."""
         scheme = self._schemes.get(name)
-        if scheme is None:
-            raise UnimplementedError(
-                f"no driver serves {name}://{suggestion(name, self.names())} The known schemes "
-                f"are {', '.join(self.names())}; add one with env.register"
+        try:
+            current = scheme and scheme.factory()
+        except StatusError:
+            return False
+        return current is driver or (
+            isinstance(current, type) and _definition(current) == _definition(driver)
+        )
+
+    def _add(self, factories: Mapping[str, Factory], origin: str, replace: bool) -> None:
+        """Adds all of a plugin's schemes, or none."""
+
+        def scheme_for(name: str, factory: Factory) -> Scheme:
+            scheme = self._new(name, origin, lambda: factory)
+            scheme.check_options()
+            return scheme
+
+        new = {name: scheme_for(name, factory) for name, factory in factories.items()}
+        self._discover()
+        with self._lock:
+            for name in new:
+                holder = self._schemes.get(name)
+                if holder and holder.origin not in (FSSPEC, _CONTESTED) and not replace:
+                    raise AlreadyExistsError(
+                        f"{name}:// is claimed twice: it is served by {holder.origin}, and "
+                        f"{origin} claims it too; choose another scheme, or pass replace=True"
+                    )
+            self._schemes.update(new)
+
+    def _discover(self) -> None:
+        """Reads the entry points, which takes too long to do for a built-in scheme."""
+        with self._lock:
+            if self._installed is None:
+                self._installed = {}
+                for claim in _discovery.installed():
+                    self._installed.setdefault(claim.scheme, []).append(claim)
+                for name, claims in self._installed.items():
+                    self._install(name, claims)
+        self._load_from_environment()
+
+    def _install(self, name: str, claims: list[_discovery.Installed]) -> None:
+        origins = " and ".join(claim.origin for claim in claims)
+
+        def refuse() -> Factory:
+            raise FailedPreconditionError(
+                f"{name}:// is claimed twice, by {origins}; uninstall one, or choose with "
+                f"--plugin {claims[0].module} or env.load_plugin"
             )
-        return scheme
+
+        if name in self._schemes:
+            self.problems.append(
+                f"the plugin in {origins} is refused for {name}://, which is built in; choose "
+                f'another scheme, or call env.load_plugin("{claims[0].module}", replace=True)'
+            )
+        elif not is_scheme(name):
+            self.problems.append(f"the plugin in {origins} is refused: {name!r} is not a scheme")
+        elif len(claims) > 1:
+            self._schemes[name] = self._new(name, _CONTESTED, refuse)
+        else:
+            self._schemes[name] = self._new(name, origins, claims[0].load)
+
+    def _load_from_environment(self) -> None:
+        with self._lock:
+            if self._loading:  # Loading a plugin has led back here.
+                return
+            self._loading = True
+            try:
+                while self._to_load:
+                    try:
+                        self.load_plugin(self._to_load[0], False)
+                    except StatusError as error:
+                        import logging
+
+                        self.problems.append(f"TFVFS_PLUGINS: {error}")
+                        logging.getLogger("tfvfs").warning("%s", self.problems[-1])
+                    del self._to_load[0]
+            finally:
+                self._loading = False
+
+    def _search(self, name: str) -> Scheme:
+        self._discover()
+        if name not in self._schemes:
+            from tfvfs.filesystems import _fsspec
+
+            factory = _fsspec.factory_for(name)
+            if factory is None:
+                raise self._unknown(name, _fsspec.protocols())
+            with self._lock:
+                self._schemes.setdefault(name, self._new(name, FSSPEC, lambda: factory))
+        return self._schemes[name]
+
+    def _unknown(self, name: str, protocols: list[str]) -> UnimplementedError:
+        known = sorted(self._schemes)
+        return UnimplementedError(
+            f"no driver serves {name}://{suggestion(name, [*known, *protocols])} The known schemes "
+            f"are {', '.join(known)} and fsspec's protocols. To add it, pip install a tfvfs plugin "
+            "or an fsspec backend for it, or load a plugin with --plugin, TFVFS_PLUGINS or "
+            "env.load_plugin" + "".join(f". Note that {problem}" for problem in self.problems)
+        )
+
+
+def _definition(driver: type) -> tuple[object, str]:
+    file = getattr(sys.modules.get(driver.__module__), "__file__", None)
+    return os.path.realpath(file) if file else driver, driver.__qualname__
+
+
+class BorrowingRegistry(Registry):
+    """Another registry's drivers, under stacks of its own."""
+
+    def __init__(self, lender: Registry, cache: FileCache, options: Mapping[str, object]) -> None:
+        super().__init__({}, cache)
+        self._lender = lender
+        self._stack_options = options
+        self._schemes, self._installed, self._to_load = {}, {}, []
+
+    def _search(self, name: str) -> Scheme:
+        borrowed = self._lender.find(name).lend(self._cache, self._stack_options)
+        return self._schemes.setdefault(name, borrowed)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfvfs.cache._layer import CacheLayer, FileCache
-from tfvfs.filesystems import Driver, _process
+from tfvfs.filesystems import Capabilities, Driver, _process
 from tfvfs.filesystems._backoff import RetryPolicy
 from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
+from tfvfs.filesystems._guards import ABSENT
 from tfvfs.filesystems._metrics import MetricsLayer, SchemeMetrics
 from tfvfs.filesystems._retry import RetryLayer
 from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
+from tfvfs.plugins._validation import defines, validate
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -22,6 +24,8 @@ from tfvfs.status import (
 )
 
 Factory = Callable[..., Driver]
+
+BUILT_IN = "tfvfs"
 
 
 class Scheme:
@@ -43,7 +47,9 @@ class Scheme:
         self._given = dict(options)
         self._cache = cache
         self._other_schemes = other_schemes
+        self._loaded: tuple[Factory, Schema] | None = None
         self._driver: Driver | None = None
+        self._borrowed: Driver | None = None
         self._namespace = object()
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
@@ -59,6 +65,24 @@ class Scheme:
 
     def in_use(self) -> bool:
         return self._driver is not None
+
+    def factory(self) -> Factory:
+        return self._loading()[0]
+
+    def declared_capabilities(self) -> Capabilities:
+        """Those of the class, where that saves starting a driver that may need options."""
+        factory = self.factory()
+        if self._driver is None and isinstance(factory, type) and issubclass(factory, Driver):
+            return _capabilities(factory)
+        return self.filesystem().driver.capabilities
+
+    def lend(self, cache: FileCache, options: Mapping[str, object]) -> "Scheme":
+        """The same driver under another cache, as a second client of the store would be."""
+        self.filesystem()
+        given = {**self._given, **options}
+        twin = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
+        twin._driver = twin._borrowed = self._driver
+        return twin
 
     def configuration(self) -> dict[str, object]:
         with self._lock:
@@ -94,11 +118,21 @@ class Scheme:
         with self._lock:
             self._values()
 
+    def _loading(self) -> tuple[Factory, Schema]:
+        with self._lock:
+            if self._loaded is None:
+                factory = self._load()
+                if isinstance(factory, type) and issubclass(factory, Driver):
+                    self._validate(factory)
+                self._loaded = (factory, Schema(self.name, factory))
+            return self._loaded
+
     def _schema(self) -> Schema:
-        if "_loaded" not in vars(self):
-            factory = self._load()
-            self._loaded = (factory, Schema(self.name, factory))
-        return self._loaded[1]
+        return self._loading()[1]
+
+    def _validate(self, driver: Driver | type[Driver]) -> None:
+        if self.origin != BUILT_IN:
+            validate(driver, self.origin)
 
     def _values(self) -> dict[str, Any]:
         schema = self._schema()
@@ -113,14 +147,16 @@ class Scheme:
             self._namespace = object()
         driver = stack = self._driver
         if not driver._direct:
-            policy = driver._retry_policy = RetryPolicy(budget, self.metrics.retries.add)
+            policy = RetryPolicy(budget, self.metrics.retries.add)
+            if driver is not self._borrowed:
+                driver._retry_policy = policy
             stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
         if driver.capabilities.cacheable:
             stack = CacheLayer(stack, self._cache, self._namespace)
         return FileSystem(stack, strict=strict)
 
     def _start(self, values: dict[str, Any]) -> Driver:
-        factory, schema = self._loaded
+        factory, schema = self._loading()
         schema.require_complete(values)
         secrets = tuple(
             value
@@ -131,9 +167,10 @@ class Scheme:
             factory = functools.partial(factory, scheme=self.name)
         try:
             driver = factory(**values)
-        except StatusError:
-            raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            # What the driver needs and misses must not read as a missing file of the caller's.
+            if isinstance(error, StatusError) and not isinstance(error, ABSENT):
+                raise
             cause = redact(f"{type(error).__name__}: {error}", secrets)
             raise FailedPreconditionError(
                 f"the driver for {self.name}:// ({self.origin}) failed to start: {cause}"
@@ -142,11 +179,17 @@ class Scheme:
             raise InvalidArgumentError(
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
-        if type(driver).open_write is Driver.open_write:
-            driver.capabilities = dataclasses.replace(driver.capabilities, read_only=True)
+        self._validate(driver)
+        driver.capabilities = _capabilities(driver)
         driver._secrets = (*driver._secrets, *secrets)
         _process.after_fork(driver, type(driver).after_fork)
         return driver
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
+
+
+def _capabilities(driver: Driver | type[Driver]) -> Capabilities:
+    if defines(driver, "open_write"):
+        return driver.capabilities
+    return dataclasses.replace(driver.capabilities, read_only=True)
