@@ -1,6 +1,5 @@
 """The cache layer: checks a file's signature at each open, and forgets it at each change."""
 
-import functools
 import math
 import threading
 from collections.abc import Callable, Hashable
@@ -18,7 +17,8 @@ from tfvfs.filesystems._driver import Driver
 from tfvfs.filesystems._fetching import fetch, open_version
 from tfvfs.filesystems._layer import Layer
 from tfvfs.filesystems._readers import Reader
-from tfvfs.filesystems._values import FileStatistics
+from tfvfs.filesystems._values import Body, FileStatistics, same_version
+from tfvfs.status import AbortedError
 
 T = TypeVar("T")
 
@@ -127,9 +127,16 @@ class FileCache:
     ) -> Reader:
         # With no signature, the blocks get a key that no other open can have.
         signature = object() if stat.signature is None else _signature(stat)
-        version = Version(
-            name, signature, stat.length, functools.partial(fetch, driver, path, stat)
-        )
+
+        def fetch_range(offset: int, size: int) -> Body:
+            try:
+                return fetch(driver, path, stat, offset, size)
+            except AbortedError:  # The next open must not trust this version.
+                if (seen := self._seen.lookup(name)) and same_version(seen.stat, stat):
+                    self._seen.delete(name)
+                raise
+
+        version = Version(name, signature, stat.length, fetch_range)
         cursor = Cursor(self.store, version, 0)
         cursor.preload(head, fetched)
         if stat.signature is None:

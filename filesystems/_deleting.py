@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tfvfs.filesystems import _paths
 from tfvfs.filesystems._failures import as_status, reworded
@@ -114,10 +114,17 @@ class _Sweep:
                 failures = self._driver.delete_keys(batch)
             except PermissionDeniedError as error:
                 failures = dict.fromkeys(batch, error)
-            for key, failure in failures.items():
-                status = as_status(self._driver, failure)
-                self._failed(key.removesuffix("/"), key.endswith("/"), status)
+            except StatusError as error:
+                self._count(dict.fromkeys(batch, error))
+                with contextlib.suppress(StatusError):
+                    self._count(dict.fromkeys(keys, error))
+                raise
+            self._count(failures)
         return found
+
+    def _count(self, failures: Mapping[str, Exception]) -> None:
+        for key, failure in failures.items():
+            self._failed(key.removesuffix("/"), key.endswith("/"), as_status(self._driver, failure))
 
     def _walk(self, root: str) -> None:
         directories = [root]

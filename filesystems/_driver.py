@@ -153,6 +153,10 @@ class Driver:
         """A file whose every write is seen at once, where the backend has such files."""
         return None
 
+    def _rename_directory(self, source: str, target: str) -> None:
+        """Moves a whole tree at once. UNIMPLEMENTED selects moving it file by file."""
+        raise UnimplementedError("no directory rename")
+
     def _stat_link(self, path: str) -> FileStatistics:
         """``stat`` that takes a symbolic link for a file."""
         return self.stat(path)

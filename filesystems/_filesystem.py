@@ -13,9 +13,10 @@ from tfvfs.filesystems._paths import split_uri
 from tfvfs.filesystems._read_files import ReadOnlyMemoryRegion
 from tfvfs.filesystems._readers import Reader
 from tfvfs.filesystems._sinks import StagedSink
-from tfvfs.filesystems._values import ALWAYS, Condition, FileStatistics
+from tfvfs.filesystems._values import ALWAYS, Condition, Entry, FileStatistics
 from tfvfs.filesystems._writable_file import WritableFile
 from tfvfs.status import (
+    AbortedError,
     AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -63,6 +64,16 @@ class FileSystem:
         if self.guards.is_directory(path):
             raise IsDirectoryError("is a directory")
         raise self.guards.why_missing(path, status)
+
+    def read_bytes(self, uri: str, attempts: int = 3) -> bytes:
+        reader, operation = self.open_reader(uri)
+        try:
+            with operation, contextlib.closing(reader):
+                return reader.read(0, -1)
+        except AbortedError:
+            if attempts == 1:
+                raise
+        return self.read_bytes(uri, attempts - 1)  # Nothing was handed out, so take the new one.
 
     def new_read_only_memory_region(self, uri: str) -> ReadOnlyMemoryRegion:
         reader, operation = self.open_reader(uri)
@@ -183,12 +194,17 @@ class FileSystem:
             return self.guards.file(self.path(uri)).length
 
     def get_children(self, uri: str) -> list[str]:
+        return list(dict.fromkeys(entry.name for entry in self.entries(uri)))
+
+    def entries(self, uri: str) -> list[Entry]:
+        """Sorted by name. An object and a prefix that share a name are two entries."""
         with Operation(self.driver, "list", uri):
             path = self.path(uri)
-            names = {entry.name for entry in self.guards.children(path)} if uri else set()
-            if not names and not self.guards.stat(path).is_directory:
+            found = set(self.guards.children(path)) if uri else set()
+            if not found and not self.guards.stat(path).is_directory:
                 raise NotDirectoryError("is a file, not a directory")
-            return sorted(names - {""})  # A key with "//" in it gives an empty name.
+            named = (entry for entry in found if entry.name)  # A key with "//" gives no name.
+            return sorted(named, key=lambda entry: (entry.name, entry.is_directory))
 
     def get_matching_paths(self, pattern: str) -> list[str]:
         with Operation(self.driver, "match", pattern):

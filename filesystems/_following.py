@@ -80,8 +80,9 @@ class FollowingReader(Reader):
                 or newest.read(start, len(self._witness)) != self._witness
             ):
                 raise _Rewritten("the file was rewritten, not appended to; open it again")
-            self._reader, newest = newest, self._reader
-            self.stat = self._reader.stat
+            if newest.stat.length > self.stat.length or not self._witness:
+                self._reader, newest = newest, self._reader
+                self.stat = self._reader.stat
         finally:
             newest.close()
 

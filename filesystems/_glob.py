@@ -102,6 +102,8 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
             stat = guards.find(driver.resolve(folder + part.stem))
             found = stat is not None and (stat.is_directory or not directories)
             return [folder + part.stem] if found else []
+        if driver.capabilities.object_store and folder:
+            folder = driver.resolve(folder) + "/"  # As the keys are spelt, had the pattern "//".
         names = {
             entry.name
             for entry in guards.children(driver.resolve(folder), part.stem)

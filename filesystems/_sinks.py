@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 from tfvfs.filesystems._driver import Driver, Writer
 from tfvfs.filesystems._readers import Reader
+from tfvfs.filesystems._spooling import SpooledWriter
 from tfvfs.filesystems._values import ALWAYS, Condition, FileStatistics, same_version
 from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError, UnimplementedError
 
@@ -32,12 +35,29 @@ class Sink:
         raise NotImplementedError
 
 
-def pump(reader: Reader, writer: Writer) -> None:
-    """Writes all of a file, in bounded memory."""
+def pieces(reader: Reader) -> Iterator[bytes]:
+    """All of a file, in bounded memory."""
     offset = 0
     while data := reader.read(offset, _COPY_BYTES):
-        writer.write(memoryview(data))
+        yield data
         offset += len(data)
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_COPY_BYTES), b"")
+
+
+def write_whole(
+    driver: Driver, path: str, condition: Condition, content: Iterable[bytes]
+) -> str | None:
+    writer = driver.open_write(path, condition)
+    try:
+        for piece in content:
+            writer.write(memoryview(piece))
+        return writer.commit()
+    except BaseException:
+        discard(writer)
+        raise
 
 
 def discard(writer: Writer | Sink) -> None:
@@ -149,8 +169,14 @@ class StagedSink(Sink):
                     raise _lost_race()
                 guarded = driver.capabilities.conditional_writes
                 condition = Condition(if_match=stat.signature) if guarded else ALWAYS
-                self._writer = driver.open_write(path, condition)
-                pump(reader, self._writer)
+                if driver.capabilities.atomic_writes:
+                    self._writer = driver.open_write(path, condition)
+                else:  # Its writer may truncate the file that is still to be read.
+                    self._writer = SpooledWriter(
+                        lambda file: write_whole(driver, path, condition, _pieces(file))
+                    )
+                for piece in pieces(reader):
+                    self._writer.write(memoryview(piece))
                 return self._writer
         except (NotFoundError, AbortedError):
             raise _lost_race() from None

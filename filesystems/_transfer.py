@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import unicodedata
 
 from tfvfs.filesystems._failures import Operation, as_status, fast_path, reworded
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._sinks import discard, pump
+from tfvfs.filesystems._paths import clean
+from tfvfs.filesystems._sinks import pieces, write_whole
 from tfvfs.filesystems._values import ALWAYS, FileStatistics, same_version
 from tfvfs.status import (
     AbortedError,
@@ -25,11 +27,11 @@ class Transfer:
         self._uris = (source, target)
         self._one_driver = origin.driver is destination.driver
 
-    def copy(self) -> None:
-        with self._operation("copy"):
-            stat = self._check("copy")
-            if stat is not None:
-                self._copy("copy", stat)
+    def copy(self, name: str = "copy") -> FileStatistics | None:
+        """Returns the version that was copied, or None if the source is the target."""
+        with self._operation(name):
+            stat = self._check(name)
+            return stat and self._copy(name, stat)
 
     def rename(self) -> None:
         with self._operation("rename"):
@@ -41,9 +43,7 @@ class Transfer:
                 with fast_path(self._origin.driver):
                     self._origin.driver.rename(self._source, self._target)
                     return
-            elif self._two_names_for_one_file(stat):
-                return
-            self._delete_source(self._copy("rename", stat))
+            self.delete_source(self._copy("rename", stat))
 
     def _operation(self, name: str, on: FileSystem | None = None) -> Operation:
         return Operation((on or self._origin).driver, name, *self._uris)
@@ -68,7 +68,13 @@ class Transfer:
             raise missing
         if self._one_driver and self._origin.driver._same_file(self._source, self._target):
             return None
-        return stat
+        # A copy onto itself is harmless where writes are atomic, but a rename never is.
+        careful = name == "rename" or not self._destination.driver.capabilities.atomic_writes
+        if self._one_driver:
+            alike = _loosely(self._source) == _loosely(self._target)
+            careful = alike and not self._origin.driver._direct
+        with self._operation(name, self._destination):
+            return None if careful and self._two_names_for_one_file(stat) else stat
 
     def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
         """Copies, and returns the version that was copied."""
@@ -80,16 +86,10 @@ class Transfer:
             contextlib.closing(self._origin.reader(self._source, True)) as reader,
             self._operation(name, self._destination),
         ):
-            writer = self._destination.driver.open_write(self._target, ALWAYS)
-            try:
-                pump(reader, writer)
-                writer.commit()
-            except BaseException:
-                discard(writer)
-                raise
+            write_whole(self._destination.driver, self._target, ALWAYS, pieces(reader))
             return reader.stat
 
-    def _delete_source(self, copied: FileStatistics) -> None:
+    def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""
         driver = self._origin.driver
         try:
@@ -100,23 +100,25 @@ class Transfer:
             status = as_status(driver, error)
             if isinstance(status, AbortedError):
                 cause = "the source changed meanwhile, so it stays; the target has its old version"
-                raise AbortedError(cause) from None
+                raise self._operation("rename").failure(AbortedError(cause)) from None
             if not isinstance(status, ABSENT):
                 cause = f"the target is complete, but the source stays: {status}"
-                raise reworded(status, cause) from status.__cause__
+                raise self._operation("rename").failure(reworded(status, cause)) from error
 
     def _two_names_for_one_file(self, stat: FileStatistics) -> bool:
-        """Whether two schemes serve the same store: then a copy and a delete would lose the file.
-
-        Twins look alike from both sides, so a probe beside the target settles it.
-        """
-        twin = self._destination.guards.find(self._target)
-        same_name = self._source.rpartition("/")[2] == self._target.rpartition("/")[2]
-        if twin is None or twin.length != stat.length or not same_name:
+        """Two schemes may serve one store, and a store may ignore case or a doubled slash. Then a
+        copy and a delete would lose the file. Twins look alike, so a probe beside them decides."""
+        names = {_loosely(path).rpartition("/")[2] for path in (self._source, self._target)}
+        twin = self._destination.guards.find(self._target) if len(names) == 1 else None
+        if twin is None or twin.length != stat.length:
             return False
         suffix = f".{os.urandom(8).hex()}.probe"
-        self._destination.driver.open_write(self._target + suffix, ALWAYS).commit()
+        write_whole(self._destination.driver, self._target + suffix, ALWAYS, [])
         try:
             return self._origin.guards.find(self._source + suffix) is not None
         finally:
             self._destination.driver.delete(self._target + suffix)
+
+
+def _loosely(path: str) -> str:
+    return unicodedata.normalize("NFC", clean("/" + path)).casefold()

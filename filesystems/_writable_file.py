@@ -77,6 +77,13 @@ class WritableFile:
                 with self._operation:
                     self._sink.abort()
 
+    def _publish(self) -> None:
+        """TensorFlow's flush: others see what was appended, and a local file is not synced."""
+        if self._sink.in_place:
+            self._check()
+        else:
+            self.sync()
+
     def _live(self) -> bool:
         return not (self._closed or self._inherited or self._failure)
 

@@ -1,6 +1,5 @@
 """Env: every operation of the filesystem contract, on any scheme."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -136,10 +135,7 @@ class Env:
 
     def read_bytes(self, uri: Uri) -> bytes:
         """The whole of a file's newest version."""
-        filesystem, text = self._route(uri)
-        reader, operation = filesystem.open_reader(text)
-        with operation, contextlib.closing(reader):
-            return reader.read(0, -1)
+        return FileSystem.read_bytes(*self._route(uri))
 
     def write_bytes(self, uri: Uri, data: "ReadableBuffer") -> None:
         """Creates or replaces a file, all or nothing."""

@@ -57,6 +57,8 @@ class LocalDriver(Driver):
         os.replace(source, target)  # Across devices it is EXDEV: UNIMPLEMENTED, so a copy.
         sync_directory(os.path.dirname(target))
 
+    _rename_directory = rename
+
     def _open_reader(self, path: str, fresh: bool) -> Reader:
         return open_reader(path)
 

@@ -1,8 +1,10 @@
 """Readers of local files. An open descriptor keeps its version when the name is replaced."""
 
 import dataclasses
+import mmap
 import os
 import stat as modes
+from typing import ClassVar
 
 from tfvfs.filesystems._readers import PEEK_BYTES, BytesReader, Reader
 from tfvfs.filesystems._values import FileStatistics
@@ -23,12 +25,28 @@ class _Descriptor:
     """Closes when the last user lets go, so a read in flight never meets a reused number."""
 
     __slots__ = ("number",)
+    files: ClassVar[dict[int, tuple[int, int]]] = {}
+    """The device and inode behind each that is open."""
 
     def __init__(self, number: int) -> None:
         self.number = number
 
     def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        self.files.pop(self.number, None)
         close(self.number)
+
+
+class _Mapping(mmap.mmap):
+    descriptor: _Descriptor
+
+
+def is_being_read(path: str) -> bool:
+    """Whether a reader or a region of this process has the file open."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return False
+    return (found.st_dev, found.st_ino) in _Descriptor.files.copy().values()
 
 
 def open_reader(path: str) -> Reader:
@@ -43,6 +61,7 @@ def open_reader(path: str) -> Reader:
     if not stat.length and os.pread(descriptor.number, 1, 0):
         data = _PipeReader(descriptor, stat).read(0, -1)
         return BytesReader(data, dataclasses.replace(stat, length=len(data)))
+    descriptor.files[descriptor.number] = (found.st_dev, found.st_ino)
     return _FileReader(descriptor, stat)
 
 
@@ -86,12 +105,12 @@ class _FileReader(_DescriptorReader):
         return done
 
     def region(self) -> memoryview:
-        import mmap
-
         if not self.stat.length:
             return memoryview(b"")
         descriptor = self._open()
-        return memoryview(mmap.mmap(descriptor.number, self.stat.length, access=mmap.ACCESS_READ))
+        mapping = _Mapping(descriptor.number, self.stat.length, access=mmap.ACCESS_READ)
+        mapping.descriptor = descriptor
+        return memoryview(mapping)
 
 
 class _PipeReader(_DescriptorReader):

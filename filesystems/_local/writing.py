@@ -3,14 +3,17 @@
 import contextlib
 import errno
 import os
+import re
 import stat as modes
 
 from tfvfs.filesystems._driver import Writer
+from tfvfs.filesystems._local.reading import is_being_read
 from tfvfs.filesystems._sinks import Sink
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EROFS)  # Pipes, devices, some mounts.
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
-_OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/", "/sys/")
+_STANDARD_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
+_OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def _sync(descriptor: int) -> None:
@@ -54,6 +57,8 @@ class PlainSink(_Output, Sink):
     in_place = True
 
     def __init__(self, path: str, truncate: bool) -> None:
+        if truncate and is_being_read(path):
+            open_writer(path, False).commit()  # A new file, so that our readers keep theirs.
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if truncate else os.O_APPEND)
         self._descriptor = os.open(path, flags, 0o666)
         self._unsynced_directory: str | None = os.path.dirname(os.path.realpath(path))
@@ -85,7 +90,11 @@ def open_writer(path: str, exclusive: bool) -> Writer:
         if not path or path.endswith("/"):
             raise
         return _ReplacingWriter(os.path.realpath(path), None, exclusive)
-    if not modes.S_ISREG(old.st_mode) or os.path.abspath(path).startswith(_OPEN_STREAMS):
+    if (
+        not modes.S_ISREG(old.st_mode)
+        or _OPEN_DESCRIPTOR.fullmatch(os.path.abspath(path))
+        or os.path.realpath(path).startswith(("/proc/", "/sys/"))
+    ):
         return _DirectWriter(path)
     if not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, "the file is read-only")
@@ -96,8 +105,9 @@ class _DirectWriter(_Output, Writer):
     """A device, a pipe or an open stream, which a rename would replace instead of writing to."""
 
     def __init__(self, path: str) -> None:
-        # A stream that is redirected to a file keeps what it already holds.
-        self._descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if os.path.isfile(path) else 0))
+        # Standard output that is redirected to a file keeps what it already holds.
+        keep = _STANDARD_STREAM.fullmatch(os.path.abspath(path))
+        self._descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if keep else os.O_TRUNC))
 
     def commit(self) -> None:
         self._close()

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfvfs.filesystems._driver import changed
 from tfvfs.filesystems._s3.client import Client, split
-from tfvfs.filesystems._s3.errors import reply_of, translated
+from tfvfs.filesystems._s3.errors import not_s3, reply_of, translated
 from tfvfs.filesystems._values import Chunk, Condition, FileStatistics
 from tfvfs.status import DataLossError, StatusError, UnavailableError
 
@@ -14,6 +14,8 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 def statistics(reply: Any, length: int) -> FileStatistics:
     modified = reply.get("LastModified")
+    if not modified and not reply.get("ETag"):
+        raise not_s3()
     mtime = int(modified.timestamp()) * 10**9 if modified else 0
     return FileStatistics(length, mtime, False, reply.get("ETag") or None)
 
@@ -51,11 +53,12 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
         start, size = _extent(client, path, reply)
         if start > offset:
             raise DataLossError(f"the server answered from byte {start} when asked for {offset}")
+        stat = statistics(reply, size)
         body.skip(min(offset, size) - start)
     except BaseException:
         body.close()
         raise
-    return Chunk(body, statistics(reply, size))
+    return Chunk(body, stat)
 
 
 def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from tfvfs.filesystems._driver import Driver, Writer, changed
 from tfvfs.filesystems._fetching import drain
 from tfvfs.filesystems._s3 import download, upload
 from tfvfs.filesystems._s3.client import Client, S3Options, content_md5, split
-from tfvfs.filesystems._s3.errors import reply_error, reply_of
+from tfvfs.filesystems._s3.errors import not_s3, reply_error, reply_of
 from tfvfs.filesystems._s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._sinks import discard
 from tfvfs.filesystems._values import (
@@ -100,9 +100,14 @@ class S3Driver(S3Options, Driver):
 
     def _pages(self, bucket: str, **parameters: Any) -> Iterator[Any]:
         while True:
-            page = self._client.call("list_objects_v2", Bucket=bucket, **parameters)
+            try:
+                page = self._client.call("list_objects_v2", Bucket=bucket, **parameters)
+            except NotFoundError as error:
+                if not reply_of(error)[1].startswith("NoSuch"):
+                    raise not_s3() from error.__cause__
+                raise
             if "IsTruncated" not in page and "Name" not in page:
-                raise UnavailableError("the server's reply is not a listing; is it an S3 endpoint?")
+                raise not_s3()
             yield page
             if not page.get("IsTruncated"):
                 return
@@ -180,7 +185,7 @@ class S3Driver(S3Options, Driver):
         reply = self._client.call("head_object", **split(source))
         if not same_version(stat, download.statistics(reply, reply["ContentLength"])):
             raise changed()
-        attributes = upload.kept_attributes(reply)
+        attributes = upload.kept_attributes(reply, in_place=source == target)
         return upload.S3Writer(self._client, self._retry, target, condition, attributes)
 
     def make_dir(self, path: str) -> None:

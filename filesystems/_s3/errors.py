@@ -85,6 +85,11 @@ def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 
 
+def not_s3() -> StatusError:
+    cause = "the reply is not from an S3 service; check the endpoint, and any proxy before it"
+    return error_class(Code.FAILED_PRECONDITION)(cause)
+
+
 def reply_of(error: BaseException) -> tuple[int, str]:
     """The HTTP status and S3's own code behind an error; 0 and "" if there was no reply."""
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)

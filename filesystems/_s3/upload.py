@@ -31,11 +31,13 @@ _KEPT_ATTRIBUTES = (
     "ContentType",
     "Metadata",
 )
+_KEPT_IN_PLACE = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
 
 
-def kept_attributes(reply: Any) -> dict[str, Any]:
+def kept_attributes(reply: Any, in_place: bool) -> dict[str, Any]:
     """What a copy or an append carries over from the object that it continues."""
-    return {name: reply[name] for name in _KEPT_ATTRIBUTES if reply.get(name)}
+    names = _KEPT_ATTRIBUTES + (_KEPT_IN_PLACE if in_place else ())
+    return {name: reply[name] for name in names if reply.get(name)}
 
 
 def part_size(first: int, equal: bool, sent: int) -> int:
@@ -67,6 +69,7 @@ class S3Writer(Writer):
         self._buffer = io.BytesIO()
         self._upload: MultipartUpload | None = None
         self._may_have_landed = False
+        self._may_look = True
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
@@ -146,8 +149,10 @@ class S3Writer(Writer):
         """The object's signature, if the object is ours."""
         try:
             reply = self._client.call("head_object", **split(self._path))
-        except (NotFoundError, PermissionDeniedError):
+        except (NotFoundError, PermissionDeniedError) as error:
+            self._may_look = isinstance(error, NotFoundError)
             return None
+        self._may_look = True
         metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
         return str(reply["ETag"]) if metadata.get(TOKEN_KEY) == self._token else None
 
@@ -155,6 +160,8 @@ class S3Writer(Writer):
         status, name = reply_of(error)
         if name == "NoSuchBucket":
             return error
+        if unsure and not self._may_look:
+            return UnknownError("a reply was lost, and this role may not check whose write landed")
         if name == "NoSuchUpload":
             if unsure:
                 return UnknownError("a reply was lost, and another client's object is there now")

@@ -88,8 +88,9 @@ def test_a_broken_plugin_takes_no_other_scheme_down(site, monkeypatch, caplog):
     assert env.read_bytes("good://f") + env.read_bytes("extra://f") == b"hello goodhello extra"
     assert not env.path_exists("memory://nothing")
     assert "no_such_module" in caplog.text
-    with pytest.raises(tfvfs.UnimplementedError, match=r"pip install.*squatter.*no_such_module"):
+    with pytest.raises(tfvfs.UnimplementedError, match="pip install") as caught:
         env.path_exists("unknown://f")
+    assert "squatter" in str(caught.value) and "no_such_module" in str(caught.value)
 
 
 def test_a_scheme_that_two_packages_claim_is_refused_until_one_is_chosen(site):
