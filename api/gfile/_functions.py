@@ -1,0 +1,144 @@
+"""The functions of ``tf.io.gfile``, with TensorFlow's arguments, results and codes."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
+
+from tfvfs.filesystems import FileStatistics
+from tfvfs.filesystems._failures import redact
+from tfvfs.filesystems._filesystem import FileSystem
+from tfvfs.filesystems._guards import ABSENT
+from tfvfs.filesystems._trees import move_directory
+from tfvfs.plugins import Env, default_env
+from tfvfs.plugins._uri import Uri, uri_text
+from tfvfs.status import AlreadyExistsError, NotFoundError, StatusError
+
+Path = Uri | bytes
+
+
+def as_text(path: Path) -> str:
+    # Unlike Env, TensorFlow takes a path object for the URI that it spells.
+    return os.fsdecode(path) if isinstance(path, os.PathLike) else uri_text(cast(str, path))
+
+
+def exists(path: Path, *, env: Env | None = None) -> bool:
+    """Whether a file or a directory is there."""
+    return (env or default_env()).path_exists(as_text(path))
+
+
+def isdir(path: Path, *, env: Env | None = None) -> bool:
+    """Whether a directory is there. A denial or an outage raises, where TensorFlow says False."""
+    try:
+        return (env or default_env()).is_directory(as_text(path))
+    except ABSENT:
+        return False
+
+
+def stat(path: Path, *, env: Env | None = None) -> FileStatistics:
+    """``length``, ``mtime_nsec`` and ``is_directory``."""
+    return (env or default_env()).stat(as_text(path))
+
+
+def listdir(path: Path, *, env: Env | None = None) -> list[str]:
+    """The names in a directory, sorted. NOT_FOUND for anything that is not one."""
+    with _invalid_is_missing(as_text(path)):
+        return (env or default_env()).get_children(as_text(path))
+
+
+@contextlib.contextmanager
+def _invalid_is_missing(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except ABSENT as error:
+        raise NotFoundError(error.message, filename=redact(uri)) from error.__cause__
+
+
+def walk(
+    top: Path,
+    topdown: bool = True,
+    onerror: Callable[[StatusError], object] | None = None,
+    *,
+    env: Env | None = None,
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """``(directory, subdirectories, files)`` for a tree, at one listing for each directory."""
+    uri = as_text(top)
+    try:
+        with _invalid_is_missing(uri):
+            entries = FileSystem.entries(*(env or default_env())._route(uri))
+    except NotFoundError as error:
+        if onerror is not None:
+            onerror(error)
+        return
+    directories = [entry.name for entry in entries if entry.is_directory]
+    here = (uri, directories, [entry.name for entry in entries if not entry.is_directory])
+    if topdown:
+        yield here
+    for name in directories:
+        yield from walk(join(uri, name), topdown, onerror, env=env)
+    if not topdown:
+        yield here
+
+
+def glob(pattern: Path | Iterable[Path], *, env: Env | None = None) -> list[str]:
+    """The paths that match a pattern, or each of several."""
+    patterns = [pattern] if isinstance(pattern, str | bytes | os.PathLike) else pattern
+    env = env or default_env()
+    return [path for one in patterns for path in env.get_matching_paths(as_text(one))]
+
+
+def join(path: Any, *paths: Any) -> Any:
+    """``os.path.join``, which suits URIs as well."""
+    return os.path.join(path, *paths)
+
+
+def mkdir(path: Path, *, env: Env | None = None) -> None:
+    """Makes one directory. It is no error if something has that name."""
+    with contextlib.suppress(AlreadyExistsError):
+        (env or default_env()).create_dir(as_text(path))
+
+
+def makedirs(path: Path, *, env: Env | None = None) -> None:
+    """Makes a directory and its parents."""
+    (env or default_env()).recursively_create_dir(as_text(path))
+
+
+def remove(path: Path, *, env: Env | None = None) -> None:
+    """Deletes a file."""
+    (env or default_env()).delete_file(as_text(path))
+
+
+def rmtree(path: Path, *, env: Env | None = None) -> None:
+    """Deletes a tree, or a file."""
+    with _invalid_is_missing(as_text(path)):
+        (env or default_env()).delete_recursively(as_text(path))
+
+
+def copy(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
+    """Copies a file. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
+    env = env or default_env()
+    _refuse_to_overwrite(env, "copy", as_text(dst), overwrite)
+    env.copy_file(as_text(src), as_text(dst))
+
+
+def rename(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
+    """Moves a file or a directory. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
+    env, source, target = env or default_env(), as_text(src), as_text(dst)
+    _refuse_to_overwrite(env, "rename", target, overwrite)
+    if env.is_directory(source):
+        move_directory(*env._route(source), *env._route(target))
+    else:
+        env.rename_file(source, target)
+
+
+def _refuse_to_overwrite(env: Env, operation: str, target: str, overwrite: bool) -> None:
+    if not overwrite and env.path_exists(target):
+        raise AlreadyExistsError(
+            f"{operation} to {redact(target)}: it exists; pass overwrite=True to replace it",
+            filename=redact(target),
+        )
+
+
+def get_registered_schemes(*, env: Env | None = None) -> list[str]:
+    """The schemes, with "" for bare paths."""
+    return ["", *(env or default_env()).schemes()]
