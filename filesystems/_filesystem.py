@@ -59,6 +59,8 @@ class FileSystem:
             return self.driver._open_reader(path, fresh)
         except Exception as error:
             status = as_status(self.driver, error)
+            if isinstance(status, PermissionDeniedError) and self.driver.capabilities.object_store:
+                self.guards.file(path)  # A role whose listing is limited gets this for a miss too.
             if not isinstance(status, (*ABSENT, UnknownError)):
                 raise
         if self.guards.is_directory(path):

@@ -1,6 +1,7 @@
 """The retry layer: repeats what failed for a passing reason, and resumes what was cut."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -27,9 +28,11 @@ class RetryLayer(Layer):
     def __init__(self, inner: Driver, policy: RetryPolicy) -> None:
         super().__init__(inner)
         self.policy = policy
+        # An abort often follows a failure that has spent one whole budget already.
+        self._brief_policy = dataclasses.replace(policy, budget=min(policy.budget, 2))
 
     def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
-        attempts = Attempts(self.policy)
+        attempts = Attempts(self._brief_policy if name == "abort" else self.policy)
         while True:
             try:
                 return method(*arguments)

@@ -73,8 +73,10 @@ class Task(Generic[T]):
     def done(self) -> bool:
         return self._done.is_set()
 
-    def result(self) -> T:
-        self.run()
+    def result(self, patience: float = 0) -> T:
+        """``patience`` gives the pool that long to take the task, out of the reach of Ctrl-C."""
+        if not (patience and self._done.wait(patience)):
+            self.run()
         self._done.wait()
         if self._error is not None:
             raise self._error

@@ -22,7 +22,7 @@ from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._opening import open_stream
 from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._transfer import Transfer
-from tfvfs.plugins._options import is_secret
+from tfvfs.plugins._options import masked
 from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
 from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
@@ -93,7 +93,7 @@ class Env:
         if key is not None:
             return found.option(key)
         values = found.configuration().items()
-        return {name: "***" if value and is_secret(name) else value for name, value in values}
+        return {name: masked(name, value) for name, value in values}
 
     def set_configuration(self, scheme: str, key: str, value: object) -> None:
         """Sets an option (NOT_FOUND if unknown) for later calls. Open files are not affected."""

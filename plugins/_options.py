@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfvfs.filesystems._backoff import DEFAULT_BUDGET
+from tfvfs.filesystems._failures import redact
 from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty
@@ -32,6 +33,14 @@ STACK_OPTIONS = {"strict": Option(bool, False), "retry_budget": Option(float, DE
 
 def is_secret(key: str) -> bool:
     return _SECRET.search(key.lower()) is not None
+
+
+def masked(key: str, value: object) -> object:
+    if value and is_secret(key):
+        return "***"
+    if isinstance(value, Mapping):
+        return {name: masked(str(name), inner) for name, inner in value.items()}
+    return redact(value) if isinstance(value, str) else value
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

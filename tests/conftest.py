@@ -24,6 +24,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", type=int, default=25, help="operations for each thread of the soak")
+    parser.addoption("--soak-seed", type=int, default=0)
+
+
 @pytest.fixture(scope="session")
 def moto():
     with servers.moto_server() as server:

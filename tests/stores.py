@@ -1,6 +1,9 @@
 """An Env and a fresh directory on one backend: what the store fixtures give."""
 
 import os
+import subprocess
+import sys
+import textwrap
 import uuid
 
 import tfvfs
@@ -18,6 +21,16 @@ class Store:
         """Another client of the same store."""
         scheme = self.root.partition("://")[0] if "://" in self.root else "file"
         return tfvfs.Env(cache, {scheme: {**self.options, **options}})
+
+    def program(self, code):
+        """The command of a Python process that has ``env`` and ``root``."""
+        options = {"s3": self.options} if self.options else {}
+        start = f"import tfvfs\noptions = {options!r}\nroot = {self.root!r}\n"
+        start += "env = tfvfs.Env(options=options)\n"
+        return [sys.executable, "-c", start + textwrap.dedent(code)]
+
+    def run(self, code):
+        return subprocess.run(self.program(code), capture_output=True, text=True, timeout=120)
 
     def uri(self, name):
         return f"{self.root}/{name}"
@@ -51,7 +64,14 @@ class S3Store(Store):
         return sorted(key.removeprefix("root/") for key in keys if key != "root/")
 
     def uploads(self):
-        return self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
+        def listed(**prefix):
+            return self.client.list_multipart_uploads(Bucket=self.bucket, **prefix).get(
+                "Uploads", []
+            )
+
+        # Unless it is asked about one key, MinIO lists the uploads of every bucket.
+        keys = {upload["Key"] for upload in listed()}
+        return [upload for key in keys for upload in listed(Prefix=key) if upload["Key"] == key]
 
 
 def local_store(folder):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfvfs.filesystems._s3.errors import translated
@@ -16,7 +16,7 @@ _ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
 _OFF = ("0", "false", "no", "off")
 
 
-@dataclass(kw_only=True, eq=False)
+@dataclass(kw_only=True, eq=False, repr=False)
 class S3Options:
     """What is left as None comes from the standard AWS environment variables and files."""
 
@@ -24,8 +24,8 @@ class S3Options:
     region: str | None = None
     profile: str | None = None
     access_key_id: str | None = None
-    secret_access_key: str | None = field(default=None, repr=False)
-    session_token: str | None = field(default=None, repr=False)
+    secret_access_key: str | None = None
+    session_token: str | None = None
     anonymous: bool = False
     addressing_style: Literal["auto", "path", "virtual"] | None = None
     ca_bundle: str | None = None

@@ -39,7 +39,7 @@ from tfvfs.status._errors import IsDirectoryError
 _NOT_XML = re.compile("[\x00-\x1f\x85\u2028\ufffe\uffff]")
 
 
-@dataclass(kw_only=True, eq=False)
+@dataclass(kw_only=True, eq=False, repr=False)
 class S3Driver(S3Options, Driver):
     capabilities = Capabilities(
         object_store=True,

@@ -25,10 +25,17 @@ class MultipartUpload:
         self._client = client
         self._retry = retry
         create = functools.partial(client.call, "create_multipart_upload", **split(path))
-        self._name = {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]}
+        # A task, so that an interrupt cannot lose the id of an upload that has to be aborted.
+        self._creation: Task[dict[str, str]] = Task(
+            lambda: {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]}
+        )
         self._in_flight: collections.deque[tuple[Task[str], int]] = collections.deque()
         self._etags: list[str] = []
         self.count = 0
+
+    @property
+    def _name(self) -> dict[str, str]:
+        return self._creation.result()
 
     def send(self, data: bytes) -> None:
         def upload(number: int) -> str:
@@ -58,6 +65,8 @@ class MultipartUpload:
             raise ResourceExhaustedError(
                 f"S3 allows {MAX_PARTS} parts in an object; raise the option part_size"
             )
+        if not self.count:
+            self._creation.start().result(patience=0.2)
         flight = self._in_flight
         while flight and (
             flight[0][0].done()
@@ -70,7 +79,7 @@ class MultipartUpload:
         flight[-1][0].start()
 
     def _collect_oldest(self) -> None:
-        self._etags.append(self._in_flight[0][0].result())
+        self._etags.append(self._in_flight[0][0].result(patience=0.2))
         self._in_flight.popleft()
 
     def wait(self) -> None:
@@ -92,8 +101,13 @@ class MultipartUpload:
             task.cancel()
         for task, _ in self._in_flight:
             task.settle()
+        self._creation.settle()
         try:
-            self._client.call("abort_multipart_upload", **self._name)
+            name = self._name
+        except StatusError:  # It was never created.
+            return
+        try:
+            self._client.call("abort_multipart_upload", **name)
         except StatusError as error:
             if reply_of(error)[0] != 404:
                 raise

@@ -1,0 +1,148 @@
+"""Fork, exit and memory, each in a process of its own."""
+
+import math
+import random
+import subprocess
+
+import pytest
+
+MIB = 1 << 20
+DATA = "random.Random(0).randbytes(12 << 20)"
+
+
+@pytest.fixture
+def store(new_store):
+    store = new_store("minio", proxied=True)
+    store.put("f", random.Random(0).randbytes(12 * MIB))
+    return store
+
+
+def assert_clean(result, output):
+    assert (result.returncode, result.stderr, result.stdout.split()) == (0, "", output)
+
+
+def test_parent_and_children_go_on_after_forks_with_reads_in_flight(store):
+    store.proxy.inject("GET", times=math.inf, delay=0.02)
+    result = store.run(f"""
+        import os, random, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        data = {DATA}
+        env = tfvfs.Env(tfvfs.CacheConfig(max_bytes=2 << 20), options)
+        shared = env.new_random_access_file(root + "/f")
+        stream = env.open(root + "/f", "rb")
+        stop = threading.Event()
+
+        def churn(seed):
+            rng = random.Random(seed)
+            while not stop.is_set():
+                offset = rng.randrange(10 << 20)
+                assert shared.read(offset, 1 << 20) == data[offset : offset + (1 << 20)]
+
+        threads = [threading.Thread(target=churn, args=(seed,)) for seed in range(3)]
+        [thread.start() for thread in threads]
+        children = []
+        for step in range(4):
+            for _ in range(4):  # In order, so that read-ahead is under way at the fork.
+                stream.read(1 << 18)
+            if (child := os.fork()) == 0:
+                good = stream.read() == data[(step + 1) << 20 :]
+                good &= shared.read(0, len(data)) == data
+                env.write_bytes(f"{{root}}/child{{step}}", b"x")
+                os._exit(0 if good else 1)
+            children.append(child)
+        print(stream.read() == data[4 << 20 :], *[os.waitpid(child, 0)[1] for child in children])
+        stop.set()
+        [thread.join() for thread in threads]
+    """)
+    assert_clean(result, ["True", "0", "0", "0", "0"])
+    assert len(store.keys()) == 5
+
+
+@pytest.mark.parametrize("kind", ["local", "minio"])
+def test_a_child_never_publishes_or_aborts_its_parents_upload(new_store, kind):
+    store = new_store(kind)
+    result = store.run("""
+        import os, sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        file = env.open(root + "/new", "wb")
+        file.write(bytes(9 << 20))
+        for ending in ("close", "raise", "drop", "exit", "write"):
+            if (child := os.fork()) == 0:
+                if ending == "close":
+                    file.close()
+                elif ending == "raise":
+                    with file:
+                        sys.exit()
+                elif ending == "drop":
+                    del file
+                elif ending == "write":
+                    try:
+                        file.write(b"child")
+                    except tfvfs.FailedPreconditionError:
+                        print("refused")
+                sys.exit()
+            assert os.waitpid(child, 0)[1] == 0 and not env.path_exists(root + "/new")
+        file.write(b"end")
+        file.close()
+    """)
+    assert_clean(result, ["refused"])
+    assert store.env.read_bytes(store.uri("new")) == bytes(9 * MIB) + b"end"
+
+
+def test_exit_does_not_wait_for_read_ahead(store):
+    """The replies to the read-ahead never end, so a process that waited would time out."""
+    beyond = lambda r: int(r.headers["range"][6:].partition("-")[0]) > MIB  # noqa: E731
+    stalled = store.proxy.inject(beyond, times=math.inf, stall_after=1000)
+    result = store.run("""
+        import time
+        env.set_configuration("s3", "timeout", 1000)
+        file = env.open(root + "/f", "rb")
+        for _ in range(8):
+            file.read(1 << 17)
+        time.sleep(0.5)
+        print("done")
+    """)
+    assert_clean(result, ["done"])
+    assert stalled.fired
+
+
+def test_a_save_from_atexit_works_even_as_the_first_use(store):
+    result = store.run("""
+        import atexit, random
+        atexit.register(lambda: env.write_bytes(root + "/saved", env.read_bytes(root + "/f")))
+    """)
+    assert_clean(result, [])
+    assert store.get("saved") == store.get("f")
+
+
+def test_a_handler_older_than_the_import_can_still_close_a_writer(store):
+    *python, code = store.program("file = env.open(root + '/late', 'w'); file.write('kept')")
+    code = "import atexit; atexit.register(lambda: file.close())\n" + code
+    assert_clean(subprocess.run([*python, code], capture_output=True, text=True), [])
+    assert store.get("late") == b"kept"
+
+
+def test_a_writer_that_is_open_at_exit_is_aborted_with_a_warning(store):
+    result = store.run("file = env.open(root + '/new', 'wb'); file.write(bytes(20 << 20))")
+    assert result.returncode == 0 and "never closed" in result.stderr
+    assert store.keys() == ["f"] and store.uploads() == []
+
+
+def test_streaming_ten_times_the_cache_holds_the_cap_and_one_window(new_store):
+    result = new_store("minio").run("""
+        import tracemalloc
+        env = tfvfs.Env(tfvfs.CacheConfig(max_bytes=32 << 20), options)
+        env.path_exists(root)
+        piece = bytes(range(256)) * 4096
+        tracemalloc.start()
+        with env.open(root + "/big", "wb") as file:
+            for _ in range(320):
+                file.write(piece)
+        print(tracemalloc.get_traced_memory()[1] >> 20)
+        tracemalloc.reset_peak()
+        with env.open(root + "/big", "rb") as file:
+            assert sum(data == piece for data in iter(lambda: file.read(1 << 20), b"")) == 320
+        print(tracemalloc.get_traced_memory()[1] >> 20)
+    """)
+    writing, reading = map(int, result.stdout.split())
+    assert writing <= 96 and reading <= 32 + 72

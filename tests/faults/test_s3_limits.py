@@ -1,0 +1,194 @@
+"""S3's own limits and oddities, and the options for services that differ from AWS."""
+
+import contextlib
+import datetime
+import ipaddress
+import random
+import ssl
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+import tfvfs
+from tests.proxy import Proxy
+from tfvfs.filesystems._s3 import multipart, upload
+from tfvfs.filesystems._s3.client import S3Options, _create
+
+MIB, GIB = 1 << 20, 1 << 30
+DATA = random.Random(0).randbytes(16 * MIB)
+ERROR_IN_200 = b"<?xml version='1.0'?>\n  <Error><Code>InternalError</Code><Message/></Error>"
+
+
+def parts(store):
+    return [r for r in store.proxy.requests if "partNumber" in r.path]
+
+
+@pytest.mark.parametrize("first", [5 * MIB, 8 * MIB, GIB])
+def test_a_stream_of_unknown_length_fits_in_10000_legal_parts(first):
+    sizes = [upload.part_size(first, False, sent) for sent in range(10_000)]
+    assert min(sizes) >= 5 * MIB and max(sizes) <= 5 * GIB
+    assert sum(sizes) >= (5 << 40 if first >= 8 * MIB else 4 << 40)
+    assert {upload.part_size(first, True, sent) for sent in range(10_000)} == {first}
+
+
+def test_one_part_too_many_is_an_error_that_leaves_nothing(s3, monkeypatch):
+    monkeypatch.setattr(multipart, "MAX_PARTS", 2)
+    with pytest.raises(tfvfs.ResourceExhaustedError, match="raise the option part_size"):
+        s3.new_env(part_size=5 * MIB).write_bytes(s3.uri("f"), DATA)
+    assert s3.keys() == [] and s3.uploads() == []
+
+
+def test_equal_parts_holds_for_an_append_too(s3):
+    s3.put("f", DATA[: 7 * MIB])
+    with s3.new_env(part_size=5 * MIB, equal_parts=True).open(s3.uri("f"), "ab") as file:
+        file.write(DATA[7 * MIB :])
+    assert sorted(int(r.headers["content-length"]) for r in parts(s3)) == [MIB] + [5 * MIB] * 3
+    assert s3.get("f") == DATA
+
+
+def test_a_large_copy_or_append_is_copied_in_legal_parts(any_s3, monkeypatch):
+    monkeypatch.setattr(upload, "COPY_PART", 5 * MIB)
+    any_s3.put("a", DATA, Metadata={"owner": "me"})
+    any_s3.env.copy_file(any_s3.uri("a"), any_s3.uri("b"))
+    assert ["x-amz-copy-source-range" in r.headers for r in parts(any_s3)] == [True] * 4
+    with any_s3.env.open(any_s3.uri("b"), "ab") as file:
+        file.write(b"more")
+    assert any_s3.get("b") == DATA + b"more"
+    head = any_s3.client.head_object(Bucket=any_s3.bucket, Key="root/b")
+    assert {key.lower(): value for key, value in head["Metadata"].items()}["owner"] == "me"
+
+
+def test_an_object_above_5_gb_is_never_copied_in_one_request(s3):
+    size = 6 * GIB + 1
+    s3.put("a", b"stands in for a large object")
+
+    def large(status, headers, body):
+        return status, headers | {"content-length": str(size)}, body
+
+    s3.proxy.inject("HEAD .*/a$", times=9, rewrite=large)
+    copied = b"<CopyPartResult><ETag>e</ETag></CopyPartResult>"
+    s3.proxy.inject("partNumber", times=99, status=200, body=copied)
+    s3.proxy.inject("POST .*uploadId", status=200, body=b"<Result><ETag>e</ETag></Result>")
+    s3.env.copy_file(s3.uri("a"), s3.uri("b"))
+    spans = sorted(
+        tuple(map(int, r.headers["x-amz-copy-source-range"][6:].split("-"))) for r in parts(s3)
+    )
+    assert [first for first, _ in spans] + [size] == [0] + [last + 1 for _, last in spans]
+    assert max(last - first for first, last in spans) < 5 * GIB
+
+
+def test_a_copy_never_takes_a_version_other_than_the_one_it_checked(new_store):
+    store = new_store("minio", proxied=True)
+    store.put("a", b"old")
+    store.proxy.inject("PUT", before=lambda _: store.put("a", b"new"))
+    with pytest.raises(tfvfs.AbortedError):
+        store.env.rename_file(store.uri("a"), store.uri("b"))
+    assert store.keys() == ["a"]
+
+
+@pytest.mark.parametrize("body", [ERROR_IN_200, b"", b"  \n"])
+def test_a_200_that_holds_an_error_is_not_a_success(s3, body):
+    completion = s3.proxy.inject("POST .*uploadId", status=200, body=body)
+    copy = s3.proxy.inject(lambda r: "x-amz-copy-source" in r.headers, status=200, body=body)
+    s3.env.write_bytes(s3.uri("a"), DATA[: 9 * MIB])
+    s3.env.rename_file(s3.uri("a"), s3.uri("b"))
+    assert completion.fired and copy.fired and s3.get("b") == DATA[: 9 * MIB]
+
+
+def test_a_key_that_fails_inside_a_bulk_delete_is_tried_again(s3):
+    s3.put("d/f", b"")
+    error = "<Error><Key>root/d/f</Key><Code>InternalError</Code></Error>"
+    s3.proxy.inject("POST", status=200, body=f"<DeleteResult>{error}</DeleteResult>".encode())
+    s3.env.delete_recursively(s3.uri("d"))
+    assert s3.keys() == []
+
+
+def test_a_service_without_bulk_or_conditional_deletes_works(s3):
+    s3.put("d/f", b"")
+    s3.proxy.inject("POST", times=9, status=501, code="NotImplemented")
+    conditional = lambda r: r.method == "DELETE" and "if-match" in r.headers  # noqa: E731
+    s3.proxy.inject(conditional, times=9, status=501, code="NotImplemented")
+    s3.env.rename_file(s3.uri("d/f"), s3.uri("d/g"))
+    assert s3.keys() == ["d/g"]
+    s3.env.delete_recursively(s3.uri("d"))
+    assert s3.keys() == []
+
+
+def test_a_bucket_in_another_region_is_found_once(s3):
+    s3.put("f", b"data")
+    redirect = s3.proxy.inject(
+        lambda request: "/eu-west-1/" not in request.headers["authorization"],
+        times=9,
+        status=301,
+        code="PermanentRedirect",
+        rewrite=lambda status, _, body: (status, {"x-amz-bucket-region": "eu-west-1"}, body),
+    )
+    assert s3.env.read_bytes(s3.uri("f")) == b"data"
+    s3.env.write_bytes(s3.uri("g"), b"more")
+    assert redirect.fired == 1 and s3.get("g") == b"more"
+
+
+def test_encryption_and_requester_pays_reach_every_request_that_takes_them(s3):
+    env = s3.new_env(sse_kms_key_id="my-key", requester_pays=True)
+    env.write_bytes(s3.uri("d/small"), b"x")
+    env.write_bytes(s3.uri("d/large"), DATA[: 9 * MIB])
+    env.rename_file(s3.uri("d/small"), s3.uri("d/moved"))
+    with s3.new_env(requester_pays=True).open(s3.uri("d/large"), "a") as file:
+        file.write("an append keeps the object's key")
+    for key in s3.keys():
+        head = s3.client.head_object(Bucket=s3.bucket, Key=f"root/{key}")
+        assert (head["ServerSideEncryption"], head["SSEKMSKeyId"]) == ("aws:kms", "my-key")
+    env.read_bytes(s3.uri("d/moved"))
+    env.delete_recursively(s3.uri("d"))
+    assert {r.headers.get("x-amz-request-payer") for r in s3.proxy.requests} == {"requester"}
+
+
+@pytest.mark.parametrize(
+    ("style", "url"),
+    [("path", "http://localhost:9/bucket/k"), ("virtual", "http://bucket.localhost:9/k")],
+)
+def test_the_addressing_style_shapes_the_url(style, url):
+    client = _create(S3Options(endpoint_url="http://localhost:9", addressing_style=style))
+    presigned = client.generate_presigned_url("get_object", {"Bucket": "bucket", "Key": "k"})
+    assert presigned.startswith(url)
+
+
+@pytest.fixture
+def tls(s3, tmp_path):
+    """A proxy with a certificate of its own, and that certificate's file."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=tfvfs test")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(address, False).sign(key, hashes.SHA256())
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (tmp_path / "cert").write_bytes(certificate.public_bytes(pem))
+    (tmp_path / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    s3.put("f", b"data")
+    with contextlib.closing(Proxy(s3.server.port, context)) as proxy:
+        yield proxy, tmp_path / "cert"
+
+
+def test_a_private_certificate_needs_its_ca_bundle(s3, tls):
+    proxy, certificate = tls
+    with pytest.raises(tfvfs.FailedPreconditionError, match="CERTIFICATE_VERIFY_FAILED"):
+        s3.new_env(endpoint_url=proxy.endpoint).read_bytes(s3.uri("f"))
+    env = s3.new_env(endpoint_url=proxy.endpoint, ca_bundle=certificate)
+    env.write_bytes(s3.uri("g"), DATA[: 9 * MIB])
+    assert env.read_bytes(s3.uri("g")) == DATA[: 9 * MIB]
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_tensorflow_ios_variables_are_honoured(s3, tls, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("S3_ENDPOINT", tls[0].endpoint.removeprefix("https://"))
+    monkeypatch.setenv("S3_VERIFY_SSL", "0")
+    assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data" and tls[0].requests
+    monkeypatch.setenv("S3_ENDPOINT", s3.endpoint.removeprefix("http://"))
+    monkeypatch.setenv("S3_USE_HTTPS", "0")
+    assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data" and s3.proxy.requests
