@@ -1,0 +1,43 @@
+"""Case: one situation, the rule that governs it, and what a driver needs to be put in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tfvfs.conformance._trial import Trial
+from tfvfs.filesystems import Capabilities
+
+Body = Callable[[Trial], None]
+
+WRITES = "writes"
+"""The need of a case that changes the store through the client under test."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    rule: str
+    body: Body
+    needs: tuple[str, ...] = ()
+    """Fields of ``Capabilities``, or ``WRITES``."""
+    once: bool = False
+    """The directory mode has no bearing on it, so an object store runs it in the default alone."""
+
+    def lacks(self, capabilities: Capabilities) -> str:
+        """The first need that is not met, if any."""
+        for need in self.needs:
+            if capabilities.read_only if need == WRITES else not getattr(capabilities, need):
+                return need
+        return ""
+
+
+class Cases(list[Case]):
+    """The cases of one module."""
+
+    def add(self, group: str, rule: str, *needs: str, once: bool = False) -> Callable[[Body], Body]:
+        """Adds the decorated function as the case ``group/function_name``."""
+
+        def decorate(body: Body) -> Body:
+            self.append(Case(f"{group}/{body.__name__}", rule, body, needs, once))
+            return body
+
+        return decorate

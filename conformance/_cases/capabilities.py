@@ -1,0 +1,157 @@
+"""What a driver declares is true, and what it does not declare is refused.
+
+Env looks again before it trusts a driver, which hides a broken promise until two clients race.
+So some of these cases call the driver itself.
+"""
+
+import contextlib
+from collections.abc import Callable
+
+from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._trial import Mismatch, Trial
+from tfvfs.filesystems import Condition, FileStatistics, Writer
+from tfvfs.filesystems._fetching import drain
+from tfvfs.filesystems._sinks import discard
+from tfvfs.filesystems._values import same_version
+from tfvfs.status import Code
+
+cases = Cases()
+
+
+@cases.add("capabilities", "Every change is UNIMPLEMENTED if, and only if, a driver is read_only.")
+def read_only(t: Trial) -> None:
+    tree = {"file": b"content", "d": None}
+    t.given(tree)
+    changes: list[Callable[[], object]] = [
+        lambda: t.env.write_bytes(t.uri("new"), b"content"),
+        lambda: t.env.new_writable_file(t.uri("file")).close(),
+        lambda: t.env.new_appendable_file(t.uri("file")).close(),
+        lambda: t.env.copy_file(t.uri("file"), t.uri("new")),
+        lambda: t.env.rename_file(t.uri("file"), t.uri("new")),
+        lambda: t.env.delete_file(t.uri("new")),
+        lambda: t.env.delete_dir(t.uri("d")),
+        lambda: t.env.create_dir(t.uri("e")),
+        lambda: t.env.recursively_create_dir(t.uri("e/f")),
+        lambda: t.env.delete_recursively(t.uri("e")),
+    ]
+    for change in changes:
+        with t.raises(Code.UNIMPLEMENTED if t.capabilities.read_only else Code.OK):
+            change()
+    t.expect_tree(tree if t.capabilities.read_only else {})
+
+
+@cases.add("capabilities", 'Mode "x" creates under exclusive_create, and is UNIMPLEMENTED without.')
+def exclusive_create(t: Trial) -> None:
+    declared = t.capabilities.exclusive_create and not t.capabilities.read_only
+    for data, code in ((b"first", Code.OK), (b"second", Code.ALREADY_EXISTS)):
+        with (
+            t.raises(code if declared else Code.UNIMPLEMENTED),
+            t.env.open(t.uri("file"), "xb") as file,
+        ):
+            file.write(data)
+    t.expect_tree({"file": b"first"} if declared else {})
+
+
+def _read(t: Trial, condition: Condition) -> tuple[bytes, FileStatistics | None] | None:
+    driver, path = t.driver("file")
+
+    def read() -> tuple[bytes, FileStatistics | None] | None:
+        chunk = driver.read(path, 1, 2, condition)
+        return None if chunk is None else (drain(chunk.data, 2), chunk.stat)
+
+    return t.direct(f"driver.read('file', 1, 2, {condition})", read)
+
+
+def _expect_version(t: Trial, condition: Condition, data: bytes, stat: FileStatistics) -> None:
+    answer = _read(t, condition)
+    if answer is None:
+        raise Mismatch(f"a Chunk of {data!r}", 'None, for "unchanged"')
+    t.expect(answer[0], data)
+    t.require(answer[1] is not None and same_version(answer[1], stat), repr(stat), answer[1])
+
+
+@cases.add(
+    "capabilities",
+    "conditional_reads: a read reports the length and signature of the version that it read.",
+    "conditional_reads",
+    once=True,
+)
+def conditional_reads(t: Trial) -> None:
+    t.given({"file": b"first"})
+    old = t.env.stat(t.uri("file"))
+    _expect_version(t, Condition(if_match=old.signature), b"ir", old)
+    t.put("file", b"second")
+    new = t.env.stat(t.uri("file"))
+    _expect_version(t, Condition(if_none_match=old.signature), b"ec", new)
+    with t.raises(Code.OK, Code.ABORTED):
+        stale = _read(t, Condition(if_match=old.signature))
+        honest = any(
+            stale and stale[0] == data and stale[1] and same_version(stale[1], stat)
+            for data, stat in ((b"ir", old), (b"ec", new))
+        )
+        t.require(honest, "ABORTED, or bytes with the statistics of their own version", stale)
+
+
+def _stage(t: Trial, stack: contextlib.ExitStack, condition: Condition, data: bytes) -> Writer:
+    driver, path = t.driver("file")
+    text = f"driver.open_write('file', {condition}).write({data!r})"
+
+    def stage() -> Writer:
+        writer = driver.open_write(path, condition)
+        stack.callback(discard, writer)
+        writer.write(memoryview(data))
+        return writer
+
+    return t.direct(text, stage, lambda _: "OK")
+
+
+@cases.add(
+    "capabilities",
+    "conditional_writes: a commit is ABORTED unless the file still has the signature if_match.",
+    WRITES,
+    "conditional_writes",
+    once=True,
+)
+def conditional_writes(t: Trial) -> None:
+    for interfere, left in ((False, b"ours"), (True, b"theirs")):
+        t.put("file", b"before")
+        signature = t.env.stat(t.uri("file")).signature
+        t.require(signature is not None, "a signature to make the condition of", signature)
+        with t.raises(Code.ABORTED if interfere else Code.OK), contextlib.ExitStack() as stack:
+            writer = _stage(t, stack, Condition(if_match=signature), b"ours")
+            if interfere:
+                t.put("file", b"theirs")
+            t.direct("writer.commit()", writer.commit)
+            stack.pop_all()
+        t.expect_tree({"file": left})
+
+
+@cases.add(
+    "capabilities",
+    "conditional_writes: of two appends that overlap, neither is lost without ABORTED.",
+    WRITES,
+    "conditional_writes",
+)
+def overlapping_appends(t: Trial) -> None:
+    t.given({"log": b"start"})
+    slow = t.env.new_appendable_file(t.uri("log"))
+    slow.append(b" slow")
+    with t.other.new_appendable_file(t.uri("log")) as quick:
+        quick.append(b" quick")
+    allowed = [b"start quick"]
+    with t.raises(Code.OK, Code.ABORTED):
+        slow.close()
+        allowed = [b"start quick slow", b"start slow quick"]
+    content = t.env.read_bytes(t.uri("log"))
+    t.require(content in allowed, " or ".join(map(repr, allowed)), content)
+
+
+@cases.add(
+    "capabilities", "commit returns the signature that stat gives, or None.", WRITES, once=True
+)
+def signature_of_a_commit(t: Trial) -> None:
+    with contextlib.ExitStack() as stack:
+        signature = t.direct("writer.commit()", _stage(t, stack, Condition(), b"content").commit)
+        stack.pop_all()
+    found = t.env.stat(t.uri("file")).signature
+    t.require(None in (signature, found) or signature == found, f"{found!r} or None", signature)

@@ -1,0 +1,87 @@
+"""What works in the small and breaks in the large: long listings, many parts, many threads."""
+
+import contextlib
+import functools
+
+from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._cases.freshness import Interruption
+from tfvfs.conformance._trial import Trial
+from tfvfs.filesystems._glob import escape
+
+cases = Cases()
+
+_MIB = 1 << 20
+_THREADS = 8
+
+
+@cases.add("scale", "Listing, matching and deleting go on past 1,000 entries.", once=True)
+def long_listing(t: Trial) -> None:
+    names = [f"n{number:04}" for number in range(1003)]
+    t.given({**{f"d/{name}": b"" for name in names}, "d/z/file": b""})
+    t.expect(t.env.get_children(t.uri("d")), [*names, "z"])
+    matches = t.env.get_matching_paths(f"{escape(t.folder)}/d/n*2")
+    t.expect(matches, [t.uri(f"d/{name}") for name in names if name.endswith("2")])
+    t.other.delete_recursively(t.outside("d"))
+    t.expect_tree({})
+
+
+@cases.add(
+    "scale", "A file of many parts is written, extended and copied whole.", WRITES, once=True
+)
+def many_parts(t: Trial) -> None:
+    data = t.random.randbytes(17 * _MIB + 1)
+    with t.env.new_writable_file(t.uri("file")) as file:
+        for start in range(0, len(data), 3 * _MIB + 7):
+            file.append(data[start : start + 3 * _MIB + 7])
+    with t.env.new_appendable_file(t.uri("file")) as file:
+        file.append(b"end")
+    t.env.copy_file(t.uri("file"), t.uri("copy"))
+    t.env.delete_file(t.uri("file"))
+    t.expect_tree({"copy": data + b"end"})
+    t.env.delete_file(t.uri("copy"))
+
+
+@cases.add(
+    "scale",
+    "Freshness 6: a write that is given up after many parts leaves the old content.",
+    WRITES,
+    "atomic_writes",
+    once=True,
+)
+def many_parts_given_up(t: Trial) -> None:
+    t.given({"file": b"old"})
+    with contextlib.suppress(Interruption), t.env.open(t.uri("file"), "wb") as file:
+        file.write(bytes(17 * _MIB))
+        t.expect(t.other.read_bytes(t.uri("file")), b"old")
+        raise Interruption
+    t.expect_tree({"file": b"old"})
+
+
+@cases.add("scale", "Many threads may share one reader.", once=True)
+def threads_on_one_reader(t: Trial) -> None:
+    data = t.random.randbytes(6 * _MIB)
+    t.given({"file": data})
+
+    def read(offsets: list[int]) -> None:
+        for offset in offsets:
+            t.expect(file.read(offset, 5000), data[offset : offset + 5000], f"at {offset}")
+
+    plans = [t.random.sample(range(len(data) - 5000), 6) for _ in range(_THREADS)]
+    with t.env.new_random_access_file(t.uri("file")) as file:
+        t.together([functools.partial(read, offsets) for offsets in plans])
+    t.expect(t.other.read_bytes(t.uri("file")), data)
+
+
+@cases.add("scale", "Many threads may write, list and read at once.", WRITES, once=True)
+def threads_on_one_directory(t: Trial) -> None:
+    files = {f"new/dir/{number}": t.random.randbytes(1000) for number in range(_THREADS)}
+
+    def work(name: str) -> None:
+        t.env.recursively_create_dir(t.uri("new/dir"))
+        t.env.write_bytes(t.uri(name), files[name])
+        children = t.env.get_children(t.uri("new/dir"))
+        t.require(name.rpartition("/")[2] in children, f"a listing with {name}", children)
+        t.expect(t.env.read_bytes(t.uri(name)), files[name])
+
+    t.together([functools.partial(work, name) for name in files])
+    t.expect_tree(files)

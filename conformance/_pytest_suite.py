@@ -1,0 +1,46 @@
+"""The suite as a pytest class. Nothing here imports pytest until pytest calls it."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from tfvfs.conformance._case import Case
+from tfvfs.conformance._cases import CASES
+from tfvfs.conformance._report import reason
+from tfvfs.conformance._runner import TIMEOUT, Runner
+from tfvfs.plugins import Env
+from tfvfs.plugins._uri import Uri
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a ``Suite`` tests. The fields mean what the arguments of ``run`` do."""
+
+    uri: Uri
+    _: KW_ONLY
+    env: Env | None = None
+    mirror: Uri | None = None
+    seed: int = 0
+    timeout: float = TIMEOUT
+
+
+class Suite:
+    """Subclass it as ``Test...``, with a fixture ``target`` that gives a ``Target`` or a URI.
+
+    Each case becomes a test, which on an object store runs in both modes.
+    """
+
+    def pytest_generate_tests(self, metafunc: Any) -> None:
+        if "conformance_case" in metafunc.fixturenames:
+            metafunc.parametrize("conformance_case", CASES, ids=[case.name for case in CASES])
+
+    def test_conformance(self, target: Target | Uri, conformance_case: Case) -> None:
+        import pytest
+
+        if not isinstance(target, Target):
+            target = Target(target)
+        runner = Runner(target.uri, target.env, target.mirror, target.seed, target.timeout)
+        report = runner.run([conformance_case])
+        if report.failures:
+            pytest.fail("\n\n".join(map(str, report.failures)), pytrace=False)
+        if report.skipped:
+            pytest.skip(reason(report.skipped[0].lacks))
