@@ -65,6 +65,8 @@ __all__ = [
     "PermissionDeniedError",
     "RandomAccessFile",
     "ReadOnlyMemoryRegion",
+    "RecordFile",
+    "RecordWriter",
     "ResourceExhaustedError",
     "SpooledWriter",
     "StatusError",
@@ -79,12 +81,31 @@ __all__ = [
     "load_checkpoint",
     "load_graph_def",
     "open",
+    "parse_example",
+    "parse_sequence_example",
     "read_bytes",
+    "read_events",
+    "read_records",
+    "serialize_example",
+    "serialize_sequence_example",
     "write_bytes",
 ]
 
 if TYPE_CHECKING:
-    from tfvfs.formats import Checkpoint, latest_checkpoint, load_checkpoint, load_graph_def
+    from tfvfs.formats import (
+        Checkpoint,
+        RecordFile,
+        RecordWriter,
+        latest_checkpoint,
+        load_checkpoint,
+        load_graph_def,
+        parse_example,
+        parse_sequence_example,
+        read_events,
+        read_records,
+        serialize_example,
+        serialize_sequence_example,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -61,6 +61,10 @@ class RandomAccessFile:
         with self._operation:
             return self._open().read_into(_count(offset, "offset"), writable_view(buffer))
 
+    def _read_up_to(self, offset: int, n: int) -> bytes:
+        with self._operation:
+            return self._open().read(offset, n)
+
     def close(self) -> None:
         self._closed = True
         self._reader.close()
