@@ -37,7 +37,7 @@ class Scratch:
             raise Mismatch(f"the directory that was just made{where}", "that it does not exist")
 
     def remove(self, env: Env) -> None:
-        with contextlib.suppress(NotFoundError):
+        with contextlib.suppress(NotFoundError, NotADirectoryError):
             env.delete_recursively(self.writable)
         if env.path_exists(self.writable):
             left = describe(env.get_children(self.writable))

@@ -1,5 +1,6 @@
 """Trial: what a case works with. A folder of its own, two clients, and ways to check."""
 
+import bisect
 import contextlib
 import functools
 import random
@@ -194,8 +195,9 @@ def with_parents(tree: Tree) -> dict[str, bytes | None]:
 def _contrast(seen: object, expected: object) -> str:
     """Where two long values differ, which their short descriptions may hide."""
     if isinstance(seen, bytes) and isinstance(expected, bytes) and len(expected) > 24:
-        pairs = enumerate(zip(seen, expected, strict=False))
-        at = next((at for at, (a, b) in pairs if a != b), min(len(seen), len(expected)))
+        # The first length at which the two start differently.
+        lengths = range(1, min(len(seen), len(expected)) + 1)
+        at = bisect.bisect_left(lengths, True, key=lambda n: seen[:n] != expected[:n])
         return f", which differs from byte {at} on"
     if isinstance(seen, list) and isinstance(expected, list):
         parts = {

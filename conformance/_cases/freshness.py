@@ -20,13 +20,14 @@ _SIGNED = "Freshness 5: a signature changes whenever the content does, or else i
 _ATOMIC = 'Freshness 6: mode "w" publishes at close only, all or nothing.'
 _ONE_WINNER = 'Freshness 6: mode "x" has exactly one winner.'
 
-_LARGE = 700_000  # Well past what an open fetches.
+_LARGE = 700_000  # Well past what an open fetches, which may be fresh while the rest is stale.
 
 
 @cases.add("freshness", _NEWEST)
 def replaced_by_another_client(t: Trial) -> None:
     # Versions of one size in quick succession: neither length nor a coarse mtime tells them apart.
-    for version in (b"one", b"two", b"six", b"longer", b"", b"one"):
+    large = [t.random.randbytes(_LARGE) for _ in range(2)]
+    for version in (b"one", b"two", b"six", b"", *large, b"one"):
         t.put("file", version)
         t.expect(t.env.read_bytes(t.uri("file")), version)
 
@@ -51,17 +52,18 @@ def deleted_and_made_again(t: Trial) -> None:
         t.env.read_bytes(t.uri("file"))
 
 
-@cases.add("freshness", _NEWEST)
+@cases.add("freshness", _NEWEST, once=True)
 def replaced_by_rename_copy_or_append(t: Trial) -> None:
-    t.given({"file": b"one", "second": b"two", "third": b"six"})
-    t.expect(t.env.read_bytes(t.uri("file")), b"one")
+    one, two, three = (t.random.randbytes(_LARGE) for _ in range(3))
+    t.given({"file": one, "second": two, "third": three})
+    t.expect(t.env.read_bytes(t.uri("file")), one)
     t.other.rename_file(t.outside("second"), t.outside("file"))
-    t.expect(t.env.read_bytes(t.uri("file")), b"two")
+    t.expect(t.env.read_bytes(t.uri("file")), two)
     t.other.copy_file(t.outside("third"), t.outside("file"))
-    t.expect(t.env.read_bytes(t.uri("file")), b"six")
+    t.expect(t.env.read_bytes(t.uri("file")), three)
     with t.other.new_appendable_file(t.outside("file")) as file:
-        file.append(b"ty")
-    t.expect(t.env.read_bytes(t.uri("file")), b"sixty")
+        file.append(b"more")
+    t.expect(t.env.read_bytes(t.uri("file")), three + b"more")
 
 
 def _read_across(t: Trial, replacement: int | None) -> None:

@@ -1,6 +1,5 @@
 """Random sequences of operations, on each driver and on a model of the contract."""
 
-import fnmatch
 import uuid
 
 import pytest
@@ -10,134 +9,14 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 import tfvfs
 from tfvfs import Code
-
-DIRECTORY = None
-
-
-class Refused(Exception):
-    pass
-
-
-def parent(path):
-    return path.rpartition("/")[0]
-
-
-class Model:
-    """The contract's table, on a dict from path to bytes or DIRECTORY."""
-
-    def __init__(self):
-        self.tree = {"": DIRECTORY}
-
-    def valid(self, *paths):
-        for path in paths:
-            while path:
-                path = parent(path)
-                if self.tree.get(path) is not DIRECTORY:
-                    raise Refused(Code.FAILED_PRECONDITION)
-
-    def not_directories(self, *paths):
-        self.valid(*paths)
-        if any(self.tree.get(path, b"") is DIRECTORY for path in paths):
-            raise Refused(Code.FAILED_PRECONDITION)
-
-    def find(self, path):
-        self.valid(path)
-        if path not in self.tree:
-            raise Refused(Code.NOT_FOUND)
-        return self.tree[path]
-
-    def under(self, path):
-        return [other for other in self.tree if other.startswith(path + "/")]
-
-    def read_bytes(self, path):
-        self.not_directories(path)
-        return self.find(path)
-
-    def write_bytes(self, path, data):
-        self.not_directories(path)
-        self.find(parent(path))
-        self.tree[path] = data
-
-    def create(self, path, data):
-        self.not_directories(path)
-        if path in self.tree:
-            raise Refused(Code.ALREADY_EXISTS)
-        self.write_bytes(path, data)
-
-    def append(self, path, data):
-        self.write_bytes(path, (self.tree.get(path) or b"") + data)
-
-    def region(self, path):
-        if not self.read_bytes(path):
-            raise Refused(Code.INVALID_ARGUMENT)
-        return self.tree[path]
-
-    def get_file_size(self, path):
-        return len(self.read_bytes(path))
-
-    def is_directory(self, path):
-        return self.find(path) is DIRECTORY
-
-    def path_exists(self, path):
-        return path in self.tree
-
-    def get_children(self, path):
-        if not self.is_directory(path):
-            raise Refused(Code.FAILED_PRECONDITION)
-        return sorted(p.rpartition("/")[2] for p in self.under(path) if parent(p) == path)
-
-    def create_dir(self, path):
-        self.valid(path)
-        if path in self.tree:
-            raise Refused(Code.ALREADY_EXISTS)
-        self.find(parent(path))
-        self.tree[path] = DIRECTORY
-
-    def recursively_create_dir(self, path):
-        self.valid(path + "/below")
-        while path:
-            self.tree[path] = DIRECTORY
-            path = parent(path)
-
-    def delete_file(self, path):
-        self.read_bytes(path)
-        del self.tree[path]
-
-    def delete_dir(self, path):
-        if self.get_children(path):
-            raise Refused(Code.FAILED_PRECONDITION)
-        del self.tree[path]
-
-    def delete_recursively(self, path):
-        self.find(path)
-        for gone in [path, *self.under(path)]:
-            del self.tree[gone]
-
-    def copy_file(self, source, target):
-        self.not_directories(source, target)
-        self.write_bytes(target, self.read_bytes(source))
-
-    def rename_file(self, source, target):
-        self.copy_file(source, target)
-        if source != target:
-            del self.tree[source]
-
-    def glob(self, pattern):
-        parts = pattern.split("/")
-        return sorted(
-            path
-            for path in self.tree
-            if path
-            and path.count("/") == len(parts) - 1
-            and all(map(fnmatch.fnmatchcase, path.split("/"), parts))
-        )
+from tfvfs.conformance._model import DIRECTORY, Model, Refused
 
 
 def outcome(call, *arguments):
     try:
         return call(*arguments)
     except Refused as refusal:
-        return refusal.args[0]
+        return refusal.code
     except tfvfs.StatusError as error:
         return error.code
 
