@@ -135,7 +135,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.server.proxy
         length = int(self.headers.get("Content-Length", 0))
-        body = self.rfile.read(length)
+        chunked = self.headers.get("Transfer-Encoding") == "chunked"
+        body = self.raw_chunks() if chunked else self.rfile.read(length)
         if len(body) < length:
             self.close_connection = True
             return
@@ -159,6 +160,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.close_connection = True
             return
         self.answer(request, fault, *(fault.rewrite(*reply) if fault.rewrite else reply))
+
+    def raw_chunks(self):
+        """A chunked body, with its framing, to be passed on as it is."""
+        pieces = [self.rfile.readline()]
+        while size := int(pieces[-1].partition(b";")[0] or b"0", 16):
+            pieces += [self.rfile.read(size + 2), self.rfile.readline()]
+        while pieces[-1].strip():
+            pieces.append(self.rfile.readline())
+        return b"".join(pieces)
 
     def forward(self, request):
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.proxy.upstream_port)
