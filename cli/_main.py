@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from tfvfs.cli._conformance import conformance
 from tfvfs.cli._env_options import configurable, env_options
 from tfvfs.cli._inspect import inspect
 from tfvfs.cli._plugins import plugins
@@ -19,7 +20,7 @@ _FAILED, _INTERRUPTED = 1, 130
 
 
 @click.group(
-    commands=[configurable(command) for command in (inspect, plugins)],
+    commands=[configurable(command) for command in (conformance, inspect, plugins)],
     params=env_options(),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
