@@ -1,0 +1,214 @@
+"""Real TensorFlow on our schemes, always in a process of its own."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import urllib.request
+
+import pytest
+
+import tfvfs
+from tests.requirements import ROOT, missing
+from tests.servers import free_port, serving
+from tfvfs.bridge import _library, register
+from tfvfs.formats._protos.event_pb2 import Event
+
+PLUGIN = str(ROOT / "examples/sqlite-plugin/tfvfs_sqlite.py")
+PROGRAMS = str(ROOT / "tests/bridge/programs.py")
+BRIDGE = [sys.executable, "-m", "tfvfs.bridge", "--plugin", PLUGIN]
+
+
+@pytest.fixture(autouse=True)
+def tensorflow_is_installed():
+    if not importlib.util.find_spec("tensorflow"):
+        missing("TensorFlow is not installed (it is in the extra `oracle`)")
+
+
+@pytest.fixture(params=["minio", "sqlite"])
+def target(request, new_store, tmp_path, monkeypatch):
+    """An Env and a folder. The environment leads a new process to the same store."""
+    if request.param == "minio":
+        store = new_store("minio")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", store.endpoint)
+        return store.env, store.root
+    monkeypatch.setenv("TFVFS_SQLITE_DATABASE", str(tmp_path / "files.db"))
+    env = tfvfs.Env()
+    env.load_plugin(PLUGIN)
+    return env, "sqlite://root"
+
+
+def run(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=250, cwd=ROOT, **options)
+
+
+def assert_nothing_was_lost(env, root):
+    folder = f"{root}/leave_things_open"
+    for name in ("text", "dropped"):
+        assert env.read_bytes(f"{folder}/{name}") == b"last words"
+    for name in ("plain", "gzip"):
+        assert list(tfvfs.read_records(f"{folder}/{name}", env=env)) == [b"last words"]
+    assert list(tfvfs.read_events(f"{folder}/logs", env=env))[-1].step == 7
+
+
+def test_unchanged_tensorflow_code_works_and_exits_cleanly(target):
+    env, root = target
+    names = ["all_of_gfile", "whole_files", "checkpoints", "saved_models", "datasets", "summaries"]
+    names += ["a_tensor_that_tensorflow_reads_on_threads", "leave_things_open"]
+    result = run([*BRIDGE, PROGRAMS, root, *names])
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == dict.fromkeys(names)
+    assert_nothing_was_lost(env, root)
+
+
+def test_an_uncaught_exception_ends_the_process_and_loses_nothing(target):
+    env, root = target
+    result = run([*BRIDGE, PROGRAMS, root, "leave_things_open", "crash"])
+    assert result.returncode == 1 and "nobody catches this" in result.stderr
+    assert_nothing_was_lost(env, root)
+
+
+def test_two_workers_checkpoint_and_resume(target):
+    env, root = target
+    for total in (6, 12):
+        cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+        workers = [
+            subprocess.Popen(
+                [*BRIDGE, PROGRAMS, root, "train_on_two_workers"],
+                env=os.environ
+                | {
+                    "TF_CONFIG": json.dumps(
+                        {"cluster": cluster, "task": {"type": "worker", "index": i}}
+                    )
+                },
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            for i in range(2)
+        ]
+        try:
+            outputs = [json.loads(worker.communicate(timeout=140)[0]) for worker in workers]
+        finally:
+            for worker in workers:
+                worker.kill()
+        assert outputs == [{"train_on_two_workers": None}] * 2
+        saved = tfvfs.load_checkpoint(f"{root}/train_on_two_workers/0", env=env)
+        assert saved["total/.ATTRIBUTES/VARIABLE_VALUE"] == total
+
+
+# What TensorFlow's Python API cannot say or show.
+OUT_OF_REACH = {
+    "write/abort",
+    "rename_file/onto_itself",  # Both also spell the scheme in capitals.
+    "copy_file/to_itself",
+    "delete_recursively/missing",  # The counts of what is left.
+    "delete_recursively/under_a_file",
+    "errors/shape",
+}
+
+
+def test_the_conformance_suite_passes_with_tensorflow_as_the_client(target):
+    result = run([sys.executable, "-m", "tests.bridge.tensorflow_client", target[1], PLUGIN])
+    report = json.loads(result.stdout)
+    assert {case: why for case, why in report["failures"].items() if case not in OUT_OF_REACH} == {}
+    assert report["results"] > 150 and report["calls"] > 500
+
+
+def test_registration_errors_and_interrupts():
+    program = """
+        import os, signal, time
+        import pytest, tensorflow as tf
+        import tfvfs
+        from tfvfs import bridge
+
+        for scheme in ("file", "ram"):
+            with pytest.raises(tfvfs.AlreadyExistsError, match="TensorFlow already serves"):
+                bridge.register(scheme)
+        with pytest.raises(tfvfs.UnimplementedError, match="no driver serves"):
+            bridge.register("nothing")
+        with pytest.raises(tfvfs.InvalidArgumentError, match="letters, digits"):
+            bridge.register("my-store")
+
+        class Odd(BaseException):
+            pass
+
+        finished = []
+        errors = {"bug": KeyError("é"), "denied": PermissionError("no\\0"), "odd": Odd()}
+
+        class Moody(tfvfs.Driver):
+            def stat(self, path):
+                if path == "interrupt":
+                    os.kill(os.getpid(), signal.SIGINT)
+                    time.sleep(0.1)
+                    finished.append(path)
+                    return tfvfs.FileStatistics()
+                raise errors[path]
+
+            list = read = lambda self, *arguments: None
+
+        env = tfvfs.Env()
+        env.register("moody", Moody)
+        bridge.register("moody", env=env)
+        bridge.register("moody")
+        with pytest.raises(tf.errors.UnknownError, match="stat moody://bug: KeyError: 'é"):
+            tf.io.gfile.exists("moody://bug")
+        with pytest.raises(tf.errors.PermissionDeniedError):
+            tf.io.gfile.exists("moody://denied")
+        with pytest.raises(tf.errors.UnknownError, match="Odd"):
+            tf.io.gfile.exists("moody://odd")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            tf.io.gfile.exists("moody://interrupt")
+            time.sleep(10)
+        assert finished
+    """
+    result = run([sys.executable, "-c", textwrap.dedent(program)])
+    assert result.returncode == 0, result.stderr
+    assert "TensorFlow was told PERMISSION_DENIED" in result.stderr
+
+
+def test_without_the_c_library_register_says_what_is_missing(monkeypatch, tmp_path):
+    monkeypatch.setattr(_library, "PATH", str(tmp_path / "absent.so"))
+    with pytest.raises(tfvfs.UnimplementedError, match="no C compiler"):
+        register("s3")
+
+
+def test_tensorboard_shows_a_run_on_s3_as_it_grows(new_store):
+    store, port = new_store("minio"), free_port()
+
+    def log(steps):
+        with tfvfs.RecordWriter(store.uri("run/events.out.tfevents.1"), env=store.env) as writer:
+            for step in range(steps):
+                summary = {"value": [{"tag": "loss", "simple_value": step}]}
+                writer.write(Event(wall_time=1, step=step, summary=summary).SerializeToString())
+
+    def shown():
+        url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=run&tag=loss"
+        try:
+            with urllib.request.urlopen(url) as reply:
+                return [value for _, _, value in json.load(reply)]
+        except urllib.error.HTTPError:
+            return []
+
+    log(1)
+    flags = [
+        "--logdir",
+        store.root,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--reload_interval=1",
+    ]
+    command = [*BRIDGE, "-m", "tensorboard.main", *flags]
+    with serving(command, f"http://127.0.0.1:{port}/data/runs", store.environ):
+        for steps in (1, 3):
+            log(steps)
+            for _ in range(600):
+                if len(shown()) == steps:
+                    break
+                time.sleep(0.1)
+            assert shown() == list(range(steps))
