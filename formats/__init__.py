@@ -1,7 +1,7 @@
 """TensorFlow's files, read and written through an ``Env`` and without TensorFlow."""
 
 from tfvfs.formats._checkpoint import Checkpoint, load_checkpoint
-from tfvfs.formats._graph import load_graph_def
+from tfvfs.formats._graph import load_graph_def, save_graph_def
 from tfvfs.formats._locate import latest_checkpoint
 from tfvfs.formats._protos.graph_pb2 import GraphDef
 from tfvfs.formats._records.events import Event, read_events
@@ -14,6 +14,13 @@ from tfvfs.formats._records.examples import (
 from tfvfs.formats._records.indexed import RecordFile
 from tfvfs.formats._records.reading import read_records
 from tfvfs.formats._records.writing import RecordWriter
+from tfvfs.formats._saved_model import SavedModel, Signature, TensorInfo, load_saved_model
+from tfvfs.formats._saving import (
+    ShardReceipt,
+    merge_checkpoint_shards,
+    save_checkpoint,
+    save_checkpoint_shard,
+)
 
 __all__ = [
     "Checkpoint",
@@ -21,13 +28,22 @@ __all__ = [
     "GraphDef",
     "RecordFile",
     "RecordWriter",
+    "SavedModel",
+    "ShardReceipt",
+    "Signature",
+    "TensorInfo",
     "latest_checkpoint",
     "load_checkpoint",
     "load_graph_def",
+    "load_saved_model",
+    "merge_checkpoint_shards",
     "parse_example",
     "parse_sequence_example",
     "read_events",
     "read_records",
+    "save_checkpoint",
+    "save_checkpoint_shard",
+    "save_graph_def",
     "serialize_example",
     "serialize_sequence_example",
 ]

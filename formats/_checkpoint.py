@@ -1,33 +1,24 @@
 """A checkpoint as a lazy mapping of names to arrays."""
 
 import difflib
-import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs.formats._coding import Damage
-from tfvfs.formats._dtypes import numpy_dtype
-from tfvfs.formats._elements import read_numbers, split_strings, split_variants
-from tfvfs.formats._index import Entry, Index, Piece
-from tfvfs.formats._kinds import Kind, identify
+from tfvfs.formats._bundle import Bundle
+from tfvfs.formats._dtypes import DType
+from tfvfs.formats._index import Index
 from tfvfs.formats._locate import find_index
-from tfvfs.formats._paths import anchored, given
-from tfvfs.formats._shards import Shards
+from tfvfs.formats._paths import given
+from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri
-from tfvfs.status import (
-    AbortedError,
-    DataLossError,
-    NotFoundError,
-    ResourceExhaustedError,
-    StatusError,
-    UnimplementedError,
-)
+from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class TensorNotFoundError(NotFoundError, KeyError):
@@ -37,7 +28,8 @@ class TensorNotFoundError(NotFoundError, KeyError):
 def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
     """Open a checkpoint. Only its index is read now.
 
-    ``uri`` is its prefix, one of its files, a folder that holds it, or a SavedModel's folder.
+    ``uri`` is its prefix, one of its files, a folder that holds it, a SavedModel's folder, or a
+    folder of numbered SavedModels.
     Raises NOT_FOUND if there is none, DATA_LOSS if its index is damaged, INVALID_ARGUMENT for a
     file of another kind, and FAILED_PRECONDITION for a folder of several with no state file.
     """
@@ -51,19 +43,21 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
     Each lookup reads the tensor, checks its checksum and returns a new writable array; ``in``,
     ``len`` and iteration read nothing. Every value belongs to the version that was opened: once
     that is overwritten and out of reach, a lookup raises ABORTED. Threads and forked children may
-    share a checkpoint, and it needs no closing.
+    share a checkpoint, and it needs no closing. It pickles as its URI, its ``Env`` and a
+    fingerprint of that version.
     """
 
     def __init__(self, index: Index, env: Env) -> None:
-        self._index, self._env = index, env
-        self._prefix = index.uri.removesuffix(".index")
-        self._anchor = anchored(self._prefix)
-        self._shards = Shards(env, self._anchor, index.shards)
+        self._bundle = Bundle(index, env)
+
+    @property
+    def _index(self) -> Index:
+        return self._bundle.index
 
     @property
     def prefix(self) -> str:
         """The URI that the names of its files start with."""
-        return self._prefix
+        return self._bundle.prefix
 
     def __len__(self) -> int:
         return len(self._index.keys)
@@ -82,30 +76,84 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         return id(self)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint {self._prefix!r}, {len(self)} tensors>"
+        return f"<Checkpoint {self.prefix!r}, {len(self)} tensors>"
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self:
-            raise TensorNotFoundError(
-                f"no tensor {name!r} in {self._prefix}; {self._suggest(str(name))}",
-                filename=self._prefix,
-            )
-        return self._read(name, self._index.entry(name))
+        return self._bundle.read([self._known(name)])[name]
 
     def get(self, name: str, default: Any = None) -> Any:
         """The tensor, or ``default`` if there is none of that name."""
         # Mapping's would search for similar names only to drop them.
         return self[name] if name in self else default  # noqa: SIM401
 
-    def read_all(self) -> dict[str, NDArray[Any]]:
-        """Every tensor, by name."""
-        entries = {name: self._index.entry(name) for name in self}
-        # In the order of the bytes, so that reading ahead pays.
-        places = {name: (e.pieces[0].shard, e.pieces[0].offset) for name, e in entries.items()}
-        arrays = {
-            name: self._read(name, entries[name]) for name in sorted(self, key=places.__getitem__)
-        }
-        return {name: arrays[name] for name in self}
+    def read_all(self, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """Every tensor, or those of ``names``, fetched in parallel and with neighbours together."""
+        if isinstance(names, str):
+            raise InvalidArgumentError("read_all takes a list of names; checkpoint[name] reads one")
+        return self._bundle.read(self if names is None else map(self._known, names))
+
+    def read_rows(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        """``self[name][start:stop]``, without fetching the other rows of a tensor of numbers.
+
+        A checksum covers a whole tensor or partition, so that of one read in part is not checked.
+        Raises OUT_OF_RANGE unless ``0 <= start <= stop <= rows``.
+        """
+        entry = self._index.entry(self._known(name))
+        start, stop = operator.index(start), operator.index(stop)
+        if not entry.shape:
+            raise InvalidArgumentError(f"tensor {name!r} of {self.prefix} is a scalar: no rows")
+        if not 0 <= start <= stop <= entry.shape[0]:
+            raise OutOfRangeError(
+                f"cannot read rows {start}:{stop} of tensor {name!r}: it has {entry.shape[0]}",
+                filename=self.prefix,
+            )
+        return self._bundle.read_rows(name, entry, start, stop)
+
+    @property
+    def variable_names(self) -> dict[str, str]:
+        """For each key that the object graph gives one, the name of its variable.
+
+        Empty for a checkpoint without an object graph, whose keys are the names.
+        """
+        if _OBJECT_GRAPH not in self:
+            return {}
+        stored = self.get_tensor(_OBJECT_GRAPH)
+        try:
+            if not isinstance(stored, bytes):
+                raise DecodeError("it is not one string")
+            graph = TrackableObjectGraph.FromString(stored)
+        except (DecodeError, UnicodeDecodeError) as error:
+            raise DataLossError(
+                f"the object graph of {self.prefix} does not parse; its tensors can still be read",
+                filename=self.prefix,
+            ) from error
+        found = {a.checkpoint_key: a.full_name for node in graph.nodes for a in node.attributes}
+        return {key: found[key] for key in self if found.get(key)}
+
+    # The methods of TensorFlow's CheckpointReader.
+
+    def has_tensor(self, name: str | bytes) -> bool:
+        return _text(name) in self
+
+    def get_tensor(self, name: str | bytes) -> Any:
+        """As a lookup, but a scalar is a NumPy scalar or ``bytes``."""
+        array = self[_text(name)]
+        return array if array.ndim else array[()]
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {name: list(self._index.entry(name).shape) for name in self}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        """Each type is a string with ``name`` and ``as_numpy_dtype``, equal to its ``tf.DType``."""
+        return {name: DType(self._index.entry(name).dtype) for name in self}
+
+    def _known(self, name: str) -> str:
+        if name not in self:
+            raise TensorNotFoundError(
+                f"no tensor {name!r} in {self.prefix}; {self._suggest(str(name))}",
+                filename=self.prefix,
+            )
+        return name
 
     def _suggest(self, wanted: str) -> str:
         part = wanted.removesuffix(":0").lower()
@@ -115,92 +163,6 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
             return f"did you mean {' or '.join(map(repr, near))}?"
         return f"list(checkpoint) or `tfvfs inspect` shows its {len(self)} names"
 
-    def _read(self, name: str, entry: Entry) -> NDArray[Any]:
-        dtype = numpy_dtype(entry.dtype)
-        if dtype is None:
-            raise UnimplementedError(
-                f"cannot read tensor {name!r} of {self._prefix}: "
-                f"NumPy and the installed ml_dtypes have no type for {entry.dtype}",
-                filename=self._prefix,
-            )
-        pieces = [piece for piece in entry.pieces if piece.size]
-        self._check_fit(name, pieces)
-        try:
-            array = np.empty(entry.shape, dtype)
-        except (MemoryError, ValueError) as error:
-            raise ResourceExhaustedError(
-                f"cannot read tensor {name!r} of {self._prefix}: {error}", filename=self._prefix
-            ) from error
-        for piece in pieces:
-            out = array[piece.region] if entry.shape else array
-            with self._reading(name, piece.shard):
-                self._read_piece(entry.dtype, piece, out)
-        return array
 
-    def _check_fit(self, name: str, pieces: list[Piece]) -> None:
-        """Hold the index's claims against the shards, before memory is spent on them."""
-        claimed = Counter[int]()
-        for piece in pieces:
-            claimed[piece.shard] += piece.size
-            needed = max(piece.offset + piece.size, claimed[piece.shard])
-            with self._reading(name, piece.shard), self._shards.open(piece.shard) as file:
-                if needed > file.size:
-                    pointer = identify(file) is Kind.LFS_POINTER
-                    raise Damage(
-                        f"it has {file.size} bytes and needs {needed}"
-                        + (f", and looks like {Kind.LFS_POINTER.value}" if pointer else "")
-                    )
-
-    def _read_piece(self, dtype: str, piece: Piece, out: NDArray[Any]) -> None:
-        def fill(buffer: memoryview) -> None:
-            with self._shards.open(piece.shard) as file:
-                if file.read_into(piece.offset, buffer) != piece.size:
-                    raise Damage("it ends before the tensor does")
-
-        if not out.dtype.hasobject:
-            read_numbers(out, fill, piece.checksum, self._index.order)
-            return
-        data = memoryview(bytearray(piece.size))
-        fill(data)
-        split = split_strings if dtype == "string" else split_variants
-        elements = split(data, math.prod(out.shape), piece.checksum, self._index.order)
-        out[...] = np.array(elements, object).reshape(out.shape)
-
-    @contextmanager
-    def _reading(self, name: str, shard: int) -> Iterator[None]:
-        """Name the file and the tensor in a failure, and tell damage from an overwrite.
-
-        The index in memory has a checksum for every piece, so no byte of a later version gets out.
-        """
-        try:
-            yield
-        except (Damage, NotFoundError, AbortedError) as error:
-            uri = self._shards.uri(shard)
-            start = f"cannot read tensor {name!r}"
-            if isinstance(error, AbortedError) or self._was_replaced():
-                raise AbortedError(
-                    f"{start} from {uri}: the checkpoint was overwritten or deleted after it was "
-                    "opened; load it again",
-                    filename=uri,
-                ) from error
-            if isinstance(error, NotFoundError):
-                raise NotFoundError(
-                    f"{start}: its shard {uri} is missing; copy it beside the .index file",
-                    filename=uri,
-                ) from error
-            raise DataLossError(
-                f"{start}: {uri} is damaged or cut short: {error}; "
-                "copy it again, or use an earlier checkpoint",
-                filename=uri,
-            ) from error
-
-    def _was_replaced(self) -> bool:
-        uri = self._anchor + ".index"
-        try:
-            with self._env.new_random_access_file(uri) as file:
-                return not self._index.same_as(Index(uri, file))
-        except (NotFoundError, AbortedError, DataLossError):
-            return True
-        except StatusError:
-            # This only chooses between two errors, and the first is the one to report.
-            return False
+def _text(name: str | bytes) -> str:
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name

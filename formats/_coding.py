@@ -1,8 +1,12 @@
 """The varints and checksums that TensorFlow's binary formats share."""
 
+import functools
 from typing import Any
 
 import crc32c
+
+# CRC32C's polynomial, and the polynomial 1, with the lowest power in the highest bit.
+_POLYNOMIAL, _ONE = 0x82F63B78, 1 << 31
 
 
 class Damage(Exception):
@@ -19,9 +23,40 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
     raise Damage("a number in it has no end")
 
 
+def varint(value: int) -> bytes:
+    out = bytearray()
+    while value >= 0x80:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
+    return bytes(out)
+
+
 def extend_crc(crc: int, buffer: Any) -> int:
     """The CRC32C of what gave ``crc``, followed by ``buffer``. That of nothing is 0."""
     return crc32c.crc32c(buffer, crc)
+
+
+def join_crcs(first: int, second: int, second_size: int) -> int:
+    """The CRC32C of two runs of bytes, one after the other, from the CRC of each."""
+    return _multiply(first, _power_of_x(8 * second_size)) ^ second
+
+
+@functools.lru_cache(256)
+def _power_of_x(exponent: int) -> int:
+    if not exponent:
+        return _ONE
+    root = _power_of_x(exponent // 2)
+    return _multiply(_multiply(root, root), _ONE >> exponent % 2)
+
+
+def _multiply(a: int, b: int) -> int:
+    product = 0
+    for power in range(32):
+        if a & _ONE >> power:
+            product ^= b
+        b = b >> 1 ^ (_POLYNOMIAL if b & 1 else 0)
+    return product
 
 
 def mask_crc(crc: int) -> int:

@@ -2,22 +2,24 @@
 
 from typing import TypeVar
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError, EncodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._kinds import GRAPH_KINDS, Kind, identify, text_message_kind, wrong_kind
-from tfvfs.formats._paths import given, join
+from tfvfs.formats._paths import create_parent, given
 from tfvfs.formats._probe import Probe
 from tfvfs.formats._protos.graph_pb2 import GraphDef
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef, SavedModel
 from tfvfs.formats._text import parse_text
+from tfvfs.formats._versions import open_model_file, open_newest_version
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError
 
-_MAX_BINARY = (2 << 30) - 1  # protobuf's own limit
+_MAX_BYTES = (2 << 30) - 1  # protobuf's own limit
 _M = TypeVar("_M", bound=Message)
 
 
@@ -41,15 +43,59 @@ def load_graph_def(uri: Uri, *, env: Env | None = None) -> GraphDef:
     raise NotFoundError(f"no graph at {uri}{hint}", filename=uri)
 
 
+def save_graph_def(uri: Uri, graph_def: Message, *, env: Env | None = None) -> None:
+    """Write a GraphDef, ours or TensorFlow's, all or nothing: as text if the name ends in
+    ``.pbtxt``, and otherwise binary. Missing folders are created.
+
+    Raises INVALID_ARGUMENT, and writes nothing, if the file would not load as the same graph.
+    """
+    uri, env = given(uri), default_env() if env is None else env
+    try:
+        data = _serialize(graph_def, uri.lower().endswith(".pbtxt"))
+    except Damage as error:
+        raise InvalidArgumentError(f"cannot save a graph at {uri}: {error}", filename=uri) from None
+    create_parent(uri, env)
+    env.write_bytes(uri, data)
+
+
+def _serialize(message: object, as_text: bool) -> bytes:
+    if not isinstance(message, Message) or message.DESCRIPTOR.name != "GraphDef":
+        raise Damage(f"it is a {type(message).__name__}, not a GraphDef")
+    try:
+        graph = GraphDef.FromString(message.SerializeToString())
+        binary = graph.SerializeToString(deterministic=True)
+    except (EncodeError, DecodeError, ValueError) as error:
+        raise Damage("it is over 2 GiB or nested too deeply for a protobuf") from error
+    if len(binary) > _MAX_BYTES:
+        raise Damage("it is over 2 GiB, more than a protobuf can hold")
+    _check(graph)
+    if not as_text:
+        return binary
+    text = text_format.MessageToString(graph).encode()
+    parse_text(text, again := GraphDef())
+    if len(text) > _MAX_BYTES or again.SerializeToString(deterministic=True) != binary:
+        raise Damage(
+            "text cannot hold all of it (an unknown field, the bits of a NaN, or over 2 GiB); "
+            "use a name that ends in .pb"
+        )
+    return text
+
+
 def open_saved_model(folder: str, probe: Probe) -> tuple[str, RandomAccessFile] | None:
-    for name in ("saved_model.pb", "saved_model.pbtxt"):
-        if file := probe.open(uri := join(folder, name)):
-            return uri, file
-    return None
+    """The model's file in ``folder``, or else in its newest numbered version."""
+    return open_model_file(folder, probe) or open_newest_version(folder, probe)
 
 
 def read_graph(uri: str, file: RandomAccessFile, wanted: str = "a graph") -> tuple[Kind, GraphDef]:
     """The file's kind and its graph."""
+    kind, graphs, _ = read_meta_graphs(uri, file, wanted)
+    return kind, choose_graph(uri, graphs, None).graph_def
+
+
+def read_meta_graphs(
+    uri: str, file: RandomAccessFile, wanted: str
+) -> tuple[Kind, list[MetaGraphDef], bytes]:
+    """The file's kind, its graphs, and its bytes. A bare GraphDef comes in an empty wrapper."""
     kind = identify(file)
     if kind not in (*GRAPH_KINDS, Kind.UNKNOWN, Kind.EMPTY):
         raise wrong_kind(uri, kind, wanted)
@@ -57,10 +103,12 @@ def read_graph(uri: str, file: RandomAccessFile, wanted: str = "a graph") -> tup
     try:
         if kind is Kind.EMPTY:
             raise Damage("it is empty")
-        if not is_text and file.size > _MAX_BINARY:
+        if file.size > _MAX_BYTES:
             raise Damage("it is over 2 GiB, more than a protobuf can hold")
         data = file.read(0, file.size)
-        return (kind, _parse(uri, kind, data, True)) if is_text else _parse_binary(uri, kind, data)
+        if is_text:
+            return kind, _parse(kind, data, True), data
+        return *_parse_binary(kind, data), data
     except Damage as error:
         if kind is Kind.UNKNOWN:
             raise wrong_kind(uri, kind, wanted) from error
@@ -70,18 +118,34 @@ def read_graph(uri: str, file: RandomAccessFile, wanted: str = "a graph") -> tup
         ) from error
 
 
-def _parse_binary(uri: str, likely: Kind, data: bytes) -> tuple[Kind, GraphDef]:
+def choose_graph(uri: str, graphs: list[MetaGraphDef], tags: frozenset[str] | None) -> MetaGraphDef:
+    """The graph with just those tags. Without tags: the only one, or the one for serving."""
+    if tags is None and len(graphs) == 1:
+        return graphs[0]
+    wanted = {"serve"} if tags is None else tags
+    for graph in graphs:
+        if set(graph.meta_info_def.tags) == wanted:
+            return graph
+    offered = [sorted(graph.meta_info_def.tags) for graph in graphs]
+    raise (InvalidArgumentError if tags is None else NotFoundError)(
+        f"the graphs of {uri} are tagged {offered}, and none just {sorted(wanted)}; "
+        "pass one of those to load_saved_model as tags=",
+        filename=uri,
+    )
+
+
+def _parse_binary(likely: Kind, data: bytes) -> tuple[Kind, list[MetaGraphDef]]:
     # The first bytes are only a guess: writers may order fields as they like, or leave some out.
     failures = []
     for kind in sorted(GRAPH_KINDS, key=lambda kind: kind is not likely):
         try:
-            return kind, _parse(uri, kind, data, False)
+            return kind, _parse(kind, data, False)
         except Damage as error:
             failures.append(error)
     raise failures[0]
 
 
-def _parse(uri: str, kind: Kind, data: bytes, is_text: bool) -> GraphDef:
+def _parse(kind: Kind, data: bytes, is_text: bool) -> list[MetaGraphDef]:
     def fill(message: _M) -> _M:
         if is_text:
             parse_text(data, message)
@@ -93,30 +157,19 @@ def _parse(uri: str, kind: Kind, data: bytes, is_text: bool) -> GraphDef:
         return message
 
     if kind is Kind.GRAPH:
-        graph = fill(GraphDef())
+        graphs = [MetaGraphDef()]
+        fill(graphs[0].graph_def)
     elif kind is Kind.META_GRAPH:
-        graph = fill(MetaGraphDef()).graph_def
+        graphs = [fill(MetaGraphDef())]
     else:
-        graph = _served(uri, fill(SavedModel())).graph_def
+        graphs = [meta for meta in fill(SavedModel()).meta_graphs if meta.HasField("graph_def")]
+        if not graphs:
+            raise Damage("it holds no graph")
     if not is_text:
-        _check(graph)
-    return graph
-
-
-def _served(uri: str, model: SavedModel) -> MetaGraphDef:
-    """The only graph of the model, or else the one that is tagged for serving."""
-    graphs = [meta for meta in model.meta_graphs if meta.HasField("graph_def")]
-    if not graphs:
-        raise Damage("it holds no graph")
-    served = [meta for meta in graphs if set(meta.meta_info_def.tags) == {"serve"}]
-    if len(graphs) > 1 and len(served) != 1:
-        tags = [sorted(meta.meta_info_def.tags) for meta in graphs]
-        raise InvalidArgumentError(
-            f"cannot choose among the graphs of {uri}: they are tagged {tags}, and none just "
-            "['serve']; export the one you want alone",
-            filename=uri,
-        )
-    return (served or graphs)[0]
+        # A model may hold an empty graph beside the real one.
+        for meta in [meta for meta in graphs if meta.graph_def.node] or graphs:
+            _check(meta.graph_def)
+    return graphs
 
 
 def _check(graph: GraphDef) -> None:

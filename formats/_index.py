@@ -1,7 +1,8 @@
 """A checkpoint's ``.index`` file: what each tensor is, and where in the shards its bytes lie."""
 
+import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,10 +15,12 @@ from tfvfs.formats._elements import ByteOrder, check_size
 from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from tfvfs.formats._slices import Region, is_slice_key, region_shape, regions, slice_key
-from tfvfs.formats._table import MAGIC, read_table
+from tfvfs.formats._table import MAGIC, build_table, read_table
 from tfvfs.status import DataLossError, UnimplementedError
 
 _FORMAT_VERSION = 1
+_MAX_BYTES = 1 << 30
+_MAX_RANK = 254  # TensorFlow's own limit
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ class Index:
         with self._reading("it"):
             if kind is not Kind.INDEX:
                 raise Damage("its footer is missing")
-            self._table = read_table(file.read(0, file.size))
+            if file.size > _MAX_BYTES:
+                raise Damage("it is over 1 GiB, the limit for an index")
+            data = file.read(0, file.size)
+            self._table = read_table(data)
             header = BundleHeaderProto.FromString(self._table.get(b"", b""))
             if header.num_shards < 1:
                 raise Damage("its header is missing")
@@ -67,6 +73,8 @@ class Index:
                 f"and tfvfs reads version {_FORMAT_VERSION}",
                 filename=uri,
             )
+        # The index holds each tensor's checksum, so this stands for the whole checkpoint.
+        self.fingerprint = hashlib.sha256(data).digest()
         self.shards = header.num_shards
         self.order: ByteOrder = "big" if header.endianness == header.BIG else "little"
         self.keys = {
@@ -74,9 +82,6 @@ class Index:
             for key in self._table
             if key and not is_slice_key(key)
         }
-
-    def same_as(self, other: "Index") -> bool:
-        return self._table == other._table
 
     def entry(self, name: str) -> Entry:
         """The tensor's entry, consistent in itself; only its shards can say if it fits them."""
@@ -114,7 +119,15 @@ class Index:
             ) from error
 
 
+def build_index(entries: Mapping[bytes, bytes], shards: int) -> bytes:
+    """The index of those keys and serialized entries."""
+    header = BundleHeaderProto(num_shards=shards, version={"producer": _FORMAT_VERSION})
+    return build_table({b"": header.SerializeToString(), **entries})
+
+
 def _shape(stored: BundleEntryProto) -> tuple[int, ...]:
+    if len(stored.shape.dim) > _MAX_RANK:
+        raise Damage(f"it has more than {_MAX_RANK} dimensions")
     shape = tuple(dim.size for dim in stored.shape.dim)
     if stored.shape.unknown_rank or min(shape, default=0) < 0:
         raise Damage("its shape is not known")

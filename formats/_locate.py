@@ -7,6 +7,7 @@ from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._paths import given, is_top_level, join, scheme_of, split
 from tfvfs.formats._probe import Probe
 from tfvfs.formats._state import STATE_FILE, candidates, is_absolute, read_state
+from tfvfs.formats._versions import MODEL_FILES, open_newest_version
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri
 from tfvfs.status import FailedPreconditionError, NotFoundError
@@ -120,8 +121,18 @@ class _Search:
             )
         if prefixes:
             return self.index_at(join(folder, prefixes[0]))
+        if version := self.newest_version(folder):
+            return self.index_at(join(version, "variables/variables"))
         # A role that may not list can still read a SavedModel's variables/ folder.
         return self.index_at(join(folder, "variables")) if self.probe.denied else None
+
+    def newest_version(self, folder: str) -> str | None:
+        if MODEL_FILES & set(self.probe.children(folder)):
+            return None
+        if (found := open_newest_version(folder, self.probe)) is None:
+            return None
+        found[1].close()
+        return split(found[0])[0]
 
     def prefixes_in(self, folder: str) -> list[str]:
         """The names of the folder's checkpoints, with their numbers in order."""
@@ -152,7 +163,7 @@ class _Search:
     def hint(self, uri: str) -> str:
         """What is there instead, as the end of a message."""
         inside = self.probe.children(uri)
-        if {"saved_model.pb", "saved_model.pbtxt"} & set(inside):
+        if MODEL_FILES & set(inside) or self.newest_version(uri):
             return "; it is a SavedModel without variables"
         if inside:
             return f"; that folder has no .index file, only {_listed(inside)}"

@@ -3,6 +3,7 @@
 import os
 
 from tfvfs.filesystems._paths import split_uri
+from tfvfs.plugins import Env
 from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
@@ -43,6 +44,11 @@ def join(folder: str, relative: str) -> str:
         elif name not in ("", "."):
             uri += name if not uri or uri.endswith("/") else "/" + name
     return uri
+
+
+def create_parent(uri: str, env: Env) -> None:
+    if (folder := split(uri)[0]) and not folder.endswith("://"):
+        env.recursively_create_dir(folder)
 
 
 def anchored(uri: str) -> str:

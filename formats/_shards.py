@@ -9,6 +9,10 @@ from tfvfs.formats._paths import scheme_of
 from tfvfs.plugins import Env
 
 
+def shard_uri(prefix: str, shard: int, count: int) -> str:
+    return f"{prefix}.data-{shard:05d}-of-{count:05d}"
+
+
 class Shards:
     """Safe from many threads and across a fork, with no lock and nothing for the user to close.
 
@@ -23,8 +27,11 @@ class Shards:
         # Not at exit: an atexit handler may still be reading.
         weakref.finalize(self, _close_all, self._kept).atexit = False
 
+    def __reduce__(self) -> tuple[type["Shards"], tuple[Env, str, int]]:
+        return Shards, (self._env, self._prefix, self._count)
+
     def uri(self, shard: int) -> str:
-        return f"{self._prefix}.data-{shard:05d}-of-{self._count:05d}"
+        return shard_uri(self._prefix, shard, self._count)
 
     @contextmanager
     def open(self, shard: int) -> Iterator[RandomAccessFile]:

@@ -10,6 +10,9 @@ from tfvfs.formats._protos.bundle_pb2 import TensorSliceProto
 
 Region = tuple[slice, ...]
 
+# Slices along one axis need none, and a grid of 300 by 300 needs a third of these.
+_MAX_COMPARISONS = 80_000_000
+
 
 def is_slice_key(key: bytes) -> bool:
     return key.startswith(b"\0") and b"\0\1" in key
@@ -41,12 +44,25 @@ def regions(parts: Sequence[TensorSliceProto], shape: tuple[int, ...]) -> list[R
     found = [_region(part, shape) for part in parts]
     if sum(math.prod(region_shape(region)) for region in found) != math.prod(shape):
         raise Damage("its slices do not add up to its shape")
+    if len(filled := [region for region in found if all(region_shape(region))]) > 1:
+        _check_apart(filled)
+    return found
+
+
+def _check_apart(found: list[Region]) -> None:
+    # In order along the axis that is cut most, a slice can meet only those that start within it.
+    most_cut = max(range(len(found[0])), key=lambda axis: len({r[axis].start for r in found}))
+    found = sorted(found, key=lambda region: region[most_cut].start)
     starts = np.array([[axis.start for axis in region] for region in found], np.int64)
     stops = np.array([[axis.stop for axis in region] for region in found], np.int64)
-    for i in range(1, len(found)):
-        if (np.maximum(starts[:i], starts[i]) < np.minimum(stops[:i], stops[i])).all(1).any():
+    ends = np.searchsorted(starts[:, most_cut], stops[:, most_cut])
+    counts = ends - np.arange(len(found)) - 1
+    if counts.sum() * starts.shape[1] > _MAX_COMPARISONS:
+        raise Damage("it has too many slices to check")
+    for i in np.flatnonzero(counts):
+        near = slice(i + 1, ends[i])
+        if ((starts[near] < stops[i]) & (starts[i] < stops[near])).all(1).any():
             raise Damage("its slices overlap")
-    return found
 
 
 def region_shape(region: Region) -> tuple[int, ...]:

@@ -1,21 +1,57 @@
 """The ``checkpoint`` state file, which names the newest checkpoint of its folder."""
 
 import re
+import time
+
+from google.protobuf import text_format
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._kinds import Kind, identify, wrong_kind
-from tfvfs.formats._paths import has_scheme, join, scheme_of
+from tfvfs.formats._paths import anchored, has_scheme, join, scheme_of, split
 from tfvfs.formats._protos.bundle_pb2 import CheckpointState
 from tfvfs.formats._text import parse_text
-from tfvfs.status import DataLossError
+from tfvfs.plugins import Env
+from tfvfs.status import DataLossError, NotFoundError
 
 STATE_FILE = "checkpoint"
+_MAX_BYTES = 16 << 20
 _ROOTED = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 
 
 def read_state(uri: str, file: RandomAccessFile) -> str:
     """The prefix that it names, as it was written."""
+    return _parse(uri, file).model_checkpoint_path
+
+
+def record_latest(prefix: str, env: Env) -> None:
+    """Make the state file beside ``prefix`` name it, after the checkpoints that it has listed."""
+    folder, name = split(prefix)
+    uri = join(folder, STATE_FILE)
+    try:
+        with env.new_random_access_file(uri) as file:
+            state = _parse(uri, file)
+    except NotFoundError:
+        state = CheckpointState()
+    paths, times = list(state.all_model_checkpoint_paths), state.all_model_checkpoint_timestamps
+    # TensorFlow pairs the two lists, and takes either a time for each path or none at all.
+    timed = len(times) == len(paths) > 0
+    history = dict(zip(paths, times, strict=True)) if timed else dict.fromkeys(paths, 0.0)
+    if state.model_checkpoint_path:
+        history.setdefault(state.model_checkpoint_path, state.last_preserved_timestamp)
+    for spelling in (name, anchored(prefix)):
+        history.pop(spelling, None)
+    history[name] = time.time()
+    updated = CheckpointState(
+        model_checkpoint_path=name,
+        all_model_checkpoint_paths=list(history),
+        all_model_checkpoint_timestamps=list(history.values()) if timed else [],
+        last_preserved_timestamp=state.last_preserved_timestamp,
+    )
+    env.write_bytes(uri, text_format.MessageToString(updated).encode())
+
+
+def _parse(uri: str, file: RandomAccessFile) -> CheckpointState:
     kind = identify(file)
     if kind not in (Kind.STATE, Kind.TEXT, Kind.UNKNOWN, Kind.EMPTY):
         raise wrong_kind(uri, kind, "a checkpoint state file")
@@ -23,6 +59,8 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
     try:
         if kind is Kind.UNKNOWN:
             raise Damage("it is not text")
+        if file.size > _MAX_BYTES:
+            raise Damage("it is over 16 MiB, the limit for a state file")
         parse_text(file.read(0, file.size), state, lenient=True)
         if not state.model_checkpoint_path or "\0" in state.model_checkpoint_path:
             raise Damage("it has no usable model_checkpoint_path")
@@ -32,7 +70,7 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
             "pass a checkpoint's prefix instead of its folder",
             filename=uri,
         ) from error
-    return state.model_checkpoint_path
+    return state
 
 
 def is_absolute(named: str) -> bool:

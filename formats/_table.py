@@ -4,11 +4,13 @@ A table is its data blocks, a block of metadata, a block that lists the data blo
 that points to the last two. A block is followed by its compression type and a checksum.
 """
 
-from collections.abc import Iterator
+import os
+import struct
+from collections.abc import Iterator, Mapping
 
 import cramjam
 
-from tfvfs.formats._coding import Damage, check_crc, extend_crc, read_varint
+from tfvfs.formats._coding import Damage, check_crc, extend_crc, mask_crc, read_varint, varint
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER = 48
@@ -17,7 +19,10 @@ _PLAIN, _SNAPPY = 0, 1
 # Snappy cannot do better than 64 bytes from 3.
 _MAX_SNAPPY_RATIO = 22
 # Keys share prefixes. TensorFlow spells out every 16th key, so its keys grow at most 16 times.
+# The ratio is to a block's stored size, so that it does not multiply with Snappy's.
 _MAX_KEY_RATIO = 256
+_RESTART_EVERY = 16
+_BLOCK_BYTES = 256 << 10
 
 
 def read_table(data: bytes) -> dict[bytes, bytes]:
@@ -33,12 +38,12 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
 
     table: dict[bytes, bytes] = {}
     last_key, last_end = None, 0
-    for _, handle in _entries(_read_block(body, offset, size)):
+    for _, handle in _entries(_read_block(body, offset, size), size):
         offset, size, _ = _read_handle(handle, 0)
         if offset < last_end:
             raise Damage("its blocks overlap")
         last_end = offset + size + _TRAILER
-        for key, value in _entries(_read_block(body, offset, size)):
+        for key, value in _entries(_read_block(body, offset, size), size):
             if last_key is not None and key <= last_key:
                 raise Damage("its keys are out of order")
             table[key], last_key = value, key
@@ -70,20 +75,57 @@ def _read_block(body: memoryview, offset: int, size: int) -> bytes:
         raise Damage("a block does not decompress") from error
 
 
-def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _entries(block: bytes, stored_size: int) -> Iterator[tuple[bytes, bytes]]:
     # A block ends with offsets for binary search and their count; a full scan needs neither.
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     if end < 0:
         raise Damage("a block is too short")
-    key, position, budget = b"", 0, len(block) * _MAX_KEY_RATIO
+    key, position, budget = b"", 0, stored_size * _MAX_KEY_RATIO
     while position < end:
         shared, position = read_varint(block, position)
         unshared, position = read_varint(block, position)
         value_size, position = read_varint(block, position)
         value_start = position + unshared
         budget -= shared
-        if shared > len(key) or value_start + value_size > end or budget < 0:
+        if shared > len(key) or value_start + value_size > end:
             raise Damage("an entry does not fit its block")
+        if budget < 0:
+            raise Damage(f"its keys expand more than {_MAX_KEY_RATIO} times")
         key = key[:shared] + block[position:value_start]
         position = value_start + value_size
         yield key, block[value_start:position]
+
+
+def build_table(items: Mapping[bytes, bytes]) -> bytes:
+    """The file that ``read_table`` reads as ``items``, with no compression."""
+    out = bytearray()
+
+    def append(entries: list[tuple[bytes, bytes]], restart_every: int) -> bytes:
+        block = _build_block(entries, restart_every)
+        handle = varint(len(out)) + varint(len(block))
+        block.append(_PLAIN)
+        out.extend(block + mask_crc(extend_crc(0, block)).to_bytes(4, "little"))
+        return handle
+
+    handles, pending, size = [], [], 0
+    for count, (key, value) in enumerate(sorted(items.items()), 1):
+        pending.append((key, value))
+        size += len(key) + len(value)
+        if size >= _BLOCK_BYTES or count == len(items):
+            handles.append((key, append(pending, _RESTART_EVERY)))
+            pending, size = [], 0
+    footer = append([], 1) + append(handles, 1)
+    return bytes(out) + footer.ljust(_FOOTER - len(MAGIC), b"\0") + MAGIC
+
+
+def _build_block(entries: list[tuple[bytes, bytes]], restart_every: int) -> bytearray:
+    block, restarts, previous = bytearray(), [0], b""
+    for count, (key, value) in enumerate(entries):
+        if count and count % restart_every == 0:
+            restarts.append(len(block))
+            previous = b""
+        shared = len(os.path.commonprefix([previous, key]))  # noqa: RUF071
+        block += varint(shared) + varint(len(key) - shared) + varint(len(value))
+        block += key[shared:] + value
+        previous = key
+    return block + struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))

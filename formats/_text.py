@@ -4,7 +4,7 @@ import codecs
 from typing import Any
 
 from google.protobuf import descriptor_pool, text_format
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, EncodeError, Message
 
 from tfvfs.formats._coding import Damage
 
@@ -34,7 +34,9 @@ def parse_text(data: bytes, message: Message, *, lenient: bool = False) -> None:
     names: Any = _OurNames()
     try:
         parse(decode_text(data), message, allow_unknown_field=lenient, descriptor_pool=names)
-    except RecursionError as error:
+        # What binary protobuf's limit on nesting would refuse later is refused now.
+        type(message).FromString(message.SerializeToString())
+    except (RecursionError, DecodeError, EncodeError) as error:
         raise Damage("it is nested too deeply") from error
     except (text_format.ParseError, ValueError) as error:
         # The complaint may quote a line of any length.

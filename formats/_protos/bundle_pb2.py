@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from tfvfs.formats._protos import tensor_pb2 as tfvfs_dot_formats_dot___protos_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"tfvfs/formats/_protos/bundle.proto\x12\x05tfvfs\x1a\"tfvfs/formats/_protos/tensor.proto\"\xa7\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x37\n\nendianness\x18\x02 \x01(\x0e\x32#.tfvfs.BundleHeaderProto.Endianness\x12\"\n\x07version\x18\x03 \x01(\x0b\x32\x11.tfvfs.VersionDef\"!\n\nEndianness\x12\n\n\x06LITTLE\x10\x00\x12\x07\n\x03\x42IG\x10\x01\"\xc3\x01\n\x10\x42undleEntryProto\x12\x1e\n\x05\x64type\x18\x01 \x01(\x0e\x32\x0f.tfvfs.DataType\x12&\n\x05shape\x18\x02 \x01(\x0b\x32\x17.tfvfs.TensorShapeProto\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12\'\n\x06slices\x18\x07 \x03(\x0b\x32\x17.tfvfs.TensorSliceProto\"{\n\x10TensorSliceProto\x12.\n\x06\x65xtent\x18\x01 \x03(\x0b\x32\x1e.tfvfs.TensorSliceProto.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x13\n\x06length\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_length\"\x9f\x01\n\x0f\x43heckpointState\x12\x1d\n\x15model_checkpoint_path\x18\x01 \x01(\t\x12\"\n\x1a\x61ll_model_checkpoint_paths\x18\x02 \x03(\t\x12\'\n\x1f\x61ll_model_checkpoint_timestamps\x18\x03 \x03(\x01\x12 \n\x18last_preserved_timestamp\x18\x04 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"tfvfs/formats/_protos/bundle.proto\x12\x05tfvfs\x1a\"tfvfs/formats/_protos/tensor.proto\"\xa7\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x37\n\nendianness\x18\x02 \x01(\x0e\x32#.tfvfs.BundleHeaderProto.Endianness\x12\"\n\x07version\x18\x03 \x01(\x0b\x32\x11.tfvfs.VersionDef\"!\n\nEndianness\x12\n\n\x06LITTLE\x10\x00\x12\x07\n\x03\x42IG\x10\x01\"\xc3\x01\n\x10\x42undleEntryProto\x12\x1e\n\x05\x64type\x18\x01 \x01(\x0e\x32\x0f.tfvfs.DataType\x12&\n\x05shape\x18\x02 \x01(\x0b\x32\x17.tfvfs.TensorShapeProto\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12\'\n\x06slices\x18\x07 \x03(\x0b\x32\x17.tfvfs.TensorSliceProto\"{\n\x10TensorSliceProto\x12.\n\x06\x65xtent\x18\x01 \x03(\x0b\x32\x1e.tfvfs.TensorSliceProto.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x13\n\x06length\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_length\"\x9f\x01\n\x0f\x43heckpointState\x12\x1d\n\x15model_checkpoint_path\x18\x01 \x01(\t\x12\"\n\x1a\x61ll_model_checkpoint_paths\x18\x02 \x03(\t\x12\'\n\x1f\x61ll_model_checkpoint_timestamps\x18\x03 \x03(\x01\x12 \n\x18last_preserved_timestamp\x18\x04 \x01(\x01\"\xd4\x01\n\x14TrackableObjectGraph\x12\x31\n\x05nodes\x18\x01 \x03(\x0b\x32\".tfvfs.TrackableObjectGraph.Object\x1a\x44\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1a\x43\n\x06Object\x12\x39\n\nattributes\x18\x02 \x03(\x0b\x32%.tfvfs.TrackableObjectGraph.Attributeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,4 +34,10 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TENSORSLICEPROTO_EXTENT']._serialized_end=572
   _globals['_CHECKPOINTSTATE']._serialized_start=575
   _globals['_CHECKPOINTSTATE']._serialized_end=734
+  _globals['_TRACKABLEOBJECTGRAPH']._serialized_start=737
+  _globals['_TRACKABLEOBJECTGRAPH']._serialized_end=949
+  _globals['_TRACKABLEOBJECTGRAPH_ATTRIBUTE']._serialized_start=812
+  _globals['_TRACKABLEOBJECTGRAPH_ATTRIBUTE']._serialized_end=880
+  _globals['_TRACKABLEOBJECTGRAPH_OBJECT']._serialized_start=882
+  _globals['_TRACKABLEOBJECTGRAPH_OBJECT']._serialized_end=949
 # @@protoc_insertion_point(module_scope)

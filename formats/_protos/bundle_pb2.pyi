@@ -157,3 +157,54 @@ class CheckpointState(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["all_model_checkpoint_paths", b"all_model_checkpoint_paths", "all_model_checkpoint_timestamps", b"all_model_checkpoint_timestamps", "last_preserved_timestamp", b"last_preserved_timestamp", "model_checkpoint_path", b"model_checkpoint_path"]) -> None: ...
 
 global___CheckpointState = CheckpointState
+
+@typing.final
+class TrackableObjectGraph(google.protobuf.message.Message):
+    """The part of a TensorFlow 2 checkpoint's object graph that names its variables."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Attribute(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        FULL_NAME_FIELD_NUMBER: builtins.int
+        CHECKPOINT_KEY_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        full_name: builtins.str
+        checkpoint_key: builtins.str
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            full_name: builtins.str = ...,
+            checkpoint_key: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["checkpoint_key", b"checkpoint_key", "full_name", b"full_name", "name", b"name"]) -> None: ...
+
+    @typing.final
+    class Object(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ATTRIBUTES_FIELD_NUMBER: builtins.int
+        @property
+        def attributes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TrackableObjectGraph.Attribute]: ...
+        def __init__(
+            self,
+            *,
+            attributes: collections.abc.Iterable[global___TrackableObjectGraph.Attribute] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["attributes", b"attributes"]) -> None: ...
+
+    NODES_FIELD_NUMBER: builtins.int
+    @property
+    def nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TrackableObjectGraph.Object]: ...
+    def __init__(
+        self,
+        *,
+        nodes: collections.abc.Iterable[global___TrackableObjectGraph.Object] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["nodes", b"nodes"]) -> None: ...
+
+global___TrackableObjectGraph = TrackableObjectGraph
