@@ -1,6 +1,8 @@
 """HTTP and HTTPS, read-only, on fsspec's session. A path is a URL, with its escapes and query."""
 
+import contextlib
 import html.parser
+import itertools
 import re
 import time
 import urllib.parse
@@ -141,13 +143,24 @@ def _statistics(reply: ranges.Reply, asked_nsec: int) -> FileStatistics:
         return DIRECTORY
     mtime = versions.nanoseconds(headers.get("Last-Modified"))
     tag = headers.get("ETag", "")
-    # A weak tag does not vouch for the bytes, and nginx's is only the mtime's second and the size.
-    if tag and not tag.startswith(("W/", f'"{mtime // 10**9:x}-')):
-        return FileStatistics(reply.size, mtime, signature=tag)
+    in_tag = _mtime_in(tag, mtime)
+    mtime = in_tag or mtime
     now = versions.nanoseconds(headers.get("Date")) or asked_nsec
-    return FileStatistics(
-        reply.size, mtime, False, versions.mtime_signature(mtime, now, reply.size)
-    )
+    signature = versions.mtime_signature(mtime, now, reply.size)
+    # A weak tag does not vouch for the bytes, and one made of the mtime is no better than that.
+    if tag and not tag.startswith("W/") and (signature or not in_tag):
+        signature = tag
+    return FileStatistics(reply.size, mtime, signature=signature)
+
+
+def _mtime_in(tag: str, mtime_nsec: int) -> int | None:
+    """The mtime that an ETag spells out, as those of file servers do, often more finely."""
+    fields = re.findall("[0-9a-z]{6,24}", tag.lower()) if mtime_nsec else []
+    for field, radix, unit in itertools.product(fields, (10, 16, 36), (1, 10**3, 10**6, 10**9)):
+        with contextlib.suppress(ValueError):
+            if abs((moment := int(field, radix) * unit) - mtime_nsec) <= 10**9:
+                return moment
+    return None
 
 
 class _IndexPage(html.parser.HTMLParser):

@@ -1,0 +1,178 @@
+import gzip
+import io
+import pickle
+import subprocess
+import sys
+
+import fsspec
+import pytest
+
+import tfvfs
+from tests.stores import memory_store
+
+
+@pytest.fixture(params=["local", "memory", "minio"])
+def store(request, new_store):
+    return new_store(request.param)
+
+
+@pytest.fixture
+def fs(store):
+    return store.env.as_fsspec()
+
+
+def tree(fs, root):
+    return {name.removeprefix(root + "/"): fs.cat_file(name) for name in fs.find(root)}
+
+
+def fill(fs, store, names):
+    for name in names:
+        fs.pipe_file(store.uri(name), name.encode())
+
+
+def test_the_entry_point_adds_one_protocol_and_caches_no_instance():
+    first, second = fsspec.filesystem("tfvfs"), fsspec.filesystem("tfvfs")
+    assert first is not second
+    assert first.env is tfvfs.default_env()
+    assert pickle.loads(pickle.dumps(first)).env is first.env
+    ours = [name for name, cls in fsspec.registry.items() if cls is type(first)]
+    assert ours == ["tfvfs"]
+
+
+def test_a_view_of_another_env_is_unpickled_only_where_that_env_is():
+    env = tfvfs.Env()
+    pickled = pickle.dumps(env.as_fsspec())
+    assert pickle.loads(pickled).env is env
+    command = [sys.executable, "-c", "import pickle, sys; pickle.load(sys.stdin.buffer)"]
+    elsewhere = subprocess.run(command, input=pickled, capture_output=True)
+    assert b"is not in this process" in elsewhere.stderr
+
+
+def test_a_storage_option_that_would_be_ignored_is_refused():
+    with pytest.raises(tfvfs.InvalidArgumentError, match="endpoint_url"):
+        fsspec.filesystem("tfvfs", endpoint_url="http://127.0.0.1:9")
+
+
+def test_names_that_look_like_patterns_are_literal(fs, store, tmp_path):
+    fill(fs, store, ["a[1]", "a1", "d?/f", "dx/f"])
+    assert fs.cat(store.uri("a[1]")) == b"a[1]"
+    fs.copy(store.uri("a[1]"), store.uri("b*"))
+    fs.mv(store.uri("d?"), store.uri("e[x]"), recursive=True)
+    fs.get(store.uri("e[x]"), str(tmp_path / "got[1]"), recursive=True)
+    fs.put(str(tmp_path / "got[1]"), store.uri("put"), recursive=True)
+    fs.rm(store.uri("a[1]"))
+    with pytest.raises(FileNotFoundError):
+        fs.rm(store.uri("a[1]"))
+    expected = {"a1": b"a1", "b*": b"a[1]", "dx/f": b"dx/f", "e[x]/f": b"d?/f", "put/f": b"d?/f"}
+    assert tree(fs, store.root) == expected
+
+
+def test_a_star_selects_files_to_move_and_remove(fs, store):
+    fill(fs, store, ["a.csv", "b.csv", "c.txt", "d.log"])
+    fs.mv(store.uri("*.csv"), store.uri("moved/"))
+    fs.rm(store.uri("*.txt"))
+    assert list(tree(fs, store.root)) == ["d.log", "moved/a.csv", "moved/b.csv"]
+
+
+def test_moving_a_directory_onto_itself_loses_nothing(fs, store):
+    fill(fs, store, ["d/f"])
+    fs.mv(store.uri("d"), store.uri("d/"), recursive=True)
+    fs.mv(store.uri("d"), store.root, recursive=True)
+    with pytest.raises(ValueError):
+        fs.mv(store.uri("d"), store.uri("d/e"), recursive=True)
+    assert tree(fs, store.root) == {"d/f": b"d/f"}
+
+
+def test_removing_or_moving_a_link_leaves_what_it_points_to(tmp_path):
+    fs = tfvfs.Env().as_fsspec()
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/f").write_text("content")
+    (tmp_path / "link").symlink_to("kept")
+    with pytest.raises(tfvfs.FailedPreconditionError, match="link"):
+        fs.mv(f"{tmp_path}/link", f"{tmp_path}/moved", recursive=True)
+    fs.rm(f"{tmp_path}/link", recursive=True)
+    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["kept", "f"]
+
+
+def test_listings_and_keys_follow_another_client(fs, store):
+    fill(fs, store, ["f"])
+    key = fs.ukey(store.uri("f"))
+    assert [info["size"] for info in fs.ls(store.root)] == [1]
+    store.new_env().write_bytes(store.uri("f"), b"newer")
+    assert [info["size"] for info in fs.ls(store.root)] == [5]
+    assert fs.ukey(store.uri("f")) != key
+    assert fs.cat_file(store.uri("f"), -4, -1) == b"ewe"
+
+
+def test_denied_access_is_never_missing_or_empty(s3):
+    fs = s3.env.as_fsspec()
+    s3.put("d/f", b"content")
+    s3.proxy.inject("prefix=root%2Fd%2F", status=403, code="AccessDenied", times=99)
+    for look in (fs.exists, fs.isdir, fs.isfile, fs.ls):
+        with pytest.raises(PermissionError):
+            look(s3.uri("d"))
+    for look in (fs.find, lambda root: list(fs.walk(root)), lambda root: fs.glob(f"{root}/*/*")):
+        with pytest.raises(PermissionError):
+            look(s3.root)
+
+
+def test_a_glob_asks_nothing_about_each_file(s3):
+    for number in range(20):
+        s3.put(f"{number}.csv", b"")
+    assert len(s3.env.as_fsspec().glob(s3.uri("*.csv"))) == 20
+    assert len(s3.proxy.requests) < 5
+
+
+WAYS_TO_OPEN = {
+    "binary": lambda fs, uri: fs.open(uri, "wb"),
+    "text": lambda fs, uri: fs.open(uri, "w"),
+    "gzip": lambda fs, uri: fs.open(uri, "wt", compression="gzip"),
+    "wrapped": lambda fs, uri: io.TextIOWrapper(fs.open(uri, "wb")),
+    "url": lambda fs, uri: fsspec.open(f"tfvfs://{uri}", "w", env=fs.env),
+    "url gzip": lambda fs, uri: fsspec.open(f"tfvfs://{uri}", "wb", "gzip", env=fs.env),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_OPEN)
+def test_a_with_block_publishes_unless_it_raises(way):
+    store = memory_store()
+    fs, uri = store.env.as_fsspec(), store.uri("f")
+
+    def write(text, error=None):
+        with WAYS_TO_OPEN[way](fs, uri) as file:
+            file.write(text if isinstance(file, io.TextIOBase) else text.encode())
+            file.flush()
+            if error:
+                raise error
+
+    write("old")
+    with pytest.raises(KeyError):
+        write("half", KeyError())
+    stored = fs.cat_file(uri)
+    assert (gzip.decompress(stored) if "gzip" in way else stored) == b"old"
+
+
+def test_a_file_that_an_except_block_closes_is_published(fs, store):
+    file = fs.open(store.uri("f"), "wb")
+    try:
+        file.write(b"whole")
+        next(iter([]))
+    except StopIteration:
+        file.close()
+    assert fs.cat_file(store.uri("f")) == b"whole"
+
+
+def test_a_dropped_file_is_not_published(fs, store):
+    with pytest.warns(ResourceWarning):
+        fs.open(store.uri("f"), "w").write("half")
+    assert not fs.exists(store.uri("f"))
+
+
+def test_a_transaction_publishes_at_its_end_or_not_at_all(fs, store):
+    with fs.transaction:
+        fs.pipe_file(store.uri("a"), b"a")
+        assert not fs.exists(store.uri("a"))
+    with pytest.raises(KeyError), fs.transaction:
+        fs.pipe_file(store.uri("b"), b"b")
+        raise KeyError
+    assert tree(fs, store.root) == {"a": b"a"}
