@@ -158,7 +158,8 @@ def _mtime_in(tag: str, mtime_nsec: int) -> int | None:
     fields = re.findall("[0-9a-z]{6,24}", tag.lower()) if mtime_nsec else []
     for field, radix, unit in itertools.product(fields, (10, 16, 36), (1, 10**3, 10**6, 10**9)):
         with contextlib.suppress(ValueError):
-            if abs((moment := int(field, radix) * unit) - mtime_nsec) <= 10**9:
+            moment: int = int(field, radix) * unit
+            if abs(moment - mtime_nsec) <= 10**9:
                 return moment
     return None
 
