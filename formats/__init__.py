@@ -2,6 +2,7 @@
 
 from tfvfs.formats._checkpoint import Checkpoint, load_checkpoint
 from tfvfs.formats._graph import load_graph_def, save_graph_def
+from tfvfs.formats._histogram import histogram_proto
 from tfvfs.formats._locate import latest_checkpoint
 from tfvfs.formats._protos.graph_pb2 import GraphDef
 from tfvfs.formats._records.events import Event, read_events
@@ -32,6 +33,7 @@ __all__ = [
     "ShardReceipt",
     "Signature",
     "TensorInfo",
+    "histogram_proto",
     "latest_checkpoint",
     "load_checkpoint",
     "load_graph_def",

@@ -34,6 +34,7 @@ from tfvfs.status import (
     UnimplementedError,
 )
 
+_FAILURES = (Damage, NotFoundError, AbortedError)
 _CLOCK_SLACK_NSEC = 2 * 10**9  # Some stores round their times down to a second or two.
 
 
@@ -138,19 +139,22 @@ class Bundle:
         list(parallel_map(check, needs) if self._remote else map(check, needs))
 
     def _read_span(self, span: Span) -> None:
-        with self._reading(span.reads[0].name, span.shard), self._shards.open(span.shard) as file:
-            if len(span.reads) == 1:
-                self._decode(span.reads[0], partial(fill_with_crc, file, span.offset, self._remote))
-                return
-            fill(file, span.offset, data := np.empty(span.size, np.uint8).data)
-
-        def copy(start: int, buffer: memoryview) -> int:
+        def copy(offset: int, buffer: memoryview) -> int:
+            start = offset - span.offset
             buffer[:] = data[start : start + len(buffer)]
             return extend_crc(0, buffer)
 
-        for read in span.reads:
-            with self._reading(read.name, span.shard):
-                self._decode(read, partial(copy, read.piece.offset - span.offset))
+        read = span.reads[0]
+        try:
+            with self._shards.open(span.shard) as file:
+                if buffered := self._remote and len(span.reads) > 1:
+                    data = np.empty(span.size, np.uint8).data
+                    fill(file, span.offset, data)
+                source = copy if buffered else partial(fill_with_crc, file, self._remote)
+                for read in span.reads:
+                    self._decode(read, partial(source, read.piece.offset))
+        except _FAILURES as error:
+            raise self._explained(error, read.name, span.shard) from error
 
     def _decode(self, read: Read, source: Fill) -> None:
         out, piece, order = read.out, read.piece, self.index.order
@@ -166,7 +170,7 @@ class Bundle:
         """Read some rows of a piece. False if only its checksum can tell their version."""
         shard, offset = read.piece.shard, read.piece.offset + skip * read.out[:1].nbytes
         with self._reading(read.name, shard), self._shards.open(shard) as file:
-            source = partial(fill_with_crc, file, offset, self._remote)
+            source = partial(fill_with_crc, file, self._remote, offset)
             read_numbers(read.out, source, None, self.index.order)
             return self._belongs_to_index(shard, file)
 
@@ -193,27 +197,28 @@ class Bundle:
 
     @contextmanager
     def _reading(self, name: str, shard: int) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES as error:
+            raise self._explained(error, name, shard) from error
+
+    def _explained(self, error: Exception, name: str, shard: int) -> StatusError:
         """Name the file and the tensor in a failure, and tell damage from an overwrite.
 
         The index in memory has a checksum for every piece, so no byte of a later version gets out.
         """
-        try:
-            yield
-        except (Damage, NotFoundError, AbortedError) as error:
-            uri = self._shards.uri(shard)
-            start = f"cannot read tensor {name!r}"
-            if isinstance(error, AbortedError) or self._was_replaced():
-                raise self._changed(f"{start} from {uri}", uri) from error
-            if isinstance(error, NotFoundError):
-                raise NotFoundError(
-                    f"{start}: its shard {uri} is missing; copy it beside the .index file",
-                    filename=uri,
-                ) from error
-            raise DataLossError(
-                f"{start}: {uri} is damaged or cut short: {error}; "
-                "copy it again, or use an earlier checkpoint",
-                filename=uri,
-            ) from error
+        uri, start = self._shards.uri(shard), f"cannot read tensor {name!r}"
+        if isinstance(error, AbortedError) or self._was_replaced():
+            return self._changed(f"{start} from {uri}", uri)
+        if isinstance(error, NotFoundError):
+            return NotFoundError(
+                f"{start}: its shard {uri} is missing; copy it beside the .index file", filename=uri
+            )
+        return DataLossError(
+            f"{start}: {uri} is damaged or cut short: {error}; "
+            "copy it again, or use an earlier checkpoint",
+            filename=uri,
+        )
 
     def _changed(self, start: str, uri: str) -> AbortedError:
         return AbortedError(

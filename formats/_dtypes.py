@@ -1,5 +1,6 @@
 """TensorFlow's element types, and the NumPy dtypes that hold them."""
 
+import functools
 from typing import Any, cast
 
 import ml_dtypes
@@ -40,6 +41,7 @@ def dtype_name(number: int) -> str:
     return _RESPELT.get(name, name)
 
 
+@functools.lru_cache(256)
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
     """The dtype of arrays of that type, or None if it has none."""
     if name == "string":
@@ -53,20 +55,20 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
         return None
 
 
-def dtype_number(dtype: np.dtype[Any]) -> "DataType | None":
+def dtype_number(dtype: np.dtype[Any]) -> "DataType.ValueType | None":
     """The type that arrays of that dtype are saved as, or None if TensorFlow has none."""
     # TensorFlow's own arrays of a quantized type are records of one field, named for the type.
     if dtype.names and len(dtype.names) == 1:
         mark, plain = dtype.names[0], dtype[0]
     else:
-        mark, plain = (dtype.metadata or {}).get(_MARK, ""), dtype
+        mark, plain = dtype.metadata.get(_MARK, "") if dtype.metadata else "", dtype
     if _MARKED.get(mark) == plain.name:
         return _NUMBERS[mark]
     return _NUMBERS.get("string" if dtype.kind in "OSUT" else dtype.name)
 
 
 _NUMBERS = {
-    dtype_name(number): cast(DataType, number)
+    dtype_name(number): cast("DataType.ValueType", number)
     for number, name in _NAMES.items()
     if not name.endswith("_ref")
 }

@@ -14,6 +14,7 @@ from tfvfs.formats._dtypes import dtype_name, numpy_dtype
 from tfvfs.formats._elements import ByteOrder, check_size
 from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from tfvfs.formats._protos.tensor_pb2 import VersionDef
 from tfvfs.formats._slices import Region, is_slice_key, region_shape, regions, slice_key
 from tfvfs.formats._table import MAGIC, build_table, read_table
 from tfvfs.status import DataLossError, UnimplementedError
@@ -121,7 +122,7 @@ class Index:
 
 def build_index(entries: Mapping[bytes, bytes], shards: int) -> bytes:
     """The index of those keys and serialized entries."""
-    header = BundleHeaderProto(num_shards=shards, version={"producer": _FORMAT_VERSION})
+    header = BundleHeaderProto(num_shards=shards, version=VersionDef(producer=_FORMAT_VERSION))
     return build_table({b"": header.SerializeToString(), **entries})
 
 

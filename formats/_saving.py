@@ -8,6 +8,7 @@ import contextlib
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from numpy.typing import ArrayLike
 
@@ -26,6 +27,7 @@ from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    StatusError,
 )
 
 
@@ -59,7 +61,11 @@ def save_checkpoint(
     prefix, env = _checked(prefix), default_env() if env is None else env
     if not overwrite:
         receipt = save_checkpoint_shard(prefix, arrays, 0, 1, env=env)
-        return merge_checkpoint_shards(prefix, [receipt], env=env)
+        try:
+            return merge_checkpoint_shards(prefix, [receipt], env=env)
+        finally:
+            if receipt._suffix:
+                _discard(shard_uri(prefix, 0, 1) + receipt._suffix, env)
     index_keys(arrays)
     create_parent(prefix, env)
     with env.open(shard_uri(prefix, 0, 1), "wb") as file:
@@ -122,33 +128,54 @@ def merge_checkpoint_shards(
     shards = list(receipts)
     index = build_index(_merged_entries(prefix, shards), len(shards))
 
-    def uri(shard: ShardReceipt) -> str:
-        return shard_uri(prefix, shard.shard_index, shard.shard_count)
+    if not _is_published(prefix, index, env):
+        list(parallel_map(partial(_check_untouched, prefix, env), shards))
+        _publish(prefix, [shard for shard in shards if shard._suffix], index, env)
+    return _make_latest(prefix, env)
 
-    def check(shard: ShardReceipt) -> None:
-        with contextlib.suppress(NotFoundError):
-            if _version(uri(shard) + shard._suffix, env) == shard._version:
-                return
-        raise AbortedError(
-            f"cannot finish the checkpoint {prefix}: {uri(shard)}{shard._suffix} was replaced or "
-            "deleted after it was written; save that shard again",
-            filename=uri(shard),
-        )
+
+def _check_untouched(prefix: str, env: Env, shard: ShardReceipt) -> None:
+    uri = shard_uri(prefix, shard.shard_index, shard.shard_count) + shard._suffix
+    with contextlib.suppress(NotFoundError):
+        if _version(uri, env) == shard._version:
+            return
+    raise AbortedError(
+        f"cannot finish the checkpoint {prefix}: {uri} was replaced or deleted after it was "
+        "written; save that shard again",
+        filename=uri,
+    )
+
+
+def _publish(prefix: str, waiting: list[ShardReceipt], index: bytes, env: Env) -> None:
+    """Give the waiting shards their names, and write the index."""
+    # A file in the way is a dead attempt's or a rival's. It is kept until the index says which.
+    set_aside: dict[str, str] = {}
 
     def move(shard: ShardReceipt) -> None:
-        env.rename_file(uri(shard) + shard._suffix, uri(shard))
+        uri = shard_uri(prefix, shard.shard_index, shard.shard_count)
+        with contextlib.suppress(NotFoundError):
+            env.rename_file(uri, aside := f"{uri}{shard._suffix}-old")
+            set_aside[aside] = uri
+        env.rename_file(uri + shard._suffix, uri)
 
-    if not _is_published(prefix, index, env):
-        list(parallel_map(check, shards))
-        list(parallel_map(move, [shard for shard in shards if shard._suffix]))
-        mode = "xb" if env.capabilities(prefix + ".index").exclusive_create else "wb"
-        try:
-            with env.open(prefix + ".index", mode) as file:
-                file.write(index)
-        except AlreadyExistsError:
-            if not _is_published(prefix, index, env):
-                raise
-    return _make_latest(prefix, env)
+    list(parallel_map(move, waiting))
+    mode = "xb" if env.capabilities(prefix + ".index").exclusive_create else "wb"
+    try:
+        with env.open(prefix + ".index", mode) as file:
+            file.write(index)
+    except AlreadyExistsError:
+        if env.read_bytes(prefix + ".index") != index:
+            for aside, uri in set_aside.items():
+                env.rename_file(aside, uri)
+            raise _exists(prefix) from None
+    for aside in set_aside:
+        _discard(aside, env)
+
+
+def _discard(uri: str, env: Env) -> None:
+    # A file that stays costs only space, and must not hide how the save ended.
+    with contextlib.suppress(StatusError):
+        env.delete_file(uri)
 
 
 def _checked(uri: Uri) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from tfvfs.formats._dtypes import dtype_number
 from tfvfs.formats._elements import write_numbers, write_strings, write_variants
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto
-from tfvfs.formats._protos.tensor_pb2 import DT_STRING, DT_VARIANT
+from tfvfs.formats._protos.tensor_pb2 import DT_STRING, DT_VARIANT, TensorShapeProto
 from tfvfs.status import InvalidArgumentError
 
 
@@ -57,7 +57,7 @@ def _write_tensor(file: IO[bytes], name: str, array: NDArray[Any], shard: int) -
         checksum = write_numbers(array, file.write)
     return BundleEntryProto(
         dtype=dtype,
-        shape={"dim": [{"size": size} for size in array.shape]},
+        shape=TensorShapeProto(dim=[TensorShapeProto.Dim(size=size) for size in array.shape]),
         shard_id=shard,
         offset=offset,
         size=file.tell() - offset,

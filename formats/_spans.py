@@ -14,7 +14,9 @@ from tfvfs.formats._index import Piece
 
 _CORES = min(os.cpu_count() or 1, 8)
 _STEP = 256 << 10  # Small enough to be in the processor's cache when its CRC is taken.
-_SEGMENT = 16 << 20  # What one thread takes of a large local tensor.
+_SEGMENT = 16 << 20  # What one thread takes at a time from a local shard.
+_REMOTE_SPAN = 64 << 20  # The cache fetches this as 16 requests at once.
+_GAP = 256 << 10  # Cheaper to fetch and drop than another request.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Read:
 
 @dataclass
 class Span:
-    """Bytes that are fetched at once. One that has several reads passes through a buffer."""
+    """Neighbours that one thread reads. Remote ones are fetched together, through a buffer."""
 
     shard: int
     offset: int
@@ -43,17 +45,15 @@ class Span:
 
 def plan(reads: Iterable[Read], remote: bool) -> tuple[list[Span], int]:
     """The spans in the order of their bytes, and how many to fetch at once."""
-    # A remote read of 64 MiB is 16 requests in parallel, and a request costs more than a copy or a
-    # small gap. Locally only a tiny tensor is worth copying to save a call.
-    alone, gap, most = (32 << 20, 256 << 10, 64 << 20) if remote else (64 << 10, 4 << 10, 1 << 20)
+    most = _REMOTE_SPAN if remote else _SEGMENT
     spans: list[Span] = []
     for read in sorted(reads, key=lambda read: (read.piece.shard, read.piece.offset)):
         piece, end = read.piece, read.piece.offset + read.piece.size
         if (
             spans
             and (last := spans[-1]).shard == piece.shard
-            and max(piece.size, last.reads[0].piece.size) < alone
-            and 0 <= piece.offset - last.end <= gap
+            and max(piece.size, last.reads[0].piece.size) < most // 2
+            and 0 <= piece.offset - last.end <= _GAP
             and end - last.offset <= most
         ):
             last.reads.append(read)
@@ -71,8 +71,8 @@ def fill(file: RandomAccessFile, offset: int, buffer: memoryview) -> None:
         raise Damage("it ends before the tensor does")
 
 
-def fill_with_crc(file: RandomAccessFile, offset: int, remote: bool, buffer: memoryview) -> int:
-    if remote:
+def fill_with_crc(file: RandomAccessFile, remote: bool, offset: int, buffer: memoryview) -> int:
+    if remote or len(buffer) <= _STEP:
         fill(file, offset, buffer)
         return extend_crc(0, buffer)
 

@@ -1,4 +1,4 @@
-"""TensorFlow writes, and we read what it reads."""
+"""TensorFlow writes and we read what it reads; we write and it reads."""
 
 import itertools
 import subprocess
@@ -10,8 +10,17 @@ from google.protobuf import text_format
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.formats.samples import save
-from tfvfs.formats import latest_checkpoint, load_checkpoint, load_graph_def
+from tests.formats.samples import SHARD, save
+from tfvfs.formats import (
+    latest_checkpoint,
+    load_checkpoint,
+    load_graph_def,
+    load_saved_model,
+    merge_checkpoint_shards,
+    save_checkpoint,
+    save_checkpoint_shard,
+    save_graph_def,
+)
 from tfvfs.formats._protos import bundle_pb2, model_pb2, tensor_pb2
 from tfvfs.status import DataLossError, InvalidArgumentError
 
@@ -68,6 +77,19 @@ def assert_reads_like_tensorflow(tf, prefix):
     assert set(ours) == set(theirs.get_variable_to_shape_map())
     for name, array in ours.read_all().items():
         assert_same(array, theirs.get_tensor(name))
+    assert ours.get_variable_to_shape_map() == theirs.get_variable_to_shape_map()
+    assert ours.get_variable_to_dtype_map() == theirs.get_variable_to_dtype_map()
+
+
+def assert_restores(tf, prefix, tensors):
+    reader = tf.train.load_checkpoint(prefix)
+    assert reader.get_variable_to_dtype_map() == {name: tensor.dtype for name, tensor in tensors}
+    original = tf.train.load_checkpoint(write(tf, prefix + "-theirs", tensors))
+    for name, _ in tensors:
+        ours = reader.get_tensor(name)
+        assert_same(
+            np.array(ours, object if isinstance(ours, bytes) else None), original.get_tensor(name)
+        )
 
 
 @pytest.mark.parametrize("dtype", [*NUMBERS, "string"])
@@ -75,6 +97,15 @@ def test_every_dtype_reads_as_a_scalar_a_matrix_and_empty(tf, tmp_path, dtype):
     shapes = [(), (3, 5), (0,), (2, 0, 3)]
     tensors = [(str(shape), random_tensor(tf, dtype, shape, 1)) for shape in shapes]
     assert_reads_like_tensorflow(tf, write(tf, tmp_path / "c", tensors))
+
+
+@pytest.mark.parametrize("dtype", [*NUMBERS, "string"])
+def test_every_dtype_is_saved_again_as_the_bytes_that_tensorflow_wrote(tf, tmp_path, dtype):
+    shapes = sorted([(), (3, 5), (0,), (2, 0, 3)], key=str)
+    tensors = [(str(shape), random_tensor(tf, dtype, shape, 1)) for shape in shapes]
+    prefix = save_checkpoint(tmp_path / "ours", load_checkpoint(write(tf, tmp_path / "c", tensors)))
+    assert_restores(tf, prefix, tensors)
+    assert (tmp_path / f"ours{SHARD}").read_bytes() == (tmp_path / f"c{SHARD}").read_bytes()
 
 
 @seeded
@@ -91,7 +122,7 @@ def test_every_dtype_reads_as_a_scalar_a_matrix_and_empty(tf, tmp_path, dtype):
     ),
     st.integers(1, 5),
 )
-def test_any_tensors_in_any_shards_read_like_tensorflow(tf, tmp_path, wanted, shards):
+def test_any_tensors_in_any_shards_go_from_tensorflow_to_us_and_back(tf, tmp_path, wanted, shards):
     tensors = [(name, random_tensor(tf, *spec)) for name, spec in wanted.items()]
     prefix = f"{tmp_path}/{next(fresh)}"
     parts = [
@@ -101,6 +132,12 @@ def test_any_tensors_in_any_shards_read_like_tensorflow(tf, tmp_path, wanted, sh
         checkpoint_prefixes=parts, destination_prefix=prefix, delete_old_dirs=False
     )
     assert_reads_like_tensorflow(tf, prefix)
+    read, ours = load_checkpoint(prefix), prefix + "-ours"
+    receipts = [
+        save_checkpoint_shard(ours, read.read_all(list(wanted)[i::shards]), i, shards)
+        for i in range(shards)
+    ]
+    assert_restores(tf, merge_checkpoint_shards(ours, receipts), tensors)
 
 
 @seeded
@@ -121,6 +158,8 @@ def test_a_tensor_cut_along_any_axes_is_put_together(tf, tmp_path, data, dtype):
     checkpoint = load_checkpoint(write(tf, tmp_path / str(next(fresh)), tensors, specs))
     assert list(checkpoint) == ["é/w"]
     assert_same(checkpoint["é/w"], whole.numpy())
+    start, stop = sorted(data.draw(st.integers(0, shape[0])) for _ in range(2))
+    assert_same(checkpoint.read_rows("é/w", start, stop), whole.numpy()[start:stop])
 
 
 def test_a_tensor_with_a_slice_left_out_is_data_loss(tf, tmp_path):
@@ -143,6 +182,7 @@ def test_an_index_of_many_blocks_reads_like_tensorflow(tf, tmp_path):
     prefix = write(tf, tmp_path / "c", [(f"{i}/{'x' * 400}", one) for i in range(1500)])
     assert (tmp_path / "c.index").stat().st_size > 2 * 256 * 1024
     assert_reads_like_tensorflow(tf, prefix)
+    assert_reads_like_tensorflow(tf, save_checkpoint(tmp_path / "ours", load_checkpoint(prefix)))
 
 
 @pytest.mark.parametrize("options", [{"snappy": True, "per_block": 2}, {"big_endian": True}])
@@ -196,6 +236,10 @@ def test_graphs_with_functions_lose_nothing_as_binary_or_text(tf, tmp_path):
     for as_text in (False, True):
         ours = load_graph_def(tf.io.write_graph(graph, str(tmp_path), "graph", as_text))
         assert type(graph).FromString(ours.SerializeToString()) == graph
+    for name in ("ours.pb", "ours.pbtxt"):
+        save_graph_def(tmp_path / name, graph)
+    assert type(graph).FromString((tmp_path / "ours.pb").read_bytes()) == graph
+    assert text_format.Parse((tmp_path / "ours.pbtxt").read_text(), type(graph)()) == graph
 
 
 def test_a_text_saved_model_with_assets_gives_its_graph(tf, tmp_path):
@@ -243,3 +287,57 @@ def test_we_import_beside_tensorflow(tf, order):
     program = f"import {order}; tfvfs.formats.GraphDef(); tensorflow.compat.v1.GraphDef()"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_the_readers_methods_answer_as_tensorflows_do(tf, tmp_path):
+    values = {"n": tf.constant(3), "s": tf.constant(b"a\0"), "m": tf.ones([2, 1])}
+    prefix = write(tf, tmp_path / "c", list(values.items()))
+    ours, theirs = load_checkpoint(prefix), tf.train.load_checkpoint(prefix)
+    for name in ["n", "s", b"m"]:
+        assert repr(ours.get_tensor(name)) == repr(theirs.get_tensor(name))
+    assert [ours.has_tensor(name) for name in ("n", b"n", "x")] == [True, True, False]
+    dtype = ours.get_variable_to_dtype_map()["m"]
+    assert (dtype.name, dtype.as_numpy_dtype) == (tf.float32.name, tf.float32.as_numpy_dtype)
+    assert ours.variable_names == {}
+
+
+def test_an_object_based_checkpoint_saved_again_restores_with_its_iterator(tf, tmp_path):
+    def new_state(value):
+        weight = tf.Variable([value], name="layer/weight")
+        return tf.train.Checkpoint(w=weight, iterator=iter(tf.data.Dataset.range(9)))
+
+    state, restored = new_state(5.0), new_state(0.0)
+    next(state.iterator)
+    checkpoint = load_checkpoint(state.save(str(tmp_path / "theirs/c")))
+    assert checkpoint.variable_names["w/.ATTRIBUTES/VARIABLE_VALUE"] == "layer/weight"
+    save_checkpoint(tmp_path / "ours/c", checkpoint.read_all())
+    restored.restore(tf.train.latest_checkpoint(str(tmp_path / "ours"))).assert_consumed()
+    assert (restored.w.numpy().tolist(), int(next(restored.iterator))) == ([5.0], 1)
+
+
+def test_tensorflows_manager_goes_on_with_the_history_that_we_added_to(tf, tmp_path):
+    state = tf.train.Checkpoint(w=tf.Variable(1.0))
+    manager = tf.train.CheckpointManager(state, str(tmp_path), 5)
+    theirs = [manager.save(), manager.save()]
+    ours = save_checkpoint(tmp_path / "é'-3", load_checkpoint(tmp_path))
+    manager = tf.train.CheckpointManager(state, str(tmp_path), 5)
+    assert (manager.latest_checkpoint, manager.checkpoints) == (ours, [*theirs, ours])
+
+
+def test_signatures_and_assets_are_those_that_tensorflow_saved(tf, tmp_path):
+    (tmp_path / "words.txt").write_text("one")
+    module = tf.Module()
+    module.words = tf.saved_model.Asset(str(tmp_path / "words.txt"))
+    specs = [tf.TensorSpec([None, 3], tf.half, "x"), tf.TensorSpec(None, tf.string, "s")]
+    module.run = tf.function(lambda x, s: {"y": tf.reduce_sum(x)}, specs, autograph=False)
+    tf.saved_model.save(module, str(tmp_path / "m/3"), module.run)
+    model = load_saved_model(tmp_path / "m")
+    signature = model.signatures["serving_default"]
+    infos = {**signature.inputs, **signature.outputs}
+    assert {key: (info.dtype, info.shape) for key, info in infos.items()} == {
+        "s": (tf.string, None),
+        "x": (tf.half, (None, 3)),
+        "y": (tf.half, ()),
+    }
+    assert infos["x"].name == "serving_default_x:0"
+    assert model.assets == {"words.txt": f"{tmp_path}/m/3/assets/words.txt"}

@@ -10,8 +10,14 @@ import numpy as np
 import pytest
 
 from tests.formats.samples import EXAMPLES, SHARD, entry, header, masked, put, save, table, upload
-from tfvfs.formats import load_checkpoint, load_graph_def
-from tfvfs.status import AbortedError, NotFoundError
+from tfvfs.formats import load_checkpoint, load_graph_def, save_checkpoint
+from tfvfs.status import (
+    AbortedError,
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+)
 
 
 def test_names_need_no_shard_and_a_missing_shard_is_not_a_missing_name(store):
@@ -145,3 +151,100 @@ def test_many_small_tensors_cost_one_request_for_each_file(s3):
     s3.proxy.reset()
     assert len(load_checkpoint(prefix + ".index", env=s3.env).read_all()) == 200
     assert len(s3.proxy.requests) == 2
+
+
+def test_read_all_merges_500_tensors_into_few_requests_and_fetches_each_byte_once(s3):
+    arrays = {f"{i:03}": np.full(4096, i, np.int32) for i in range(500)}
+    prefix = save_checkpoint(s3.uri("c"), arrays, env=s3.env)
+    s3.proxy.reset()
+    np.testing.assert_equal(load_checkpoint(prefix + ".index", env=s3.env).read_all(), arrays)
+    assert len(s3.proxy.requests) <= 10
+    assert s3.proxy.bytes_out < 500 * 16384 + 20_000
+
+
+def test_read_all_of_some_names_keeps_their_order_and_skips_the_rest(s3):
+    arrays = {name: np.full(1000 if name in "bd" else 3 << 20, 7, np.uint8) for name in "abcde"}
+    checkpoint = load_checkpoint(save(s3, "c", arrays), env=s3.env)
+    s3.proxy.reset()
+    found = checkpoint.read_all(iter("dbd"))
+    assert list(found) == ["d", "b"] and all((a == arrays["b"]).all() for a in found.values())
+    assert s3.proxy.bytes_out < 1 << 20
+    with pytest.raises(KeyError, match="'z'"):
+        checkpoint.read_all(["a", "z"])
+    with pytest.raises(InvalidArgumentError, match="list of names"):
+        checkpoint.read_all("a")
+
+
+def test_a_tensor_that_several_threads_read_is_checked_from_end_to_end(local):
+    array = np.arange((33 << 18) + 5, dtype=np.int32)
+    checkpoint = load_checkpoint(save_checkpoint(local.uri("c"), {"w": array}))
+    assert np.array_equal(checkpoint["w"], array)
+    with open(local.uri("c" + SHARD), "r+b") as shard:
+        shard.seek(17 << 20)
+        shard.write(b"\xff")
+    with pytest.raises(DataLossError, match="checksum"):
+        checkpoint["w"]
+
+
+def test_damage_among_merged_neighbours_names_its_own_tensor(store):
+    prefix = save(store, "c", {name: np.int32([1]) for name in "abc"})
+    put(store, "c" + SHARD, np.int32([1, 2, 1]).tobytes())
+    with pytest.raises(DataLossError, match="'b'"):
+        load_checkpoint(prefix, env=store.env).read_all()
+
+
+def test_rows_of_a_large_tensor_are_read_without_the_rest(s3):
+    table = np.arange(2 << 20, dtype=np.int32).reshape(-1, 64)
+    checkpoint = load_checkpoint(save(s3, "c", {"w": table}), env=s3.env)
+    s3.proxy.reset()
+    assert np.array_equal(checkpoint.read_rows("w", 20_000, 20_010), table[20_000:20_010])
+    assert s3.proxy.bytes_out < 1 << 20
+    s3.proxy.reset()
+    assert np.array_equal(checkpoint.read_rows("w", 9000, 9001), table[9000:9001])
+    assert len(s3.proxy.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "error"),
+    [
+        ("dense/bias", (0, 49), OutOfRangeError),
+        ("dense/bias", (-1, 2), OutOfRangeError),
+        ("dense/bias", (3, 2), OutOfRangeError),
+        ("global_step", (0, 1), InvalidArgumentError),
+        ("missing", (0, 1), KeyError),
+    ],
+)
+def test_rows_that_do_not_exist_are_refused(name, rows, error):
+    with pytest.raises(error, match=name):
+        load_checkpoint(EXAMPLES / "run").read_rows(name, *rows)
+
+
+def test_rows_of_an_overwritten_checkpoint_are_aborted(store):
+    checkpoint = load_checkpoint(save(store, "c", {"w": np.int32([1, 1, 1])}), env=store.env)
+    save(store, "c", {"w": np.int32([2, 2, 2])})
+    with pytest.raises(AbortedError, match="load it again"):
+        checkpoint.read_rows("w", 1, 2)
+
+
+def test_rows_are_not_taken_from_a_new_shard_beside_the_old_index(local):
+    checkpoint = load_checkpoint(save(local, "c", {"w": np.int32([1, 1, 1])}))
+    for path in local.path.iterdir():
+        os.utime(path, (1000, 1000))
+    assert checkpoint.read_rows("w", 1, 2).tolist() == [1]
+    put(local, "c" + SHARD, np.int32([2, 2, 2]).tobytes())
+    with pytest.raises(DataLossError, match="checksum"):
+        checkpoint.read_rows("w", 1, 2)
+
+
+def test_a_checkpoint_pickles_small_and_stays_tied_to_its_version(local):
+    arrays = {str(i): np.full(100, i, np.int32) for i in range(300)}
+    checkpoint = load_checkpoint(save(local, "c", arrays))
+    checkpoint.read_all()
+    pickled = pickle.dumps(checkpoint)
+    assert len(pickled) < 1000
+    np.testing.assert_equal(pickle.loads(pickled).read_all(), arrays)
+    save(local, "c", {**arrays, "299": np.int32(0)})
+    # The failure comes with the use, where a worker can report it.
+    stale = pickle.loads(pickled)
+    with pytest.raises(AbortedError, match="load it again"):
+        stale["0"]

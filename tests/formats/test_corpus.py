@@ -3,12 +3,19 @@
 import hashlib
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from tests.formats.samples import upload
 from tests.requirements import corpus_cases
-from tfvfs.formats import load_checkpoint, load_graph_def
+from tfvfs.formats import (
+    load_checkpoint,
+    load_graph_def,
+    load_saved_model,
+    save_checkpoint,
+    save_graph_def,
+)
 
 
 def expected_of(folder):
@@ -65,6 +72,37 @@ def test_models_give_their_graph_and_their_variables(corpus, case):
     assert_graph_matches(load_graph_def(path), expected)
     if expected.get("tensors"):
         assert_tensors_match(load_checkpoint(path), expected)
+
+
+@pytest.mark.parametrize("case", corpus_cases("saved_model"))
+def test_saved_models_match_with_their_signatures_and_assets(corpus, case):
+    expected = expected_of(corpus / case)
+    model = load_saved_model(corpus / case / expected["path"])
+    assert_graph_matches(model.graph_def, expected)
+    assert len(model.functions) == expected.get("functions", 0)
+    assert {name: facts(a) for name, a in model.variables.items()} == expected.get("tensors", {})
+    assert {
+        name: {"inputs": list(signature.inputs), "outputs": list(signature.outputs)}
+        for name, signature in model.signatures.items()
+    } == expected.get("signatures", {})
+    # Old Keras left its own description there, which the graph does not list.
+    files = {path for path in Path(model.uri).glob("assets/*") if path.name != "saved_model.json"}
+    assert set(map(Path, model.assets.values())) == files
+
+
+@pytest.mark.parametrize("case", corpus_cases("checkpoint"))
+def test_checkpoints_match_after_they_are_saved_again(corpus, tmp_path, case):
+    expected = expected_of(corpus / case)
+    save_checkpoint(tmp_path / "c", load_checkpoint(corpus / case / expected["path"]))
+    assert_tensors_match(load_checkpoint(tmp_path), expected)
+
+
+@pytest.mark.parametrize("case", corpus_cases("graphdef", "metagraph"))
+def test_graphs_are_the_same_after_they_are_saved_again(corpus, tmp_path, case):
+    graph = load_graph_def(corpus / case / expected_of(corpus / case)["path"])
+    for name in ["g.pb", "g.pbtxt"] if graph.ByteSize() < 50_000 else ["g.pb"]:
+        save_graph_def(tmp_path / name, graph)
+        assert load_graph_def(tmp_path / name) == graph
 
 
 @pytest.mark.parametrize(

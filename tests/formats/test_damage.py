@@ -75,6 +75,7 @@ def crafted(local, items, data=bytes(16)):
         entry([2**40], 7, size=2**41),
         entry([2**40], 21, size=16),
         entry([-2, -2], size=16),
+        entry([1] * 255, size=4),
         entry([4], size=16, offset=-1),
         entry([4], size=16, offset=2**63 - 1),
         entry([4], size=16, shard_id=1),
@@ -143,3 +144,23 @@ def test_a_shard_that_is_a_git_lfs_pointer_says_so(local):
     )
     with pytest.raises(DataLossError, match="Git LFS pointer"):
         load_checkpoint(index)["w"]
+
+
+def test_tensors_that_share_their_bytes_cannot_multiply_a_shard_in_memory(local):
+    same = entry([4], size=16, crc32c=masked(bytes(16)))
+    with pytest.raises(DataLossError, match="needs 32"):
+        load_checkpoint(crafted(local, {b"a": same, b"b": same})).read_all()
+
+
+def test_keys_cannot_expand_without_bound(local):
+    first = b"\0" + varint(4000) + b"\0" + b"k" * 4000
+    longer = b"".join(varint(4000 + i) + b"\1\0k" for i in range(2000))
+    index = table({b"": header()}, tamper=lambda data: data[:-8] + first + longer + data[-8:])
+    with pytest.raises(DataLossError, match="expand more than 256 times"):
+        load_checkpoint(put(local, "c.index", index))
+
+
+def test_slices_that_would_take_too_long_to_check_are_refused(local):
+    parts = [{"extent": [{"start": 0, "length": 1}]}] * 13_000
+    with pytest.raises(DataLossError, match="too many slices"):
+        load_checkpoint(crafted(local, {b"w": entry([13_000], slices=parts)}))["w"]

@@ -4,7 +4,7 @@ import pytest
 from google.protobuf import text_format
 
 from tests.formats.samples import EXAMPLES, put
-from tfvfs.formats import GraphDef, load_graph_def
+from tfvfs.formats import GraphDef, load_graph_def, save_graph_def
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef, SavedModel
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError
 
@@ -74,9 +74,10 @@ def test_unknown_binary_fields_survive(local):
         (TEXT[:-30], "Expected"),
         (TEXT.replace("input", "inpot"), "line 2.*inpot"),
         ("node { experimental_type { " + "args { " * 5000, "nested too deeply"),
+        ("node { experimental_type { " + "args { " * 120 + "}" * 122, "nested too deeply"),
         ('node { name: "\x1b[2J' + "x" * 9000, "line 1"),
     ],
-    ids=["cut", "unknown field", "deep", "long line"],
+    ids=["cut", "unknown field", "deep", "deeper than binary allows", "long line"],
 )
 def test_broken_text_is_data_loss_in_one_short_line(local, text, complaint):
     with pytest.raises(DataLossError, match=complaint) as caught:
@@ -116,3 +117,26 @@ def test_several_graphs_with_none_for_serving_are_not_guessed_at(local):
 def test_a_folder_that_is_no_saved_model_points_to_its_graph():
     with pytest.raises(NotFoundError, match=r"such as 'graph\.pb'"):
         load_graph_def(EXAMPLES)
+
+
+@pytest.mark.parametrize(("name", "start"), [("g.pb", b"\n"), ("g.pbtxt", b"node {")])
+def test_a_saved_graph_loads_the_same_and_its_name_picks_the_form(store, name, start):
+    save_graph_def(uri := store.uri(f"new/folder/{name}"), GRAPH, env=store.env)
+    assert store.env.read_bytes(uri).startswith(start)
+    assert load_graph_def(uri, env=store.env) == GRAPH
+
+
+def test_what_only_binary_can_hold_is_kept_there_and_refused_as_text(local):
+    graph = GraphDef.FromString(GRAPH.SerializeToString() + b"\xfa\x06\x03new")
+    save_graph_def(local.uri("g.pb"), graph)
+    assert local.env.read_bytes(local.uri("g.pb")).endswith(b"\xfa\x06\x03new")
+    with pytest.raises(InvalidArgumentError, match="unknown field"):
+        save_graph_def(local.uri("g.pbtxt"), graph)
+    assert local.env.get_children(local.root) == ["g.pb"]
+
+
+@pytest.mark.parametrize("graph", [META, b"bytes", GraphDef(), GraphDef(node=[{"name": "x"}])])
+def test_what_would_not_load_as_a_graph_is_not_saved(local, graph):
+    with pytest.raises(InvalidArgumentError, match="cannot save a graph"):
+        save_graph_def(put(local, "g.pb", b"old"), graph)
+    assert local.env.read_bytes(local.uri("g.pb")) == b"old"
