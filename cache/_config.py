@@ -1,9 +1,13 @@
 """The settings of an Env's cache."""
 
+import dataclasses
 import os
 from dataclasses import dataclass
+from typing import Any
 
-from tfvfs.status import InvalidArgumentError, UnimplementedError
+from tfvfs.status import InvalidArgumentError
+
+_PREFIX = "TFVFS_CACHE_"
 
 
 def require_not_negative(**values: float) -> None:
@@ -15,16 +19,43 @@ def require_not_negative(**values: float) -> None:
 @dataclass(frozen=True)
 class CacheConfig:
     max_bytes: int = 512 << 20
-    """The cap on cached blocks, over all schemes. 0 keeps nothing from one open to the next."""
+    """The cap on blocks in memory, over all schemes. 0 keeps none from one open to the next."""
 
     revalidate_after: float = 0
     """Seconds for which an open trusts the last signature, and so may miss another client's
     change. With 0, every open asks the backend."""
 
     disk_dir: str | os.PathLike[str] | None = None
-    """Must be None: blocks are held in memory only."""
+    """A local folder for blocks that outlive the process, and that processes share."""
+
+    disk_max_bytes: int = 10 << 30
+    """The cap on that folder."""
 
     def __post_init__(self) -> None:
-        require_not_negative(max_bytes=self.max_bytes, revalidate_after=self.revalidate_after)
-        if self.disk_dir is not None:
-            raise UnimplementedError("this version caches in memory only; leave disk_dir as None")
+        require_not_negative(
+            max_bytes=self.max_bytes,
+            revalidate_after=self.revalidate_after,
+            disk_max_bytes=self.disk_max_bytes,
+        )
+        if self.disk_dir is not None and not (
+            isinstance(self.disk_dir, str | os.PathLike)
+            and os.fspath(self.disk_dir)
+            and "://" not in os.fspath(self.disk_dir)
+        ):
+            raise InvalidArgumentError(f"disk_dir must be a local folder, not {self.disk_dir!r}")
+
+
+def config_from_environment() -> CacheConfig:
+    """The defaults, changed by any ``TFVFS_CACHE_<FIELD>``."""
+    fields = {_PREFIX + field.name.upper(): field for field in dataclasses.fields(CacheConfig)}
+    values: dict[str, Any] = {}
+    for variable, text in os.environ.items():
+        if variable.startswith(_PREFIX) and text:
+            if variable not in fields:
+                raise InvalidArgumentError(f"{variable} is not one of {', '.join(fields)}")
+            kind = fields[variable].type
+            try:
+                values[fields[variable].name] = kind(text) if kind in (int, float) else text
+            except ValueError:
+                raise InvalidArgumentError(f"{variable} takes a number, not {text!r}") from None
+    return CacheConfig(**values)

@@ -75,7 +75,7 @@ class Cursor:
             found = self._pending.pop(index)
             if not isinstance(found, Run):
                 if index >= self._fetched:
-                    self._store.hits.add()
+                    self._store.meters.hits.add()
                 return found
             # A guess that failed some time ago says nothing about the backend now.
             old_news = found.done and not second_try
@@ -86,7 +86,7 @@ class Cursor:
                     raise
                 block = None
             if block is not None:
-                self._store.misses.add()
+                self._store.meters.misses.add()
                 self._own.discard(found)
                 return block
             second_try = True

@@ -40,10 +40,17 @@ class CachedReader(Reader):
         return block[skip : skip + size]
 
     def peek(self, offset: int) -> tuple[int, bytes]:
-        if offset >= self.stat.length:
+        store, version = self._store, self._version
+        index = offset // store.block_size
+        # A random read of a cached block needs no cursor.
+        following = (cursors := self._idle[:]) and cursors[0].continues_at(index)
+        if not following and (block := store.get(version.name, version.signature, index)):
+            store.meters.hits.add()
+        elif offset < self.stat.length:
+            (block,) = self._blocks(offset, 1)
+        else:
             return offset, b""
-        (block,) = self._blocks(offset, 1)
-        return offset - offset % self._store.block_size, block
+        return index * store.block_size, block
 
     def close(self) -> None:
         while cursor := self._take_cursor():

@@ -3,15 +3,18 @@
 import functools
 import itertools
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from tfvfs.cache._admission import Admission
+from tfvfs.cache._meters import CacheMeters
 from tfvfs.cache._run import Run, Version
 from tfvfs.filesystems import _process
-from tfvfs.monitoring._counter import Counter
 
 MAX_FILES = 100_000
+_READMISSIONS = 16
 
 _Key = tuple[Hashable, Hashable, int]  # Name, signature, index.
 
@@ -23,10 +26,22 @@ class _File:
     signature: Hashable
     held: set[_Key] = field(default_factory=set)
     coming: dict[_Key, Run] = field(default_factory=dict)
+    hot: bool = False
+
+
+@dataclass(slots=True)
+class _Block:
+    data: bytes
+    stored_at: float
+    last_used: int
+    readmissions: int = 0
 
 
 class BlockStore:
-    """LRU by bytes. Threads may share it; its lock is never held during a fetch."""
+    """LRU by bytes. Threads may share it; its lock is never held during a fetch.
+
+    With ``resist_scans``, a full store may turn a block away, and readmits one of a hot file.
+    """
 
     def __init__(
         self,
@@ -35,10 +50,15 @@ class BlockStore:
         max_staleness: float,
         clock: Callable[[], float],
         max_files: int = MAX_FILES,
+        resist_scans: bool = False,
     ) -> None:
         self.block_size = block_size
         self.max_bytes = max_bytes
-        self.hits, self.misses, self.evictions = Counter(), Counter(), Counter()
+        self.meters = CacheMeters()
+        store = weakref.ref(self)
+        self.meters.bytes.set(lambda: getattr(store(), "size", 0))
+        self._resist_scans = resist_scans
+        self._ticks = itertools.count()
         self._max_staleness = max_staleness
         self._max_files = max_files
         self._clock = clock
@@ -48,7 +68,8 @@ class BlockStore:
 
     def flush(self) -> None:
         with self._lock:
-            self._blocks: OrderedDict[_Key, tuple[bytes, float]] = OrderedDict()
+            self._blocks: OrderedDict[_Key, _Block] = OrderedDict()
+            self._admission = Admission() if self._resist_scans else None
             self._files: OrderedDict[Hashable, _File] = OrderedDict()
             self.size = 0
 
@@ -56,7 +77,7 @@ class BlockStore:
         with self._lock:
             if (file := self._files.pop(name, None)) is not None:
                 for key in file.held:
-                    self.size -= len(self._blocks.pop(key)[0])
+                    self.size -= len(self._blocks.pop(key).data)
 
     def validate(self, name: Hashable, signature: Hashable) -> bool:
         with self._lock:
@@ -72,11 +93,17 @@ class BlockStore:
             entry = self._blocks.get(key)
             if entry is None:
                 return None
-            if self._max_staleness and self._clock() - entry[1] > self._max_staleness:
+            if self._max_staleness and self._clock() - entry.stored_at > self._max_staleness:
                 self._forget(key)
                 return None
             self._blocks.move_to_end(key)
-            return entry[0]
+            entry.last_used, entry.readmissions = next(self._ticks), 0
+            return entry.data
+
+    def mark_hot(self, name: Hashable) -> None:
+        """Its blocks then outlast several cachefuls of others without being used."""
+        if (file := self._files.get(name)) is not None:
+            file.hot = True
 
     def put(self, name: Hashable, signature: Hashable, index: int, block: bytes) -> None:
         with self._lock:
@@ -136,15 +163,38 @@ class BlockStore:
                 return
             if key in self._blocks:
                 self._forget(key)
-            while self.size + len(block) > self.max_bytes:
-                self._forget(next(iter(self._blocks)))
-                self.evictions.add()
-            self._blocks[key] = (block, self._clock() if self._max_staleness else 0.0)
+            now = next(self._ticks)
+            if self.size + len(block) > self.max_bytes and not self._make_room(
+                key, len(block), now
+            ):
+                self.meters.rejections.add()
+                return
+            self._blocks[key] = _Block(block, self._clock() if self._max_staleness else 0.0, now)
             self.size += len(block)
             file.held.add(key)
 
+    def _make_room(self, key: _Key, size: int, now: int) -> bool:
+        admission = self._admission
+        if admission and not admission.admits(key, now, self._victim()[1].last_used):
+            return False
+        while self.size + size > self.max_bytes:
+            victim, block = self._victim()
+            self._forget(victim)
+            self.meters.evictions.add()
+            if admission:
+                admission.turned_out(victim, block.last_used)
+        return True
+
+    def _victim(self) -> tuple[_Key, _Block]:
+        while True:
+            key, block = next(iter(self._blocks.items()))
+            if not self._files[key[0]].hot or block.readmissions >= _READMISSIONS:
+                return key, block
+            block.readmissions += 1
+            self._blocks.move_to_end(key)
+
     def _forget(self, key: _Key) -> None:
-        self.size -= len(self._blocks.pop(key)[0])
+        self.size -= len(self._blocks.pop(key).data)
         self._files[key[0]].held.remove(key)
 
     def _after_fork(self) -> None:

@@ -26,7 +26,7 @@ class RetryPolicy:
     except that a slow first attempt still gets a second. A budget of 0 turns retries off."""
 
     budget: float = DEFAULT_BUDGET
-    on_retry: Callable[[], None] = lambda: None
+    on_retry: Callable[[StatusError], None] = lambda error: None
     clock: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
 
@@ -60,5 +60,5 @@ class Attempts:
             final = reworded(error, f"{error} (gave up after try {self.failures}, {spent:.0f} s)")
             vars(final)["_exhausted"] = True  # So that no caller spends a second budget on it.
             raise final from error.__cause__
-        policy.on_retry()
+        policy.on_retry(error)
         policy.sleep(pause)

@@ -1,6 +1,6 @@
 """The storage interface: all that a backend has to supply, and the outcome of each call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfvfs.filesystems import _paths
@@ -134,14 +134,25 @@ class Driver:
             return path.rstrip("/")
         return _paths.clean("/" + path).lstrip("/")
 
+    def store_id(self) -> str | None:
+        """Tells this store from every other on the machine, as an endpoint does. Without one, its
+        blocks are not kept on disk, where another store's could be taken for them."""
+        return None
+
     def after_fork(self) -> None:
         """Called in a forked child: forget the parent's connections, locks and threads."""
+
+    def __getstate__(self) -> object:
+        attached = ("_retry_policy", "_count_request", "_secrets")  # They belong to one Env.
+        return {name: value for name, value in vars(self).items() if name not in attached}
 
     # Hooks for the built-in drivers and layers. They are not part of the plugin API.
 
     _direct = False  # Nothing that it does is worth a retry or a count, so it gets no layers.
     _secrets: tuple[str, ...] = ()
     _retry_policy: "RetryPolicy | None" = None
+    _count_request: "Callable[[str], None] | None" = None
+    _counts_requests = False  # It calls that itself, as one call may be several requests.
 
     def _open_reader(self, path: str, fresh: bool) -> "Reader":
         """The newest version of a file; with ``fresh``, whatever trust is configured."""

@@ -69,6 +69,9 @@ class Layer(Driver):
     def resolve(self, path: str) -> str:
         return self.inner.resolve(path)
 
+    def store_id(self) -> str | None:
+        return self.inner.store_id()
+
     def _open_in_place(self, path: str, truncate: bool) -> Sink | None:
         return self.inner._open_in_place(path, truncate)
 

@@ -1,7 +1,8 @@
 """The lowest layer: classifies what a driver raises, and counts its calls, bytes and errors."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tfvfs.filesystems._driver import Driver, Writer
@@ -9,27 +10,53 @@ from tfvfs.filesystems._failures import as_status
 from tfvfs.filesystems._fetching import as_body
 from tfvfs.filesystems._layer import Layer, LayerWriter
 from tfvfs.filesystems._values import Body, Chunk, Condition, Entry
-from tfvfs.monitoring._counter import Counter
+from tfvfs.monitoring import Counter, Sampler, exponential_buckets
+from tfvfs.monitoring._cells import summary
 from tfvfs.status import Code, InternalError
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
 class SchemeMetrics:
-    calls: Counter = field(default_factory=Counter)
-    errors: Counter = field(default_factory=Counter)
-    retries: Counter = field(default_factory=Counter)
-    bytes_read: Counter = field(default_factory=Counter)
-    bytes_written: Counter = field(default_factory=Counter)
+    """One scheme's metrics, in one Env."""
+
+    def __init__(self, scheme: str) -> None:
+        self._scheme = scheme
+        by_operation = ("scheme", "operation")
+        buckets = exponential_buckets(0.0005, 2, 18)
+        self._requests = Counter("tfvfs_requests", "Requests to the backend.", by_operation)
+        self._errors = Counter("tfvfs_errors", "Failed tries, by code.", ("scheme", "code"))
+        self._retries = Counter("tfvfs_retries", "Tries that were repeated.", ("scheme",))
+        self._bytes = Counter("tfvfs_bytes", "Bytes moved.", ("scheme", "direction"))
+        self._latency = Sampler(
+            "tfvfs_call_seconds", "Time until a driver answers.", by_operation, buckets=buckets
+        )
+        self.retries = self._retries.cell(scheme)
+        self.bytes_read = self._bytes.cell(scheme, "read")
+        self.bytes_written = self._bytes.cell(scheme, "written")
+
+    def request(self, operation: str) -> None:
+        self._requests.cell(self._scheme, operation).add()
+
+    def call(self, operation: str, seconds: float) -> None:
+        self._latency.cell(self._scheme, operation).add(seconds)
+
+    def error(self, code: Code) -> None:
+        self._errors.cell(self._scheme, code.name).add()
 
     def snapshot(self) -> dict[str, Any]:
+        requests, errors, latency = (
+            {label: value for (_, label), value in sorted(metric.values().items())}
+            for metric in (self._requests, self._errors, self._latency)
+        )
         return {
-            "calls": self.calls.by_label(),
-            "errors": self.errors.by_label(),
-            "retries": self.retries.total(),
-            "bytes_read": self.bytes_read.total(),
-            "bytes_written": self.bytes_written.total(),
+            "requests": requests,
+            "calls": {operation: histogram.count for operation, histogram in latency.items()},
+            "errors": errors,
+            "retries": self.retries.value(),
+            "bytes_read": self.bytes_read.value(),
+            "bytes_written": self.bytes_written.value(),
+            "latency": {operation: summary(histogram) for operation, histogram in latency.items()},
         }
 
 
@@ -46,30 +73,41 @@ class MetricsLayer(Layer):
         except Exception as error:
             status = as_status(self.inner, error)
             if status.code is not Code.UNIMPLEMENTED:
-                self.metrics.errors.add(1, status.code.name)
+                self.metrics.error(status.code)
             raise status from status.__cause__
 
     def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
         # A fast path that the driver does not have is no call to the backend.
-        absent = getattr(method, "__func__", None) is getattr(Driver, method.__name__, False)
-        if not absent or name in ("stat", "delete"):
-            self.metrics.calls.add(1, name)
-        return self.guarded(method, *arguments)
+        absent = getattr(method, "__func__", None) is getattr(
+            Driver, getattr(method, "__name__", ""), 0
+        )
+        if (absent and name not in ("stat", "delete")) or name == "open_write":
+            return self.guarded(method, *arguments)
+        if not self.inner._counts_requests:
+            self.metrics.request(name)
+        start = time.perf_counter()
+        try:
+            return self.guarded(method, *arguments)
+        finally:
+            self.metrics.call(name, time.perf_counter() - start)
 
-    def _each(self, items: Iterable[T]) -> Iterator[T]:
-        iterator = self.guarded(iter, items)
-        while True:
-            for item in self.guarded(_next_or_nothing, iterator):
-                yield item
-                break
-            else:
-                return
+    def _listing(self, name: str, start: Callable[[], Iterable[T]]) -> Iterator[T]:
+        """A lazy listing does its first request on the way to its first item."""
+
+        def begin() -> tuple[Iterator[T], Sequence[T]]:
+            items = iter(start())
+            return items, [*itertools.islice(items, 1)]
+
+        items, first = self._call(name, begin)
+        yield from first
+        while more := self.guarded(lambda: [*itertools.islice(items, 1)]):
+            yield from more
 
     def list(self, path: str, prefix: str) -> Iterable[Entry]:
-        return self._each(super().list(path, prefix))
+        return self._listing("list", lambda: self.inner.list(path, prefix))
 
     def list_keys(self, path: str) -> Iterable[str]:
-        return self._each(super().list_keys(path))
+        return self._listing("list_keys", lambda: self.inner.list_keys(path))
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         chunk = super().read(path, offset, length, condition)
@@ -81,12 +119,6 @@ class MetricsLayer(Layer):
 
     def _wrap_writer(self, path: str, writer: Writer) -> Writer:
         return _MeteredWriter(self, path, writer)
-
-
-def _next_or_nothing(iterator: Iterator[T]) -> tuple[T, ...]:
-    for item in iterator:
-        return (item,)
-    return ()
 
 
 class _MeteredBody:

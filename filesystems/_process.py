@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tfvfs.monitoring._log import logger
+
 T = TypeVar("T")
 
 
@@ -27,9 +29,7 @@ class _Hooks:
             try:
                 callback(owner)
             except Exception:  # One plugin's hook must not keep the others from running.
-                import logging
-
-                logging.getLogger("tfvfs").exception("a fork or exit hook failed")
+                logger().exception("a fork or exit hook failed")
 
 
 class _AfterAtexit:

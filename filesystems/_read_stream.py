@@ -21,12 +21,14 @@ class ReadStream(io.BufferedIOBase):
     nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
     """
 
+    __slots__ = ("_buffer", "_closed", "_operation", "_position", "_reader")
     mode = "rb"
 
     def __init__(self, reader: Reader, operation: Operation) -> None:
         self._reader = reader
         self._operation = operation
         self._position = 0
+        self._closed = False  # Quicker to reach than io's own flag.
         self._buffer = (0, b"")
 
     @property
@@ -44,6 +46,9 @@ class ReadStream(io.BufferedIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        if type(offset) is int and offset >= 0 and not whence and not self._closed:
+            self._position = offset
+            return offset
         self._check_open()
         offset = operator.index(offset)
         if whence == io.SEEK_CUR:
@@ -66,6 +71,16 @@ class ReadStream(io.BufferedIOBase):
             self._position += size
             return data[at : at + size]
         self._check_open()
+        if 0 < size < PEEK_BYTES and not 0 <= at < len(data):
+            try:
+                start, data = self._buffer = self._reader.peek(self._position)
+            except Exception:
+                with self._operation:
+                    raise
+            at = self._position - start
+            if at + size <= len(data):
+                self._position += size
+                return data[at : at + size]
         if 0 <= size < PEEK_BYTES or not self._reader.seekable:
             return self._gather(size, False)
         with self._operation:
@@ -107,7 +122,7 @@ class ReadStream(io.BufferedIOBase):
         return data[at : at + max(size, PEEK_BYTES)]
 
     def close(self) -> None:
-        self._buffer = (0, b"")
+        self._closed, self._buffer = True, (0, b"")
         self._reader.close()
         super().close()
 
@@ -115,7 +130,7 @@ class ReadStream(io.BufferedIOBase):
         return f"<tfvfs file {self.name!r} mode='rb'>"
 
     def _check_open(self) -> None:
-        if self.closed:
+        if self._closed:
             raise InvalidArgumentError(f"I/O operation on closed file {self.name}")
 
     def _at_hand(self) -> tuple[int, bytes]:

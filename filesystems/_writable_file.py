@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 from tfvfs.filesystems import _process
 from tfvfs.filesystems._failures import Operation, redact, reworded
 from tfvfs.filesystems._sinks import Sink, discard
+from tfvfs.monitoring._log import logger
 from tfvfs.status import CancelledError, FailedPreconditionError, InvalidArgumentError, StatusError
 
 if TYPE_CHECKING:
@@ -128,10 +129,8 @@ class WritableFile:
             self._failure = CancelledError(message)
         finally:
             self._lock.release()
-        import logging
-
         # Logged too, since Python hides a ResourceWarning by default.
-        logging.getLogger("tfvfs").warning(message)
+        logger().warning(message)
         warnings.warn(message, ResourceWarning, stacklevel=3)
 
     def __del__(self) -> None:

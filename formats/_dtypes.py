@@ -1,9 +1,9 @@
 """TensorFlow's element types, and the NumPy dtypes that hold them."""
 
+import contextlib
 import functools
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 
 from tfvfs.formats._protos.tensor_pb2 import DataType
@@ -49,10 +49,11 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
     if name in _MARKED:
         # A quantized type is its integer; the scale is a tensor of its own.
         return np.dtype(_MARKED[name], metadata={_MARK: str(name)})
-    try:
-        return np.dtype(getattr(ml_dtypes, name, str(name)))
-    except TypeError:
-        return None
+    with contextlib.suppress(TypeError):
+        return np.dtype(str(name))
+    import ml_dtypes  # Slow to import, and most files do without it.
+
+    return np.dtype(getattr(ml_dtypes, name)) if hasattr(ml_dtypes, name) else None
 
 
 def dtype_number(dtype: np.dtype[Any]) -> "DataType.ValueType | None":

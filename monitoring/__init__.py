@@ -1,3 +1,7 @@
-"""Counters behind ``Env.stats``."""
+"""Labelled counters, gauges and samplers, for tfvfs and for its plugins."""
 
-__all__: list[str] = []
+from tfvfs.monitoring._cells import Histogram, exponential_buckets
+from tfvfs.monitoring._metrics import Counter, Gauge, Sampler
+from tfvfs.monitoring._prometheus import PrometheusCollector
+
+__all__ = ["Counter", "Gauge", "Histogram", "PrometheusCollector", "Sampler", "exponential_buckets"]

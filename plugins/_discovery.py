@@ -1,7 +1,6 @@
 """Finding plugins: entry points, modules and ``.py`` files."""
 
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from tfvfs.status import FailedPreconditionError, NotFoundError
 T = TypeVar("T")
 
 GROUP = "tfvfs.plugins"
+SOURCE = "_tfvfs_source"
 
 
 @dataclass(frozen=True)
@@ -129,16 +129,19 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: str) -> ModuleType:
     """Runs the file once for the process, under a name that shadows no real module."""
     import hashlib
-    from importlib.machinery import SourceFileLoader
 
     name = f"_tfvfs_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    with open(path, "rb") as file:
+        return run_source(name, path, file.read())
+
+
+def run_source(name: str, path: str, source: bytes) -> ModuleType:
+    """The module keeps its source, so that it can go to a machine that lacks the file."""
     if name not in sys.modules:
-        loader = SourceFileLoader(name, path)
-        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update({"__file__": path, SOURCE: (path, source)})
         try:
-            loader.exec_module(module)
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
 from tfvfs.cache import CacheConfig
-from tfvfs.cache._layer import FileCache
+from tfvfs.cache._config import config_from_environment
+from tfvfs.cache._files import FileCache
 from tfvfs.filesystems import (
     Capabilities,
     Driver,
@@ -22,8 +23,11 @@ from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._opening import open_stream
 from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._transfer import Transfer
+from tfvfs.monitoring._metrics import others_snapshot
+from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
 from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
+from tfvfs.plugins._travel import Recipe, unpack
 from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
@@ -37,7 +41,7 @@ class Env:
 
     Every failure is a ``StatusError``. A path with a file among its ancestors is
     FAILED_PRECONDITION, ahead of NOT_FOUND. Denied access or a backend that cannot be reached is
-    never reported as "missing" or "empty". ``cache=None`` means the default ``CacheConfig``.
+    never reported as "missing" or "empty". Without ``cache``, ``TFVFS_CACHE_*`` applies.
     """
 
     def __init__(
@@ -49,8 +53,17 @@ class Env:
     ) -> None:
         if not isinstance(cache, CacheConfig | None):
             raise InvalidArgumentError("cache takes a CacheConfig; its max_bytes=0 turns it off")
-        self._cache = FileCache(cache or CacheConfig(), clock)
+        self._cache = FileCache(cache or config_from_environment(), clock)
         self._registry = Registry(options or {}, self._cache)
+        self._recipe = Recipe(cache, {name: dict(one) for name, one in (options or {}).items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self is _default.env and not self._recipe.steps:
+            return default_env, ()
+        return unpack, self._recipe.packed(self)
+
+    def __dask_tokenize__(self) -> object:
+        return "tfvfs.Env", self._recipe.identify(self)
 
     def _route(self, uri: Uri) -> tuple[FileSystem, str]:
         text = uri_text(uri)
@@ -66,11 +79,15 @@ class Env:
         ALREADY_EXISTS if the scheme is taken, unless ``replace``.
         """
         self._registry.register(scheme, driver, replace)
+        self._recipe.note("register", scheme, driver)
 
     def load_plugin(self, plugin: ModuleType | Uri, *, replace: bool = False) -> list[str]:
         """Registers the drivers of a module, a module's name or a ``.py`` file, and returns their
         schemes. It takes all of them or none. Loading a plugin again does nothing."""
-        return self._registry.load_plugin(plugin, replace)
+        module, origin = import_plugin(plugin)
+        schemes = self._registry.add_plugin(module, origin, replace)
+        self._recipe.note("plugin", module)
+        return schemes
 
     def schemes(self) -> list[str]:
         """The schemes, sorted: built in, installed or registered, and fsspec's once used."""
@@ -83,7 +100,7 @@ class Env:
 
     def _sibling(self, cache: CacheConfig | None = None, **stack_options: object) -> "Env":
         """Another client of the same stores: it shares our drivers, and has its own cache."""
-        sibling = Env(cache)
+        sibling = Env(cache or CacheConfig())
         sibling._registry = BorrowingRegistry(self._registry, sibling._cache, stack_options)
         return sibling
 
@@ -98,9 +115,10 @@ class Env:
     def set_configuration(self, scheme: str, key: str, value: object) -> None:
         """Sets an option (NOT_FOUND if unknown) for later calls. Open files are not affected."""
         self._registry.find(scheme_name(scheme)).configure(key, value)
+        self._recipe.note("configure", scheme_name(scheme), key, value)
 
     def flush_caches(self) -> None:
-        """Forgets every cached block and signature."""
+        """Forgets every block and signature in memory. What is on disk is checked at each open."""
         self._cache.flush()
 
     def as_fsspec(self) -> Any:
@@ -112,7 +130,7 @@ class Env:
     def stats(self) -> dict[str, Any]:
         """A snapshot: ``"cache"`` counts blocks, ``"schemes"`` each driver's calls and bytes."""
         schemes = {scheme.name: scheme.metrics.snapshot() for scheme in self._registry.in_use()}
-        return {"cache": self._cache.snapshot(), "schemes": schemes}
+        return {"cache": self._cache.snapshot(), "schemes": schemes, "metrics": others_snapshot()}
 
     # Files.
 

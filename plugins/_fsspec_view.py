@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import re
-import weakref
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -33,9 +32,6 @@ from tfvfs.status import (
 _WILDCARD = re.compile(r"[*?\[]")
 
 Info = dict[str, Any]
-
-_tickets: "weakref.WeakKeyDictionary[Env, str]" = weakref.WeakKeyDictionary()
-_pickled: "weakref.WeakValueDictionary[str, Env]" = weakref.WeakValueDictionary()
 
 
 def _scheme_and_rest(path: str) -> tuple[str, str]:
@@ -74,12 +70,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self.env = env or default_env()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.env is default_env():
-            return type(self), ()
-        # Dask pickles a filesystem even to name a task. An Env cannot travel, so its ticket does.
-        ticket = _tickets.setdefault(self.env, os.urandom(16).hex())
-        _pickled[ticket] = self.env
-        return _unpickle, (ticket,)
+        return Env.as_fsspec, (self.env,)
 
     # Names.
 
@@ -458,16 +449,6 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def rmdir(self, path: Any) -> None:
         self.env.delete_dir(self._uri(path))
-
-
-def _unpickle(ticket: str) -> EnvFileSystem:
-    env = _pickled.get(ticket)
-    if env is None:
-        raise FailedPreconditionError(
-            "the Env of this tfvfs:// filesystem is not in this process; to use other processes, "
-            "leave env out and set up the default one with TFVFS_PLUGINS and TFVFS_<SCHEME>_<KEY>"
-        )
-    return EnvFileSystem(env=env)
 
 
 def _local(path: Any) -> str:

@@ -6,15 +6,15 @@ import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
 
-from tfvfs.cache._layer import FileCache
+from tfvfs.cache._files import FileCache
 from tfvfs.filesystems import Driver, _process
 from tfvfs.filesystems._local.driver import LocalDriver
 from tfvfs.filesystems._memory import MemoryDriver
 from tfvfs.filesystems._paths import is_scheme
+from tfvfs.monitoring._log import logger
 from tfvfs.plugins import _discovery
 from tfvfs.plugins._options import suggestion
 from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -97,8 +97,7 @@ class Registry:
         factory: Factory = (lambda: driver) if isinstance(driver, Driver) else driver
         self._add({scheme_name(name): factory}, "env.register", replace)
 
-    def load_plugin(self, source: ModuleType | Uri, replace: bool) -> list[str]:
-        module, origin = _discovery.import_plugin(source)
+    def add_plugin(self, module: ModuleType, origin: str, replace: bool) -> list[str]:
         drivers = {scheme_name(n): d for n, d in _discovery.claims(module, origin).items()}
         self._discover()
         new = {name: driver for name, driver in drivers.items() if not self._serves(name, driver)}
@@ -176,12 +175,10 @@ class Registry:
             try:
                 while self._to_load:
                     try:
-                        self.load_plugin(self._to_load[0], False)
+                        self.add_plugin(*_discovery.import_plugin(self._to_load[0]), False)
                     except StatusError as error:
-                        import logging
-
                         self.problems.append(f"TFVFS_PLUGINS: {error}")
-                        logging.getLogger("tfvfs").warning("%s", self.problems[-1])
+                        logger().warning("%s", self.problems[-1])
                     del self._to_load[0]
             finally:
                 self._loading = False

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tfvfs.cache._layer import CacheLayer, FileCache
+from tfvfs.cache._files import FileCache
+from tfvfs.cache._layer import CacheLayer
 from tfvfs.filesystems import Capabilities, Driver, _process
 from tfvfs.filesystems._backoff import RetryPolicy
 from tfvfs.filesystems._failures import redact
@@ -14,6 +15,7 @@ from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
 from tfvfs.filesystems._metrics import MetricsLayer, SchemeMetrics
 from tfvfs.filesystems._retry import RetryLayer
+from tfvfs.monitoring._log import logger
 from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
 from tfvfs.plugins._validation import defines, validate
 from tfvfs.status import (
@@ -42,7 +44,7 @@ class Scheme:
     ) -> None:
         self.name = name
         self.origin = origin
-        self.metrics = SchemeMetrics()
+        self.metrics = SchemeMetrics(name)
         self._load = load
         self._given = dict(options)
         self._cache = cache
@@ -147,13 +149,17 @@ class Scheme:
             self._namespace = object()
         driver = stack = self._driver
         if not driver._direct:
-            policy = RetryPolicy(budget, self.metrics.retries.add)
+            policy = RetryPolicy(budget, functools.partial(self._retrying, driver._secrets))
             if driver is not self._borrowed:
-                driver._retry_policy = policy
+                driver._retry_policy, driver._count_request = policy, self.metrics.request
             stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
         if driver.capabilities.cacheable:
             stack = CacheLayer(stack, self._cache, self._namespace)
         return FileSystem(stack, strict=strict)
+
+    def _retrying(self, secrets: tuple[str, ...], error: StatusError) -> None:
+        self.metrics.retries.add()
+        logger().info("%s:// will try again after: %s", self.name, redact(str(error), secrets))
 
     def _start(self, values: dict[str, Any]) -> Driver:
         factory, schema = self._loading()

@@ -5,6 +5,11 @@ from typing import Any, ClassVar
 
 from tfvfs.status._codes import Code
 
+# Messages quote names from files and buckets, and end up on terminals.
+_ESCAPES = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
+}
+
 
 class StatusError(Exception):
     """A failure with a TensorFlow status code.
@@ -24,6 +29,7 @@ class StatusError(Exception):
     def __init__(
         self, message: str = "", *, filename: str | None = None, errno: int | None = None
     ) -> None:
+        message = str(message).translate(_ESCAPES)
         super().__init__(message)
         self.message = message
         self.strerror: str | None = message

@@ -74,6 +74,9 @@ class GcsDriver(ObjectDriver):
     def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
         return [timeout_option, _own_options]
 
+    def store_id(self) -> str:
+        return f"gcs {self._instances.shared('', self._connect).base}"
+
     # Requests.
 
     def _connect(self, host: str) -> Any:

@@ -64,6 +64,11 @@ class HttpDriver(BackendDriver):
         self._options = options
         self._instances = Instances(close=_close)
 
+    def store_id(self) -> str | None:
+        # A path holds the host. Headers and logins could select other content under one ETag.
+        plain = not self._options and len(self._headers) == 1
+        return f"{self._protocol} {self._literal}" if plain else None
+
     @classmethod
     def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
         return [timeout_option, _own_options]

@@ -84,7 +84,7 @@ class _FileReader(_DescriptorReader):
     def read(self, offset: int, size: int) -> bytes:
         descriptor = self._open()
         size = self.available(offset, size)
-        if 0 < size <= _ONE_CALL:
+        if 0 < size < 32 << 20:  # Above that, memory is always fresh, and huge pages pay.
             data = os.pread(descriptor.number, size, offset)
             if len(data) == size:
                 return data

@@ -1,9 +1,12 @@
 """The S3 scheme's options, and the botocore client that they describe."""
 
 import base64
+import datetime
+import email.utils
 import hashlib
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -54,8 +57,9 @@ def content_md5(data: bytes | bytearray | memoryview) -> str:
 class Client:
     """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
 
-    def __init__(self, options: S3Options) -> None:
+    def __init__(self, options: S3Options, count: Callable[[str], object]) -> None:
         self.options = options
+        self._count = count
         self.reset()
 
     def reset(self) -> None:
@@ -72,15 +76,22 @@ class Client:
             parameters.pop("SSEKMSKeyId", None)
             if options.sse_kms_key_id:
                 parameters["SSEKMSKeyId"] = options.sse_kms_key_id
+        method = getattr(self._botocore or self._connect(), operation)
+        self._count(operation)
         try:
-            return getattr(self._botocore or self._connect(), operation)(**parameters)
+            return method(**parameters)
         except Exception as error:
             raise translated(error) from error
 
+    def endpoint(self) -> str:
+        return str((self._botocore or self._connect()).meta.endpoint_url)
+
     def _connect(self) -> Any:
         with self._lock:
-            if self._botocore is None:
-                self._botocore = _create(self.options)
+            try:
+                self._botocore = self._botocore or _create(self.options)
+            except Exception as error:
+                raise translated(error) from error
             return self._botocore
 
 
@@ -119,7 +130,8 @@ def _create(options: S3Options) -> Any:
         "read_timeout": options.timeout,
         "max_pool_connections": _CONNECTIONS,
         "tcp_keepalive": True,
-        "user_agent_extra": "tfvfs",
+        # botocore would build its own, long one twice for each request.
+        "user_agent": f"tfvfs botocore/{botocore.__version__}",
         "s3": s3,
     }
     if options.anonymous:
@@ -128,7 +140,11 @@ def _create(options: S3Options) -> Any:
     for name in ("request_checksum_calculation", "response_checksum_validation"):
         if name in botocore.config.Config.OPTION_DEFAULTS:
             settings[name] = "when_required"
-    client = botocore.session.Session(profile=options.profile).create_client(
+    session = botocore.session.Session(profile=options.profile)
+    session.get_component("response_parser_factory").set_parser_defaults(
+        timestamp_parser=_timestamp
+    )
+    client = session.create_client(
         "s3",
         region_name=options.region or os.environ.get("AWS_REGION") or None,
         endpoint_url=_endpoint(options),
@@ -139,7 +155,26 @@ def _create(options: S3Options) -> Any:
         config=botocore.config.Config(**settings),
     )
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    client.meta.events.register("before-sign.s3", _send_body_at_once)
     return client
+
+
+def _timestamp(text: str) -> datetime.datetime:
+    """botocore's general parser takes a fifth of a GET, and most of a listing."""
+    try:
+        if text[:1].isdigit():
+            return datetime.datetime.fromisoformat(text)
+        return email.utils.parsedate_to_datetime(text)
+    except (ValueError, TypeError):
+        import botocore.utils
+
+        parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
+        return parsed
+
+
+def _send_body_at_once(request: Any, **_: Any) -> None:
+    """Asking for a "100 Continue" costs each upload a round trip."""
+    del request.headers["Expect"]
 
 
 def _add_md5(request: Any, **_: Any) -> None:

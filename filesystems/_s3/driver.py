@@ -50,13 +50,17 @@ class S3Driver(S3Options, Driver):
         exclusive_create=True,
         conditional_writes=True,
     )
+    _counts_requests = True
 
     def __post_init__(self) -> None:
         if not MIN_PART <= self.part_size <= MAX_PART:
             raise InvalidArgumentError(f"part_size must be 5 MiB to 5 GiB, not {self.part_size}")
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
-        self._client = Client(self)
+        self._client = Client(self, lambda name: self._count_request and self._count_request(name))
+
+    def store_id(self) -> str:
+        return f"s3 {self._client.endpoint()}"
 
     def after_fork(self) -> None:
         self._client.reset()

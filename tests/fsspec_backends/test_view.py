@@ -39,13 +39,13 @@ def test_the_entry_point_adds_one_protocol_and_caches_no_instance():
     assert ours == ["tfvfs"]
 
 
-def test_a_view_of_another_env_is_unpickled_only_where_that_env_is():
-    env = tfvfs.Env()
+def test_a_view_of_another_env_takes_its_settings_to_another_process():
+    env = tfvfs.Env(options={"s3": {"timeout": 7}})
     pickled = pickle.dumps(env.as_fsspec())
     assert pickle.loads(pickled).env is env
-    command = [sys.executable, "-c", "import pickle, sys; pickle.load(sys.stdin.buffer)"]
-    elsewhere = subprocess.run(command, input=pickled, capture_output=True)
-    assert b"is not in this process" in elsewhere.stderr
+    code = "print(pickle.load(sys.stdin.buffer).env.get_configuration('s3', 'timeout'))"
+    command = [sys.executable, "-c", f"import pickle, sys; {code}"]
+    assert subprocess.check_output(command, input=pickled) == b"7.0\n"
 
 
 def test_a_storage_option_that_would_be_ignored_is_refused():

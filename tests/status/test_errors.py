@@ -64,3 +64,10 @@ def test_a_failure_names_the_operation_the_uri_and_the_cause(store):
         assert isinstance(error, builtin) and isinstance(error, tfvfs.StatusError)
         assert error.filename == uri
         assert uri in error.message and words in error.message.lower()
+
+
+def test_a_name_puts_no_control_code_into_a_message():
+    with pytest.raises(tfvfs.NotFoundError) as caught:
+        tfvfs.read_bytes("memory://\x1b[2J\x9b")
+    assert r"memory://\x1b[2J\x9b" in str(caught.value)
+    assert caught.value.filename == "memory://\x1b[2J\x9b"

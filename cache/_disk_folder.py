@@ -1,0 +1,216 @@
+"""The disk tier's folder: checksummed entries that many processes share, under one size cap.
+
+Format 1, in ``<disk_dir>/v1-<user id>/`` with mode 0700:
+
+    xx/<rest of name>   an entry: its bytes, then the CRC32C of its name and bytes, little-endian
+    ledger              the space that the entries take, and its complement: two uint64
+    incoming            an entry that is being written
+
+A lock on byte 0 of the ledger guards every change. Locks on later bytes mark downloads. They are
+POSIX record locks, which die with their process and are not inherited.
+"""
+
+import contextlib
+import fcntl
+import os
+import stat as modes
+import struct
+import threading
+import time
+from collections.abc import Iterator
+
+from crc32c import crc32c
+
+from tfvfs.filesystems import _process
+from tfvfs.monitoring._log import logger
+
+FORMAT = 1
+
+_LEDGER = struct.Struct("<QQ")
+_PAGE = 4096
+_PATIENCE = 2.0
+_KEPT_AFTER_EVICTION = 0.9
+
+
+def _space(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE
+
+
+def _checksum(name: str, data: bytes | memoryview) -> bytes:
+    return crc32c(data, crc32c(name.encode())).to_bytes(4, "little")
+
+
+class DiskFolder:
+    """``read``, ``write`` and the download locks never raise: trouble only costs a fetch."""
+
+    def __init__(self, disk_dir: str) -> None:
+        self.path = os.path.join(disk_dir, f"v{FORMAT}-{os.getuid()}")
+        self._ledger_path = os.path.join(self.path, "ledger")
+        self._ledger = -1
+        self._warned = False
+        self._reset_lock()
+        _process.after_fork(self, DiskFolder._reset_lock)
+
+    def _reset_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def _entry(self, name: str) -> str:
+        return f"{self.path}/{name[:2]}/{name[2:]}"
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(self._entry(name))
+
+    def read(self, name: str, most: int) -> bytes | None:
+        try:
+            if self._ledger < 0:
+                self._open()
+            descriptor = os.open(self._entry(name), os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                content = os.read(descriptor, most + 5)
+                with contextlib.suppress(OSError):
+                    os.utime(descriptor)  # Eviction goes by this.
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._complain(error)
+            return None
+        data = content[:-4]
+        return data if content[-4:] == _checksum(name, data) else None
+
+    def write(self, name: str, data: bytes, cap: int) -> None:
+        needed, incoming = _space(len(data) + 4), os.path.join(self.path, "incoming")
+        if needed > cap:
+            return
+        try:
+            with self._changing():
+                used = self._used()
+                if used is None or used + needed > cap:
+                    used = self._evict(min(cap - needed, int(cap * _KEPT_AFTER_EVICTION)))
+                # Counted first: a writer that is killed leaves the ledger too high, never too low.
+                self._record(used + needed)
+                try:
+                    with open(
+                        os.open(incoming, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
+                    ) as file:
+                        file.writelines((data, _checksum(name, data)))
+                    self._place(incoming, self._entry(name), used + needed)
+                except OSError:
+                    with contextlib.suppress(OSError):
+                        os.unlink(incoming)
+                        self._record(used)
+                    raise
+        except OSError as error:
+            self._complain(error)
+
+    def _place(self, incoming: str, entry: str, used: int) -> None:
+        try:
+            replaced = _space(os.stat(entry).st_size)
+        except FileNotFoundError:
+            replaced = 0
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(os.path.dirname(entry), 0o700)
+        os.replace(incoming, entry)
+        if replaced:
+            self._record(max(used - replaced, 0))
+
+    def try_lock(self, start: int, count: int) -> bool:
+        """Claims a download. False only if another process has part of it."""
+        try:
+            fcntl.lockf(self._open(), fcntl.LOCK_EX | fcntl.LOCK_NB, count, start)
+        except (BlockingIOError, PermissionError):
+            return self._ledger < 0
+        except OSError as error:
+            self._complain(error)
+        return True
+
+    def unlock(self, start: int, count: int) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            fcntl.lockf(self._ledger, fcntl.LOCK_UN, count, start)
+
+    def usage(self) -> tuple[int, int]:
+        """The number of entries, and the space that they take."""
+        sizes = [size for _, size, _ in self._scan()] if os.path.isdir(self.path) else []
+        return len(sizes), sum(sizes)
+
+    def clear(self) -> None:
+        if os.path.isdir(self.path):
+            with self._changing():
+                self._record(self._evict(0))
+
+    def _open(self) -> int:
+        """The ledger's descriptor. It stays open: closing any would drop all our locks."""
+        with self._lock:
+            with contextlib.suppress(FileNotFoundError):  # Somebody may have deleted the folder.
+                if self._ledger >= 0 and os.path.samestat(
+                    os.fstat(self._ledger), os.stat(self._ledger_path)
+                ):
+                    return self._ledger
+            if self._ledger >= 0:
+                os.close(self._ledger)
+                self._ledger = -1
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            found = os.lstat(self.path)
+            if found.st_uid != os.getuid() or not modes.S_ISDIR(found.st_mode):
+                raise PermissionError(f"{self.path} is not a folder of this user's")
+            if found.st_mode & 0o077:
+                os.chmod(self.path, 0o700)
+            self._ledger = os.open(self._ledger_path, os.O_RDWR | os.O_CREAT, 0o600)
+            return self._ledger
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            self._open()
+            deadline = time.monotonic() + _PATIENCE
+            while not self.try_lock(0, 1):
+                if time.monotonic() > deadline:
+                    raise TimeoutError("another process has kept the folder locked")
+                time.sleep(0.0005)
+            try:
+                yield
+            finally:
+                self.unlock(0, 1)
+
+    def _used(self) -> int | None:
+        used, complement = _LEDGER.unpack(
+            os.pread(self._ledger, _LEDGER.size, 0).ljust(_LEDGER.size)
+        )
+        return int(used) if used + complement == 2**64 - 1 else None
+
+    def _record(self, used: int) -> None:
+        os.pwrite(self._ledger, _LEDGER.pack(used, 2**64 - 1 - used), 0)
+
+    def _scan(self) -> Iterator[tuple[int, int, str]]:
+        for group in list(os.scandir(self.path)):
+            for entry in list(os.scandir(group)) if group.is_dir(follow_symlinks=False) else ():
+                with contextlib.suppress(FileNotFoundError):
+                    found = entry.stat(follow_symlinks=False)
+                    if not modes.S_ISDIR(found.st_mode):
+                        yield found.st_mtime_ns, _space(found.st_size), entry.path
+
+    def _evict(self, target: int) -> int:
+        """Deletes the least recently used entries, and returns the true space of the rest."""
+        entries = sorted(self._scan())
+        used = sum(size for _, size, _ in entries)
+        for _, size, path in entries:
+            if used <= target and target:
+                break
+            os.unlink(path)
+            used -= size
+        return used
+
+    def _complain(self, error: OSError) -> None:
+        if not self._warned:
+            self._warned = True
+            logger().warning("the disk cache in %s is not working fully: %s", self.path, error)
+
+
+_folders: dict[str, DiskFolder] = {}
+
+
+def disk_folder(disk_dir: str | os.PathLike[str]) -> DiskFolder:
+    """One for each place in a process, since record locks belong to the process."""
+    path = os.path.realpath(os.path.expanduser(disk_dir))
+    return _folders.get(path) or _folders.setdefault(path, DiskFolder(path))

@@ -1,0 +1,158 @@
+"""FileCache: checks a file's signature at each open, and gives a reader on its blocks."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tfvfs.cache._config import CacheConfig
+from tfvfs.cache._expiring import ExpiringLRUCache
+from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
+from tfvfs.cache._reader import CachedReader
+from tfvfs.cache._run import Version
+from tfvfs.cache._store import MAX_FILES, BlockStore
+from tfvfs.filesystems import _process
+from tfvfs.filesystems._driver import Driver
+from tfvfs.filesystems._fetching import fetch, open_version
+from tfvfs.filesystems._readers import Reader
+from tfvfs.filesystems._values import Body, FileStatistics, same_version
+from tfvfs.status import AbortedError
+
+if TYPE_CHECKING:
+    from tfvfs.cache._disk import DiskFile
+
+_SMALL_FILE = 4 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    """The version that the backend last gave, and when the request for it was sent."""
+
+    stat: FileStatistics
+    at: float
+
+
+class FileCache:
+    """What one Env remembers of files, over all its schemes."""
+
+    def __init__(self, config: CacheConfig, clock: Callable[[], float]) -> None:
+        self.store = BlockStore(BLOCK_SIZE, config.max_bytes, 0, clock, resist_scans=True)
+        self.config = config
+        if config.disk_dir is not None:
+            from tfvfs.cache._disk_folder import disk_folder
+
+            self._folder = disk_folder(config.disk_dir)
+        self._trust = config.revalidate_after
+        self._clock = clock
+        self._seen: ExpiringLRUCache[Hashable, _Seen] = ExpiringLRUCache(math.inf, MAX_FILES, clock)
+        self._reset()
+        _process.after_fork(self, FileCache._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        # Only the latest open of a name may record its reply, and a change disowns even that
+        # one. So a late reply never brings an older version back.
+        self._latest_open: dict[Hashable, object] = {}
+
+    def flush(self) -> None:
+        with self._lock:
+            self._latest_open.clear()
+            self._seen.clear()
+            self.store.flush()
+
+    def forget(self, name: Hashable) -> None:
+        with self._lock:
+            self._latest_open.pop(name, None)
+            self._seen.delete(name)
+            self.store.remove_file(name)
+
+    def snapshot(self) -> dict[str, float]:
+        return {**self.store.meters.snapshot(), "max_bytes": self.store.max_bytes}
+
+    def _disk(self, driver: Driver, path: str) -> "DiskFile | None":
+        if self.config.disk_dir is None or (store_id := driver.store_id()) is None:
+            return None
+        from tfvfs.cache._disk import DiskFile
+
+        return DiskFile(self._folder, self.config.disk_max_bytes, self.store.meters, store_id, path)
+
+    def open(self, driver: Driver, name: Hashable, path: str, fresh: bool) -> Reader:
+        seen = self._seen.lookup(name)
+        first = self.store.get(name, _signature(seen.stat), 0) if seen else None
+        head = [] if first is None else [first]
+        if seen and head and seen.stat.length <= min(_SMALL_FILE, self.store.max_bytes // 4):
+            self.store.mark_hot(name)  # It is being opened a second time.
+        if seen and not fresh and self._clock() - seen.at < self._trust:
+            return self._reader(driver, name, path, seen.stat, head, False)
+
+        # Without the first block, "unchanged" would cost a small file a second request.
+        known = seen.stat if seen and (head or not seen.stat.length) else None
+        disk = self._disk(driver, path)
+        if known is None and disk and (stored := disk.last_seen()):
+            known, head = stored
+        sent = self._clock()
+        with self._lock:
+            ticket = self._latest_open[name] = object()
+        try:
+            stat, data = open_version(driver, path, known)
+        except BaseException:
+            with self._lock:
+                if self._latest_open.get(name) is ticket:
+                    del self._latest_open[name]
+                self._seen.delete(name)
+            raise
+        if data is not None:
+            head = [data[at : at + BLOCK_SIZE] for at in range(0, len(data), BLOCK_SIZE)]
+            self.store.meters.misses.add(len(head))
+            if disk and stat.signature is not None:
+                disk.remember(stat, head)
+        with self._lock:
+            if self._latest_open.get(name) is ticket:
+                del self._latest_open[name]
+                self._record(name, _Seen(stat, sent), head)
+        return self._reader(driver, name, path, stat, head, data is not None)
+
+    def _record(self, name: Hashable, seen: _Seen, head: list[bytes]) -> None:
+        if seen.stat.signature is None:
+            self.forget(name)
+            return
+        self._seen.insert(name, seen)
+        self.store.validate(name, _signature(seen.stat))
+        for index, block in enumerate(head):
+            self.store.put(name, _signature(seen.stat), index, block)
+
+    def _reader(
+        self,
+        driver: Driver,
+        name: Hashable,
+        path: str,
+        stat: FileStatistics,
+        head: list[bytes],
+        fetched: bool,
+    ) -> Reader:
+        # With no signature, the blocks get a key that no other open can have.
+        signature = object() if stat.signature is None else _signature(stat)
+
+        def fetch_range(offset: int, size: int) -> Body:
+            try:
+                return fetch(driver, path, stat, offset, size)
+            except AbortedError:  # The next open must not trust this version.
+                if (seen := self._seen.lookup(name)) and same_version(seen.stat, stat):
+                    self._seen.delete(name)
+                raise
+
+        disk = self._disk(driver, path) if stat.signature is not None else None
+        source = functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
+        version = Version(name, signature, stat.length, source)
+        cursor = Cursor(self.store, version, 0)
+        cursor.preload(head, fetched)
+        if stat.signature is None:
+            for index, block in enumerate(head):
+                self.store.put(name, signature, index, block)
+        return CachedReader(self.store, version, stat, cursor)
+
+
+def _signature(stat: FileStatistics) -> Hashable:
+    return stat.signature, stat.length

@@ -1,0 +1,87 @@
+"""How an Env is pickled: as the steps that set it up, never as what it cached or looked up."""
+
+import collections
+import importlib
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tfvfs.cache import CacheConfig
+from tfvfs.plugins import _discovery
+from tfvfs.status import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from tfvfs.plugins._env import Env
+
+# A worker unpickles the same Env for every task, and should keep one cache for them all.
+_known: "weakref.WeakValueDictionary[str, Env]" = weakref.WeakValueDictionary()
+_recent: "collections.deque[Env]" = collections.deque(maxlen=4)
+
+
+@dataclass
+class Recipe:
+    cache: CacheConfig | None
+    options: Mapping[str, Mapping[str, object]]
+    steps: list[tuple[Any, ...]] = field(default_factory=list)
+    token: str = ""
+    """Stands for this recipe in every process. A new step clears it."""
+
+    def note(self, *step: Any) -> None:
+        if step[0] == "configure":  # Only the last value of an option counts.
+            self.steps = [old for old in self.steps if old[:3] != step[:3]]
+        self.steps.append(step)
+        self.token = ""
+
+    def identify(self, env: "Env") -> str:
+        self.token = self.token or os.urandom(16).hex()
+        _known[self.token] = env
+        return self.token
+
+    def packed(self, env: "Env") -> tuple[Any, ...]:
+        return type(env), self.identify(env), self.cache, self.options, list(map(_pack, self.steps))
+
+
+def _pack(step: tuple[Any, ...]) -> tuple[Any, ...]:
+    if step[0] == "plugin":
+        module: ModuleType = step[1]
+        return "plugin", module.__name__, getattr(module, _discovery.SOURCE, None)
+    if step[0] != "register":
+        return step
+    try:  # cloudpickle also takes a class that was defined in a script.
+        dumps = importlib.import_module("cloudpickle").dumps
+    except ImportError:
+        dumps = importlib.import_module("pickle").dumps
+    try:
+        return "register", step[1], dumps(step[2])
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"the driver for {step[1]}:// cannot be pickled ({error}); register its class, and "
+            "pass its settings as options"
+        ) from error
+
+
+def unpack(
+    new: Callable[..., "Env"], token: str, cache: Any, options: Any, steps: list[tuple[Any, ...]]
+) -> "Env":
+    import pickle
+
+    env = _known.get(token)
+    if env is not None and env._recipe.token == token:
+        return env
+    env = new(cache, options)
+    for kind, name, *rest in steps:
+        if kind == "configure":
+            env.set_configuration(name, *rest)
+        elif kind == "register":
+            env.register(name, pickle.loads(rest[0]), replace=True)
+        else:
+            env.load_plugin(
+                _discovery.run_source(name, *rest[0]) if rest[0] else name, replace=True
+            )
+    env._recipe.token = token
+    _known[token] = env
+    _recent.append(env)
+    return env
