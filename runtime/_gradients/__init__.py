@@ -1,0 +1,1 @@
+"""The gradient functions, by family. ``_registry.gradient`` says how to write one."""

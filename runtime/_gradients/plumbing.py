@@ -1,0 +1,21 @@
+"""Gradients of the ops that pass a value on, or read it from a variable."""
+
+from tfvfs.runtime._handle import TensorHandle
+from tfvfs.runtime._registry import gradient
+from tfvfs.runtime._tape import Recorded
+from tfvfs.status import InvalidArgumentError
+
+
+@gradient("Identity", "IdentityN", "Snapshot", "PlaceholderWithDefault", "ReadVariableOp")
+def identity(op: Recorded, *upstream: TensorHandle | None) -> tuple[TensorHandle | None, ...]:
+    return upstream
+
+
+@gradient("StopGradient")
+def stop(op: Recorded, upstream: TensorHandle) -> None:
+    return None
+
+
+@gradient("PreventGradient")
+def prevent(op: Recorded, upstream: TensorHandle) -> None:
+    raise InvalidArgumentError("the graph forbids a gradient here, with a PreventGradient node")

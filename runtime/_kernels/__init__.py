@@ -1,0 +1,1 @@
+"""The kernels, by family. ``_registry.kernel`` says how to write one."""
