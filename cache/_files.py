@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -155,4 +156,4 @@ class FileCache:
 
 
 def _signature(stat: FileStatistics) -> Hashable:
-    return stat.signature, stat.length
+    return sys.intern(f"{stat.length} {stat.signature}")  # A string keeps its hash.

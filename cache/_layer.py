@@ -1,6 +1,6 @@
 """The cache layer: opens files through the cache, and makes it forget them at each change."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfvfs.cache._files import FileCache
@@ -23,13 +23,16 @@ _CHANGES: dict[str, Callable[..., list[str]]] = {
 class CacheLayer(Layer):
     """``namespace`` stands for the driver: the same path on another endpoint is another file."""
 
-    def __init__(self, inner: Driver, cache: FileCache, namespace: Hashable) -> None:
+    def __init__(self, inner: Driver, cache: FileCache, namespace: int) -> None:
         super().__init__(inner)
         self._cache = cache
         self._namespace = namespace
 
+    def _name(self, path: str) -> str:
+        return f"{self._namespace} {path}"
+
     def _open_reader(self, path: str, fresh: bool) -> Reader:
-        return self._cache.open(self.inner, (self._namespace, path), path, fresh)
+        return self._cache.open(self.inner, self._name(path), path, fresh)
 
     def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -37,4 +40,4 @@ class CacheLayer(Layer):
         finally:  # A call that failed may have made its change all the same.
             if name in _CHANGES:
                 for path in _CHANGES[name](*arguments):
-                    self._cache.forget((self._namespace, path))
+                    self._cache.forget(self._name(path))

@@ -1,8 +1,9 @@
 """A Reader that gets its bytes block by block, through the store."""
 
+import functools
 from collections.abc import Iterator
 
-from tfvfs.cache._read_ahead import Cursor
+from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
 from tfvfs.cache._run import Version
 from tfvfs.cache._store import BlockStore
 from tfvfs.filesystems._readers import Reader
@@ -18,12 +19,15 @@ class CachedReader(Reader):
         self._version = version
         # A read takes the cursor out and puts it back, so threads never share one.
         self._idle = [cursor]
+        self._next_index = 0
+        self._cached = functools.partial(store.get, version.name, version.signature)
+        self._count_hit = store.meters.hits._tick
 
     def read_into(self, offset: int, view: memoryview) -> int:
         size = self.available(offset, len(view))
         if not size:
             return 0
-        skip, done = offset % self._store.block_size, 0
+        skip, done = offset % BLOCK_SIZE, 0
         for block in self._blocks(offset, size):
             piece = memoryview(block)[skip : skip + size - done]
             view[done : done + len(piece)] = piece
@@ -33,24 +37,22 @@ class CachedReader(Reader):
 
     def read(self, offset: int, size: int) -> bytes:
         size = self.available(offset, size)
-        skip = offset % self._store.block_size
-        if not size or skip + size > self._store.block_size:
+        skip = offset % BLOCK_SIZE
+        if not size or skip + size > BLOCK_SIZE:
             return super().read(offset, size)
         (block,) = self._blocks(offset, size)
         return block[skip : skip + size]
 
     def peek(self, offset: int) -> tuple[int, bytes]:
-        store, version = self._store, self._version
-        index = offset // store.block_size
+        index = offset // BLOCK_SIZE
         # A random read of a cached block needs no cursor.
-        following = (cursors := self._idle[:]) and cursors[0].continues_at(index)
-        if not following and (block := store.get(version.name, version.signature, index)):
-            store.meters.hits.add()
+        if index != self._next_index and (block := self._cached(index)):
+            self._count_hit()
         elif offset < self.stat.length:
             (block,) = self._blocks(offset, 1)
         else:
             return offset, b""
-        return index * store.block_size, block
+        return index * BLOCK_SIZE, block
 
     def close(self) -> None:
         while cursor := self._take_cursor():
@@ -63,17 +65,18 @@ class CachedReader(Reader):
             return None
 
     def _blocks(self, offset: int, size: int) -> Iterator[bytes]:
-        step = self._store.block_size
-        first = offset // step
+        step = BLOCK_SIZE
+        first, stop = offset // step, (offset + size - 1) // step + 1
         cursor = self._take_cursor()
         if cursor is None or not cursor.continues_at(first):
             if cursor is not None:
                 cursor.close()
             cursor = Cursor(self._store, self._version, first)
         try:
-            yield from cursor.blocks(first, (offset + size - 1) // step + 1)
+            yield from cursor.blocks(first, stop)
         except BaseException:
             cursor.close()
             raise
         self.close()
         self._idle.append(cursor)
+        self._next_index = stop

@@ -88,17 +88,20 @@ class BlockStore:
             return False
 
     def get(self, name: Hashable, signature: Hashable, index: int) -> bytes | None:
+        """A hit takes no lock: each step on the dict is atomic, and changes only the order."""
         key = (name, signature, index)
-        with self._lock:
-            entry = self._blocks.get(key)
-            if entry is None:
-                return None
-            if self._max_staleness and self._clock() - entry.stored_at > self._max_staleness:
-                self._forget(key)
-                return None
+        try:
+            entry = self._blocks[key]
             self._blocks.move_to_end(key)
-            entry.last_used, entry.readmissions = next(self._ticks), 0
-            return entry.data
+        except KeyError:
+            return None
+        if self._max_staleness and self._clock() - entry.stored_at > self._max_staleness:
+            with self._lock:
+                if self._blocks.get(key) is entry:
+                    self._forget(key)
+            return None
+        entry.last_used, entry.readmissions = next(self._ticks), 0
+        return entry.data
 
     def mark_hot(self, name: Hashable) -> None:
         """Its blocks then outlast several cachefuls of others without being used."""
@@ -187,7 +190,10 @@ class BlockStore:
 
     def _victim(self) -> tuple[_Key, _Block]:
         while True:
-            key, block = next(iter(self._blocks.items()))
+            try:
+                key, block = next(iter(self._blocks.items()))
+            except RuntimeError:  # A hit changed the order just then.
+                continue
             if not self._files[key[0]].hot or block.readmissions >= _READMISSIONS:
                 return key, block
             block.readmissions += 1

@@ -64,14 +64,14 @@ class ReadStream(io.BufferedIOBase):
         return offset
 
     def read(self, size: int | None = -1, /) -> bytes:
-        size = -1 if size is None else operator.index(size)
+        if type(size) is not int:
+            size = -1 if size is None else operator.index(size)
         start, data = self._buffer
         at = self._position - start
         if size > 0 and at >= 0 and at + size <= len(data):
             self._position += size
             return data[at : at + size]
-        self._check_open()
-        if 0 < size < PEEK_BYTES and not 0 <= at < len(data):
+        if 0 < size < PEEK_BYTES and not 0 <= at < len(data) and not self._closed:
             try:
                 start, data = self._buffer = self._reader.peek(self._position)
             except Exception:
@@ -81,6 +81,7 @@ class ReadStream(io.BufferedIOBase):
             if at + size <= len(data):
                 self._position += size
                 return data[at : at + size]
+        self._check_open()
         if 0 <= size < PEEK_BYTES or not self._reader.seekable:
             return self._gather(size, False)
         with self._operation:

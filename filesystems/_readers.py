@@ -1,34 +1,9 @@
 """Reader: one version of one file, as the public file objects see it."""
 
-import io
-import sys
-from collections.abc import Callable
-
+from tfvfs.filesystems._buffers import filled
 from tfvfs.filesystems._values import FileStatistics
 
 PEEK_BYTES = 16 << 10
-_HUGE_PAGE = 2 << 20
-
-
-def _ask_for_huge_pages(view: memoryview) -> None:
-    """As NumPy does. Touching fresh memory 4 KiB at a time costs more than the copy into it."""
-    import ctypes
-    import mmap
-
-    address = ctypes.addressof(ctypes.c_char.from_buffer(view))
-    skip = -address % _HUGE_PAGE
-    start, length = ctypes.c_void_p(address + skip), ctypes.c_size_t(len(view) - skip)
-    ctypes.CDLL(None).madvise(start, length, getattr(mmap, "MADV_HUGEPAGE", 0))
-
-
-def filled(size: int, fill: Callable[[memoryview], int]) -> bytes:
-    """Up to ``size`` bytes that ``fill`` writes in place: BytesIO hands them over uncopied."""
-    buffer = io.BytesIO(bytes(size))
-    with buffer.getbuffer() as view:
-        if size >= 2 * _HUGE_PAGE and sys.platform == "linux":
-            _ask_for_huge_pages(view)
-        count = fill(view)
-    return buffer.getvalue()[:count]
 
 
 class Reader:

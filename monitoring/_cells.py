@@ -1,6 +1,7 @@
 """A metric's value for one set of labels. Threads may share a cell."""
 
 import bisect
+import itertools
 import math
 import os
 import threading
@@ -61,6 +62,9 @@ def exponential_buckets(scale: float, growth_factor: float, count: int) -> list[
 class CounterCell:
     def __init__(self) -> None:
         self._value: float = 0
+        self._ticks = itertools.count()
+        self._readings = 0
+        self._tick = self._ticks.__next__  # add(1) as one atomic C call, for the hottest paths.
 
     def add(self, amount: float = 1) -> None:
         if not amount >= 0:
@@ -69,7 +73,9 @@ class CounterCell:
             self._value += amount
 
     def value(self) -> float:
-        return self._value
+        with _lock:  # A count can be read only by advancing it.
+            self._readings += 1
+            return self._value + next(self._ticks) - self._readings + 1
 
 
 class GaugeCell:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -29,6 +30,8 @@ Factory = Callable[..., Driver]
 
 BUILT_IN = "tfvfs"
 
+_namespaces = itertools.count()
+
 
 class Scheme:
     """``load`` gives the driver's factory; it is not called until that is needed."""
@@ -52,7 +55,7 @@ class Scheme:
         self._loaded: tuple[Factory, Schema] | None = None
         self._driver: Driver | None = None
         self._borrowed: Driver | None = None
-        self._namespace = object()
+        self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
         _process.after_fork(self, Scheme._after_fork)
@@ -146,7 +149,7 @@ class Scheme:
         strict, budget = values.pop("strict"), values.pop("retry_budget")
         if self._driver is None:
             self._driver = self._start(values)
-            self._namespace = object()
+            self._namespace = next(_namespaces)
         driver = stack = self._driver
         if not driver._direct:
             policy = RetryPolicy(budget, functools.partial(self._retrying, driver._secrets))

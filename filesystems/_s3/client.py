@@ -1,16 +1,15 @@
 """The S3 scheme's options, and the botocore client that they describe."""
 
-import base64
 import datetime
 import email.utils
-import hashlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfvfs.filesystems._s3.errors import translated
+from tfvfs.filesystems._s3.payload import Payload, content_md5
 from tfvfs.status import InvalidArgumentError
 
 _CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
@@ -49,17 +48,13 @@ def split(path: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def content_md5(data: bytes | bytearray | memoryview) -> str:
-    """The one checksum that every S3 service verifies."""
-    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-
-
 class Client:
     """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
 
     def __init__(self, options: S3Options, count: Callable[[str], object]) -> None:
         self.options = options
         self._count = count
+        self._sends_md5 = options.anonymous
         self.reset()
 
     def reset(self) -> None:
@@ -82,6 +77,18 @@ class Client:
             return method(**parameters)
         except Exception as error:
             raise translated(error) from error
+
+    def upload(self, operation: str, pieces: Sequence[memoryview], **parameters: Any) -> Any:
+        """The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
+        added only where nothing is signed, or a bucket demands it, as with Object Lock."""
+        md5 = {"ContentMD5": content_md5(pieces)} if self._sends_md5 else {}
+        try:
+            return self.call(operation, Body=Payload(pieces), **md5, **parameters)
+        except InvalidArgumentError as error:
+            if md5 or "md5" not in error.message.lower():
+                raise
+        self._sends_md5 = True
+        return self.upload(operation, pieces, **parameters)
 
     def endpoint(self) -> str:
         return str((self._botocore or self._connect()).meta.endpoint_url)
@@ -121,7 +128,7 @@ def _create(options: S3Options) -> Any:
     import botocore.config
     import botocore.session
 
-    s3: dict[str, Any] = {"payload_signing_enabled": False}  # Content-MD5 is signed instead.
+    s3: dict[str, Any] = {"payload_signing_enabled": True}
     if options.addressing_style:
         s3["addressing_style"] = options.addressing_style
     settings: dict[str, Any] = {
@@ -180,4 +187,4 @@ def _send_body_at_once(request: Any, **_: Any) -> None:
 def _add_md5(request: Any, **_: Any) -> None:
     """Services other than AWS still demand this header on a bulk delete."""
     if "Content-MD5" not in request.headers:
-        request.headers["Content-MD5"] = content_md5(request.body)
+        request.headers["Content-MD5"] = content_md5([request.body])

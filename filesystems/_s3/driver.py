@@ -1,7 +1,6 @@
 """The S3 driver: keys are literal, and an empty directory is a ``name/`` marker."""
 
 import functools
-import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from tfvfs.filesystems._backoff import RetryPolicy
 from tfvfs.filesystems._driver import Driver, Writer, changed
 from tfvfs.filesystems._fetching import drain
 from tfvfs.filesystems._s3 import download, upload
-from tfvfs.filesystems._s3.client import Client, S3Options, content_md5, split
+from tfvfs.filesystems._s3.client import Client, S3Options, split
 from tfvfs.filesystems._s3.errors import not_s3, reply_error, reply_of
 from tfvfs.filesystems._s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._sinks import discard
@@ -193,8 +192,7 @@ class S3Driver(S3Options, Driver):
         return upload.S3Writer(self._client, self._retry, target, condition, attributes)
 
     def make_dir(self, path: str) -> None:
-        empty = {"Body": io.BytesIO(), "ContentMD5": content_md5(b"")}
-        self._client.call("put_object", **split(path + "/"), **empty)
+        self._client.upload("put_object", [], **split(path + "/"))
 
     # Deleting.
 

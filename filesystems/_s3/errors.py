@@ -18,7 +18,7 @@ _S3_CODES = {
             "InternalError ServiceUnavailable SlowDown SlowDownRead SlowDownWrite Throttling "
             "ThrottlingException RequestLimitExceeded TooManyRequests RequestTimeout "
             "OperationAborted ConditionalRequestConflict IncompleteBody BadDigest "
-            "KMS.ThrottlingException"
+            "XAmzContentSHA256Mismatch KMS.ThrottlingException"
         ),
         Code.ABORTED: "PreconditionFailed NoSuchUpload",
         Code.RESOURCE_EXHAUSTED: (

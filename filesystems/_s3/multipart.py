@@ -2,11 +2,10 @@
 
 import collections
 import functools
-import io
 from collections.abc import Callable
 from typing import Any
 
-from tfvfs.filesystems._s3.client import Client, content_md5, split
+from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
 from tfvfs.filesystems._tasks import Task
 from tfvfs.status import ResourceExhaustedError, StatusError
@@ -14,8 +13,8 @@ from tfvfs.status import ResourceExhaustedError, StatusError
 MIN_PART = 5 << 20
 MAX_PART = 5 << 30
 MAX_PARTS = 10_000
-_PARTS_AT_ONCE = 8
-_BYTES_AT_ONCE = 64 << 20
+_PARTS_AT_ONCE = 12
+_BYTES_AT_ONCE = 96 << 20
 
 Retry = Callable[[Callable[[], Any]], Any]
 
@@ -37,14 +36,12 @@ class MultipartUpload:
     def _name(self) -> dict[str, str]:
         return self._creation.result()
 
-    def send(self, data: bytes) -> None:
+    def send(self, pieces: list[memoryview]) -> None:
         def upload(number: int) -> str:
-            md5 = content_md5(data)
-            call = functools.partial(self._client.call, "upload_part", PartNumber=number)
-            reply = self._retry(lambda: call(Body=io.BytesIO(data), ContentMD5=md5, **self._name))
-            return str(reply["ETag"])
+            send = functools.partial(self._client.upload, "upload_part", pieces, PartNumber=number)
+            return str(self._retry(lambda: send(**self._name))["ETag"])
 
-        self._add(upload, len(data))
+        self._add(upload, sum(map(len, pieces)))
 
     def copy(self, source: str, signature: str | None, start: int, end: int) -> None:
         """Adds a range of an object as a part, without downloading it."""

@@ -1,12 +1,11 @@
 """The S3 writer: one PUT for a small object, a multipart upload for a large one."""
 
-import io
 import itertools
 import os
 from typing import Any
 
 from tfvfs.filesystems._driver import Writer
-from tfvfs.filesystems._s3.client import Client, content_md5, split
+from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
 from tfvfs.filesystems._s3.multipart import MAX_PART, MAX_PARTS, MIN_PART, MultipartUpload, Retry
 from tfvfs.filesystems._values import Condition, FileStatistics
@@ -66,21 +65,24 @@ class S3Writer(Writer):
         metadata = {k: v for k, v in self._attributes.get("Metadata", {}).items() if v.isascii()}
         metadata = {k: v for k, v in metadata.items() if k.lower() != TOKEN_KEY}
         self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._token}
-        self._buffer = io.BytesIO()
+        self._pieces: list[memoryview] = []
+        self._used = 0
         self._upload: MultipartUpload | None = None
         self._may_have_landed = False
         self._may_look = True
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
+        constant = type(data.obj) is bytes and len(data.obj) == len(data)  # So it needs no copy.
         while data:
             sent = self._upload.count if self._upload else 0
-            room = part_size(options.part_size, options.equal_parts, sent) - self._buffer.tell()
+            room = part_size(options.part_size, options.equal_parts, sent) - self._used
             if room <= 0:
                 self._send_buffer()
-            else:
-                self._buffer.write(data[:room])
-                data = data[room:]
+                continue
+            piece, data = data[:room], data[room:]
+            self._pieces.append(piece if constant else memoryview(piece.tobytes()))
+            self._used += len(piece)
 
     def copy_from(self, source: str, stat: FileStatistics, final: bool) -> None:
         """Starts with an object of at least 5 MiB. Unless ``final``, more may be written."""
@@ -93,7 +95,7 @@ class S3Writer(Writer):
 
     def commit(self) -> str | None:
         if self._upload is not None:
-            if self._buffer.tell():
+            if self._used:
                 self._send_buffer()
             self._upload.wait()
         if self._may_have_landed and (landed := self._landed()):
@@ -109,11 +111,11 @@ class S3Writer(Writer):
         if "ETag" not in reply and not self._landed():
             raise UnavailableError("the server's reply does not confirm the write")
         self._upload = None
-        self._buffer = io.BytesIO()
+        self._pieces, self._used = [], 0
         return reply.get("ETag") or None
 
     def abort(self) -> None:
-        self._buffer = io.BytesIO()
+        self._pieces, self._used = [], 0
         if self._upload is not None:
             self._upload.abort()
             self._upload = None
@@ -124,8 +126,8 @@ class S3Writer(Writer):
         return self._upload
 
     def _send_buffer(self) -> None:
-        self._multipart().send(self._buffer.getvalue())
-        self._buffer = io.BytesIO()
+        self._multipart().send(self._pieces)
+        self._pieces, self._used = [], 0
 
     def _publish(self) -> Any:
         conditions = {}
@@ -135,15 +137,8 @@ class S3Writer(Writer):
             conditions["IfMatch"] = self._condition.if_match
         if self._upload is not None:
             return self._upload.complete(conditions)
-        data = self._buffer.getvalue()
-        return self._client.call(
-            "put_object",
-            Body=io.BytesIO(data),
-            ContentMD5=content_md5(data),
-            **split(self._path),
-            **self._attributes,
-            **conditions,
-        )
+        parameters = {**split(self._path), **self._attributes, **conditions}
+        return self._client.upload("put_object", self._pieces, **parameters)
 
     def _landed(self) -> str | None:
         """The object's signature, if the object is ours."""

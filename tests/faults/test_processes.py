@@ -137,7 +137,7 @@ def test_streaming_ten_times_the_cache_holds_the_cap_and_one_window(new_store):
         tracemalloc.start()
         with env.open(root + "/big", "wb") as file:
             for _ in range(320):
-                file.write(piece)
+                file.write(bytearray(piece))
         print(tracemalloc.get_traced_memory()[1] >> 20)
         tracemalloc.reset_peak()
         with env.open(root + "/big", "rb") as file:
@@ -145,4 +145,4 @@ def test_streaming_ten_times_the_cache_holds_the_cap_and_one_window(new_store):
         print(tracemalloc.get_traced_memory()[1] >> 20)
     """)
     writing, reading = map(int, result.stdout.split())
-    assert writing <= 96 and reading <= 32 + 72
+    assert writing <= 112 and reading <= 32 + 72

@@ -192,3 +192,16 @@ def test_tensorflow_ios_variables_are_honoured(s3, tls, monkeypatch):
     monkeypatch.setenv("S3_ENDPOINT", s3.endpoint.removeprefix("http://"))
     monkeypatch.setenv("S3_USE_HTTPS", "0")
     assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data" and s3.proxy.requests
+
+
+def test_a_bucket_that_demands_md5_gets_it(s3):
+    demand = "<Error><Code>InvalidRequest</Code><Message>Content-MD5 is required</Message></Error>"
+    refusal = s3.proxy.inject(
+        lambda request: request.method == "PUT" and "content-md5" not in request.headers,
+        times=9,
+        status=400,
+        body=demand.encode(),
+    )
+    for name in "ab":
+        s3.env.write_bytes(s3.uri(name), b"locked")
+    assert refusal.fired == 1 and s3.keys() == ["a", "b"]

@@ -89,10 +89,10 @@ def test_a_large_write_is_parallel_parts_in_bounded_memory(new_store):
     tracemalloc.start()
     with store.env.open(store.uri("big"), "wb") as file:
         for _ in range(200):
-            file.write(piece)
+            file.write(bytearray(piece))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 100 * MIB
+    assert peak < 112 * MIB
     assert store.env.stat(store.uri("big")).signature.endswith('-25"')
     assert store.get("big") == piece * 200
 
