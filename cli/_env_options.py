@@ -1,17 +1,18 @@
-"""``--plugin`` and ``-o``, which set up the Env before or after the name of any command."""
+"""``--plugin``, ``-o`` and ``--stats``, which go before or after the name of any command."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import click
 
 from tfvfs.filesystems._paths import split_uri
-from tfvfs.plugins import Env
+from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
 
-def _collect(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
+def _collect(
+    context: click.Context, parameter: click.Parameter, values: tuple[object, ...]
+) -> None:
     context.meta.setdefault(f"tfvfs.{parameter.name}", []).extend(values)
 
 
@@ -24,25 +25,24 @@ def env_options() -> list[click.Parameter]:
             metavar="[SCHEME.]KEY=VALUE",
             help="Set an option of that scheme, or of those in the command's URIs.",
         ),
+        option(
+            ["--stats"], is_flag=True, help="Afterwards, show requests and cache use on stderr."
+        ),
     ]
 
 
-def configurable(command: click.Command) -> click.Command:
-    run = command.callback
-    assert run is not None
+def configured_env(context: click.Context, arguments: Mapping[str, object]) -> Env:
+    env = default_env()
+    for plugin in context.meta.get("tfvfs.plugin", ()):
+        env.load_plugin(plugin)
+    schemes = list(dict.fromkeys(_schemes(list(arguments.values()))))
+    for setting in context.meta.get("tfvfs.option", ()):
+        _apply(env, setting, schemes)
+    return env
 
-    def configure_and_run(**arguments: Any) -> Any:
-        context = click.get_current_context()
-        for plugin in context.meta.get("tfvfs.plugin", ()):
-            context.obj.load_plugin(plugin)
-        schemes = list(dict.fromkeys(_schemes(list(arguments.values()))))
-        for setting in context.meta.get("tfvfs.option", ()):
-            _apply(context.obj, setting, schemes)
-        return run(**arguments)
 
-    command.params += env_options()
-    command.callback = configure_and_run
-    return command
+def wants_stats(context: click.Context) -> bool:
+    return any(context.meta.get("tfvfs.stats", ()))
 
 
 def _schemes(value: object) -> Iterator[str]:

@@ -1,60 +1,130 @@
-"""``tfvfs inspect``: what a checkpoint or a graph holds."""
+"""``tfvfs inspect``: what one of TensorFlow's files holds."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from tfvfs.cli._terminal import byte_size, columns, counted, printable
+from tfvfs.cli._failures import say
+from tfvfs.cli._json import json_option, print_json
+from tfvfs.cli._terminal import byte_size, columns, counted, printable, shape_text
 from tfvfs.plugins import Env
+from tfvfs.status import DataLossError
+
+_Summary = dict[str, Any]
+_Section = tuple[str, list[list[str]], str]  # A title, rows, and how to align them.
 
 
 @click.command()
 @click.argument("uri")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+@click.option("--tensor", metavar="NAME", help="Show this tensor's values, range and NaN count.")
+@click.option("--tags", metavar="TAG,...", help="Show the SavedModel's graph with these tags.")
+@json_option
 @click.pass_obj
-def inspect(env: Env, uri: str, as_json: bool) -> None:
-    """Show a checkpoint's tensors, or a graph's inputs, outputs and ops.
+def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: bool) -> None:
+    """Show what a checkpoint, a graph, a model or a record file holds.
 
-    URI is a checkpoint (its prefix, its folder or one of its files), a GraphDef, a .meta file or
-    a SavedModel. No tensor's data is read.
+    URI is a checkpoint (its prefix, its folder or one of its files), a GraphDef, a .meta file, a
+    SavedModel, a TFRecord file, or an event file or a folder of them.
     """
     # Imported here so that --help does not wait for NumPy.
+    from tfvfs.cli._tensor_values import show_tensor
     from tfvfs.formats._summary import summarize
 
-    summary = summarize(uri, env)
-    click.echo(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))
+    if tensor is not None:
+        if tags is not None:
+            raise click.UsageError("A model's graphs share its tensors, so drop --tags.")
+        show_tensor(env, uri, tensor, as_json)
+        return
+    summary = summarize(uri, env, None if tags is None else frozenset(tags.split(",")), say)
+    if as_json:
+        print_json(summary)
+    else:
+        click.echo("\n".join(_lines(summary)))
+    if summary.get("damaged"):
+        raise DataLossError(
+            f"left out {counted(summary['damaged'], 'damaged record')} of {uri}; "
+            "`tfvfs verify` says where"
+        )
 
 
-def _lines(summary: dict[str, Any]) -> Iterator[str]:
-    facts = []
-    sections: list[tuple[str, list[list[str]], str]] = []
-    if "ops" in summary:
-        facts += [counted(summary["nodes"], "node"), counted(summary["functions"], "function")]
-        inputs = [[n, i["dtype"] or "?", _shape(i["shape"])] for n, i in summary["inputs"].items()]
-        outputs = [[name, output["op"]] for name, output in summary["outputs"].items()]
-        ops = [[op, str(count)] for op, count in Counter(summary["ops"]).most_common()]
-        sections += [("inputs", inputs, "<<<"), ("outputs", outputs, "<<"), ("ops", ops, "<>")]
-    if "tensors" in summary:
-        tensors = summary["tensors"]
-        total = byte_size(sum(tensor["bytes"] for tensor in tensors.values()))
-        facts += [counted(len(tensors), "tensor"), total]
-        rows = [
-            [n, t["dtype"], _shape(t["shape"]), byte_size(t["bytes"])] for n, t in tensors.items()
-        ]
-        sections.append(("tensors", rows, "<<<>"))
-    if "shards" in summary:
-        facts.append(counted(summary["shards"], "shard"))
-
-    yield f"{summary['kind']} {printable(summary['uri'])}: {', '.join(facts)}"
-    for title, rows, align in sections:
-        yield f"\n{title}:" if rows else f"\n{title}: none"
+def _lines(summary: _Summary) -> Iterator[str]:
+    yield printable(f"{summary['kind']} {summary['uri']}: {', '.join(_headline(summary))}")
+    for title, rows, align in _sections(summary):
+        yield f"\n{printable(title)}:" + ("" if rows else " none")
         yield from columns(rows, align)
 
 
-def _shape(shape: list[int | None] | None) -> str:
-    if shape is None:
-        return "unknown"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+def _headline(summary: _Summary) -> Iterator[str]:
+    if summary["kind"] == "tfrecord":
+        yield from (counted(summary["records"], "record"), byte_size(summary["bytes"]))
+        yield summary["compression"] or "not compressed"
+        if summary["features"] is None:
+            yield "not Examples"
+    if summary["kind"] == "events":
+        yield from (counted(summary["records"], "event"), counted(summary["files"], "file"))
+        if summary["steps"]:
+            yield f"steps {_span(summary['steps'])}"
+    if "ops" in summary:
+        yield from (counted(summary["nodes"], "node"), counted(summary["functions"], "function"))
+    if "tensors" in summary:
+        yield counted(len(summary["tensors"]), "tensor")
+        yield byte_size(sum(tensor["bytes"] for tensor in summary["tensors"].values()))
+    if "shards" in summary:
+        yield counted(summary["shards"], "shard")
+
+
+def _sections(summary: _Summary) -> Iterator[_Section]:
+    if "signatures" in summary:
+        yield from _model(summary)
+    if "ops" in summary:
+        inputs = summary["inputs"].items()
+        yield "inputs", [[n, i["dtype"] or "?", shape_text(i["shape"])] for n, i in inputs], "<<<"
+        yield "outputs", [[name, out["op"]] for name, out in summary["outputs"].items()], "<<"
+        ops: Counter[str] = Counter(summary["ops"])
+        yield "ops", [[op, str(count)] for op, count in ops.most_common()], "<>"
+    if "tensors" in summary:
+        rows = [
+            [name, t["dtype"], shape_text(t["shape"]), byte_size(t["bytes"]), t.get("variable", "")]
+            for name, t in summary["tensors"].items()
+        ]
+        yield "tensors", rows, "<<<><"
+    for key, unit in (("features", "length"), ("feature_lists", "steps")):
+        if summary.get(key):
+            rows = [
+                [name, f["dtype"] or "?", f"{unit} {_span(f['lengths'])}", f"in {f['records']:,}"]
+                for name, f in summary[key].items()
+            ]
+            sample = counted(summary["sampled"], "record")
+            yield f"{key.replace('_', ' ')} of the first {sample}", rows, "<<<<"
+    if summary["kind"] == "events":
+        yield "tags", [_tag(name, facts) for name, facts in summary["tags"].items()], "<<><<"
+
+
+def _model(summary: _Summary) -> Iterator[_Section]:
+    if versions := summary.get("versions"):
+        yield "versions", [[v, "(shown)" * (v == versions[-1])] for v in versions], "<<"
+    if any(tag_sets := summary["tag_sets"]):
+        several = len(tag_sets) > 1
+        rows = [[",".join(t), "(shown)" * (several and t == summary["tags"])] for t in tag_sets]
+        yield "tags", rows, "<<"
+    for name, signature in summary["signatures"].items():
+        rows = [
+            [side[:-1], key, tensor["dtype"], shape_text(tensor["shape"]), tensor["name"]]
+            for side in ("inputs", "outputs")
+            for key, tensor in signature[side].items()
+        ]
+        yield f"signature {name}", rows, "<<<<<"
+    for title, key in (("assets", "assets"), ("functions", "function_names")):
+        if summary[key]:
+            yield title, [[name] for name in summary[key]], "<"
+
+
+def _tag(name: str, facts: _Summary) -> list[str]:
+    last = f"last {facts['last']:.6g}" if "last" in facts else ""
+    return [name, facts["kind"], f"{facts['count']:,}", f"steps {_span(facts['steps'])}", last]
+
+
+def _span(ends: list[int]) -> str:
+    return str(ends[0]) if ends[0] == ends[1] else f"{ends[0]} to {ends[1]}"

@@ -1,26 +1,36 @@
-"""The group of commands, the ``Env`` that they share, and how a run ends."""
+"""The group of commands, and how a run ends."""
 
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
+from tfvfs.cli._cache import cache
+from tfvfs.cli._cat import cat
 from tfvfs.cli._conformance import conformance
-from tfvfs.cli._env_options import configurable, env_options
+from tfvfs.cli._cp import cp
+from tfvfs.cli._diff import diff
+from tfvfs.cli._env_options import configured_env, env_options, wants_stats
+from tfvfs.cli._export import export
+from tfvfs.cli._failures import FAILED, described, say
 from tfvfs.cli._inspect import inspect
+from tfvfs.cli._listing import ls, stat
+from tfvfs.cli._mkdir import mkdir
+from tfvfs.cli._mv import mv
 from tfvfs.cli._plugins import plugins
-from tfvfs.cli._terminal import printable
-from tfvfs.plugins import default_env
+from tfvfs.cli._rm import rm
+from tfvfs.cli._stats import stats_lines
+from tfvfs.cli._verify import verify
 from tfvfs.status import StatusError
 
-_FAILED, _INTERRUPTED = 1, 130
+_TROUBLE = 2  # For diff, whose 1 is an answer.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
 
 @click.group(
-    commands=[configurable(command) for command in (conformance, inspect, plugins)],
     params=env_options(),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -31,7 +41,47 @@ def group(context: click.Context) -> None:
     """Work with files and TensorFlow's formats on any storage, without TensorFlow."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
-    context.obj = default_env()
+
+
+def _equipped(command: click.Command) -> click.Command:
+    """Gives a command the shared options, its Env, and an exit status for each way to fail."""
+    command.params += env_options()
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            _equipped(inner)
+        return command
+    run, failed = command.callback, _TROUBLE if command is diff else FAILED
+    assert run is not None
+
+    def guarded(**arguments: Any) -> None:
+        context = click.get_current_context()
+        try:
+            context.obj = configured_env(context, arguments)
+            run(**arguments)
+        except (StatusError, MemoryError) as error:
+            say(described(error))
+            context.exit(failed)
+        except BrokenPipeError:
+            _drop_output()
+            context.exit(_PIPE_CLOSED)
+        except OSError as error:  # Env raises only StatusError, so this is standard output.
+            _drop_output()
+            say(f"cannot write the output: {error}")
+            context.exit(failed)
+        finally:
+            if wants_stats(context) and context.obj is not None:
+                click.echo("\n".join(stats_lines(context.obj.stats())), err=True)
+
+    command.callback = guarded
+    return command
+
+
+for _command in (
+    *(ls, stat, cat, cp, mv, rm, mkdir),
+    *(inspect, verify, diff, export),
+    *(cache, conformance, plugins),
+):
+    group.add_command(_equipped(_command))
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -39,23 +89,19 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # click itself ends the run quietly when the reader of a pipe has gone.
         sys.exit(group.main(arguments, prog_name="tfvfs", standalone_mode=False) or 0)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "tfvfs"
-        _fail(f"{error.format_message()} See `{command} --help`.", error.exit_code)
+        say(f"{error.format_message()} See `{command} --help`.")
+        sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(_INTERRUPTED)
-    except StatusError as error:
-        _fail(f"{error.code.name}: {error.message}", _FAILED)
-    except MemoryError:
-        _fail("RESOURCE_EXHAUSTED: out of memory", _FAILED)
     except OSError as error:
-        # Env raises only StatusError, so this is standard output, and Python would flush it again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _fail(f"cannot write the output: {error}", _FAILED)
+        _drop_output()
+        say(f"cannot write the output: {error}")
+        sys.exit(FAILED)
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"tfvfs: {printable(message)}", err=True)
-    sys.exit(status)
+def _drop_output() -> None:
+    """Python would otherwise try to flush it again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,6 +8,8 @@ _MAX_PADDING = 80
 
 def printable(text: str) -> str:
     """The text on one line, with control codes spelt out as escapes."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -30,3 +32,9 @@ def byte_size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    if shape is None:
+        return "unknown"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"

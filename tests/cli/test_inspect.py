@@ -7,25 +7,17 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.formats.samples import EXAMPLES, bundle, upload
 from tests.requirements import corpus_cases
-from tfvfs.cli import main
-from tfvfs.formats import GraphDef
+from tfvfs.formats import GraphDef, RecordWriter, save_checkpoint, serialize_example
+from tfvfs.formats._protos.event_pb2 import Event
+from tfvfs.formats._protos.model_pb2 import SavedModel
 
 COMMAND = [sys.executable, "-m", "tfvfs.cli"]
-
-
-@pytest.fixture
-def tfvfs(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -33,7 +25,7 @@ def summary(tfvfs):
     def run(uri):
         status, out, err = tfvfs("inspect", uri, "--json")
         assert (status, err) == (0, "")
-        return json.loads(out)
+        return json.loads(out, parse_constant=pytest.fail)
 
     return run
 
@@ -96,6 +88,103 @@ def test_real_files_are_described_as_tensorflow_sees_them(summary, corpus, case)
         }
 
 
+@pytest.mark.parametrize("case", corpus_cases("tfrecord", "events"))
+def test_real_records_are_counted_as_tensorflow_counts_them(summary, corpus, case):
+    expected = json.loads((corpus / case / "expected.json").read_text())
+    found = summary(corpus / case / expected["path"])
+    keys = ("kind", "records", "compression")
+    assert [found.get(key) for key in keys] == [expected[key] for key in keys]
+
+
+def test_variable_names_are_shown_and_a_missing_shard_costs_only_them(tfvfs, corpus, tmp_path):
+    shutil.copytree(corpus / "sm_half_plus_two_tf2", tmp_path / "m")
+    (index,) = (tmp_path / "m").rglob("variables.index")
+    key = "a/.ATTRIBUTES/VARIABLE_VALUE"
+    rows = [line.split() for line in tfvfs("inspect", index)[1].splitlines()]
+    assert [row[-1] for row in rows if row[:1] == [key]] == ["a"]
+    assert tfvfs("inspect", index, "--tensor", "a")[1].endswith("\n0.5\n")
+    index.parent.chmod(0o700)
+    next(index.parent.glob("*.data-*")).unlink()
+    status, out, err = tfvfs("inspect", index)
+    assert status == 0 and key in out and "is missing" in err
+
+
+def test_a_model_shows_versions_tags_signatures_functions_and_assets(tfvfs, summary, tmp_path):
+    tensor = {"name": "x:0", "dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": -1}]}}
+    graph = {"node": [{"name": "x", "op": "Placeholder"}]}
+    serving = {
+        "meta_info_def": {"tags": ["serve"]},
+        "graph_def": graph | {"library": {"function": [{"signature": {"name": "double"}}]}},
+        "signature_def": {"run\x1b": {"inputs": {"x": tensor}, "method_name": "predict"}},
+        "asset_file_def": [{"filename": "words.txt"}],
+    }
+    training = {"meta_info_def": {"tags": ["train", "gpu"]}, "graph_def": graph}
+    model = SavedModel(saved_model_schema_version=1, meta_graphs=[training, serving])
+    for number in ("9", "10"):
+        save_checkpoint(tmp_path / number / "variables/variables", {f"v{number}": np.int32(1)})
+        (tmp_path / number / "saved_model.pb").write_bytes(model.SerializeToString())
+    (tmp_path / "11").mkdir()
+    found = summary(tmp_path)
+    assert (found["versions"], list(found["tensors"])) == (["9", "10"], ["v10"])
+    assert (found["tags"], found["tag_sets"]) == (["serve"], [["gpu", "train"], ["serve"]])
+    assert (found["function_names"], found["assets"]) == (["double"], ["words.txt"])
+    inputs = {"x": {"name": "x:0", "dtype": "float32", "shape": [None]}}
+    assert found["signatures"]["run\x1b"]["inputs"] == inputs
+    assert "signature run\\x1b:\n  input  x  float32  [?]  x:0" in tfvfs("inspect", tmp_path)[1]
+    assert "gpu,train  (shown)" in tfvfs("inspect", tmp_path, "--tags", "train,gpu")[1]
+    assert tfvfs("inspect", tmp_path, "--tags", "tpu")[0] == 1
+    assert summary(tmp_path / "9")["versions"] == []
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "zlib"])
+def test_records_show_their_count_compression_and_features(tfvfs, summary, tmp_path, compression):
+    with RecordWriter(tmp_path / "r", compression) as writer:
+        writer.write(serialize_example({"ids": [1, 2, 3], "text": "a"}))
+        writer.write(serialize_example({"ids": [4]}))
+    found = summary(tmp_path / "r")
+    assert (found["records"], found["compression"]) == (2, compression)
+    assert found["features"] == {
+        "ids": {"dtype": "int64", "records": 2, "lengths": [1, 3]},
+        "text": {"dtype": "string", "records": 1, "lengths": [1, 1]},
+    }
+    assert "ids   int64   length 1 to 3  in 2" in tfvfs("inspect", tmp_path / "r")[1]
+
+
+def test_a_log_shows_tags_and_steps_and_fails_if_it_is_cut(tfvfs, summary, tmp_path):
+    log = tmp_path / "events.out.tfevents.1"
+    with RecordWriter(log) as writer:
+        for step, loss in [(3, 0.5), (7, np.nan)]:
+            values = [{"tag": "loss", "simple_value": loss}]
+            writer.write(Event(step=step, summary={"value": values}).SerializeToString())
+    loss = {"kind": "scalars", "count": 2, "steps": [3, 7], "last": "NaN"}
+    assert summary(tmp_path)["tags"] == {"loss": loss}
+    os.truncate(log, log.stat().st_size - 1)
+    status, out, err = tfvfs("inspect", log)
+    assert status == 1 and "last 0.5" in out and "1 damaged record" in err
+
+
+@pytest.mark.parametrize(
+    ("array", "facts"),
+    [
+        (
+            np.array([np.nan, -np.inf, 2, -1], ml_dtypes.bfloat16),
+            [-1, 2, 1, 1, ["NaN", "-Infinity", 2, -1]],
+        ),
+        (np.array([2**63 - 1, -5]), [-5, 2**63 - 1, 0, 0, [2**63 - 1, -5]]),
+        (np.arange(300_000, dtype=np.int32), [0, 299_999, 0, 0, list(range(1000))]),
+        (np.complex64(1 + 2j), [None, None, 0, 0, [[1, 2]]]),
+        (np.array([b"\x1b[2J\0"], object), [None, None, 0, 0, ["\x1b[2J\0"]]),
+        (np.zeros((0, 3)), [None, None, 0, 0, []]),
+    ],
+)
+def test_a_tensor_shows_its_values_range_and_nans(tfvfs, as_json, tmp_path, array, facts):
+    save_checkpoint(tmp_path / "c", {"t": array})
+    _, found = as_json("inspect", tmp_path / "c", "--tensor", "t")
+    assert [found[key] for key in ("min", "max", "nans", "infinities", "values")] == facts
+    status, out, _ = tfvfs("inspect", tmp_path / "c", "--tensor", "t")
+    assert status == 0 and out.replace("\n", "").isprintable() and len(out) < 500
+
+
 def test_a_checkpoint_on_s3_is_inspected_without_its_shard(s3):
     upload(s3, EXAMPLES)
     s3.proxy.reset()
@@ -113,6 +202,7 @@ def test_a_checkpoint_on_s3_is_inspected_without_its_shard(s3):
         (["inspect", "cut.pb", "--json"], 1, "DATA_LOSS"),
         (["inspect", "run"], 1, "DATA_LOSS"),
         (["inspect", "nonesuch://a/b"], 1, "UNIMPLEMENTED"),
+        (["inspect", EXAMPLES / "run", "--tensor", "dense"], 1, "did you mean 'dense/bias'"),
         (["inspect", ""], 1, "INVALID_ARGUMENT"),
         (["inspect"], 2, "tfvfs inspect --help"),
         (["inspekt"], 2, "No such command"),
@@ -137,14 +227,15 @@ def test_names_put_no_control_codes_on_the_terminal(tfvfs, summary, tmp_path):
     assert list(summary(tmp_path)["tensors"]) == [name]
 
 
-def test_a_closed_pipe_is_quiet():
+@pytest.mark.parametrize("arguments", [["inspect", "run"], ["cat", "graph.pb"]])
+def test_a_closed_pipe_is_quiet(arguments):
     reader, writer = os.pipe()
     os.close(reader)
     run = subprocess.run(
-        [*COMMAND, "inspect", EXAMPLES / "run"], stdout=writer, stderr=subprocess.PIPE
+        [*COMMAND, *arguments], cwd=EXAMPLES, stdout=writer, stderr=subprocess.PIPE
     )
     os.close(writer)
-    assert run.stderr == b""
+    assert (run.returncode, run.stderr) == (141, b"")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

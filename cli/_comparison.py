@@ -1,0 +1,70 @@
+"""How two checkpoints differ."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfvfs.cli._progress import Progress
+from tfvfs.cli._tensor_reading import batches, chunks, native_dtype
+from tfvfs.formats import Checkpoint, load_checkpoint
+from tfvfs.plugins import Env
+
+
+def compare(env: Env, first: str, second: str) -> dict[str, Any]:
+    """The object of ``diff --json``. Values are read even where their checksums agree."""
+    a, b = load_checkpoint(first, env=env), load_checkpoint(second, env=env)
+    types = {name: {"a": _type(a, name), "b": _type(b, name)} for name in a if name in b}
+    alike = [name for name, pair in types.items() if pair["a"] == pair["b"]]
+    unknown = {"elements": None, "differing": None, "max_difference": None}
+    changes: dict[str, dict[str, Any]] = dict.fromkeys(types.keys() - alike, unknown)
+    with Progress(env, len(alike), "tensor") as progress:
+        for names in batches(a, alike):
+            changes |= _changes(a.read_all(names), b.read_all(names))
+            progress.advance(len(names))
+    return {
+        "a": a.prefix,
+        "b": b.prefix,
+        "only_in_a": [name for name in a if name not in b],
+        "only_in_b": [name for name in b if name not in a],
+        "changed": {name: pair | changes[name] for name, pair in types.items() if name in changes},
+        "unchanged": len(types) - len(changes),
+    }
+
+
+def _type(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    entry = checkpoint._index.entry(name)
+    return {"dtype": entry.dtype, "shape": entry.shape}
+
+
+def _changes(old: dict[str, NDArray[Any]], new: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    changes = {}
+    for name, array in old.items():
+        count, gaps = 0, []
+        for x, y in zip(chunks(array), chunks(new[name]), strict=True):
+            differs = _differs(x, y)
+            count += int(differs.sum())
+            if differs.any() and not x.dtype.hasobject:
+                gaps.append(_largest_gap(x[differs], y[differs]))
+        if count:
+            most = np.max(gaps).item() if gaps else None  # Python's max would drop a NaN.
+            changes[name] = {"elements": array.size, "differing": count, "max_difference": most}
+    return changes
+
+
+def _differs(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
+    """By their bits, so that a NaN equals itself."""
+    if x.dtype.hasobject:
+        return np.asarray(x != y)
+    word = f"u{min(x.itemsize, 8)}"
+    return np.asarray((x.view(word) != y.view(word)).reshape(x.size, -1).any(axis=1))
+
+
+def _largest_gap(x: NDArray[Any], y: NDArray[Any]) -> Any:
+    kind = native_dtype(x.dtype).kind
+    if kind in "fc":
+        wide = np.float64 if kind == "f" else np.complex128
+        with np.errstate(all="ignore"):
+            return np.abs(x.astype(wide) - y.astype(wide)).max()
+    x, y = (values.astype(np.uint64 if kind == "u" else np.int64) for values in (x, y))
+    return (np.maximum(x, y) - np.minimum(x, y)).view(np.uint64).max()  # Exact, though it wraps.

@@ -1,0 +1,142 @@
+"""What ``cp`` will do, worked out before anything is written."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tfvfs.cli._destination import Destination, identity
+from tfvfs.cli._operands import last_name, under, without_final_slash
+from tfvfs.filesystems._failures import Operation
+from tfvfs.filesystems._tasks import Task
+from tfvfs.filesystems._trees import list_tree
+from tfvfs.plugins import Env
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
+from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: str
+    target: str
+
+
+@dataclass
+class Plan:
+    """Once ``directories`` are made, ``copies`` may run in any order, or all at once."""
+
+    directories: list[str] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    refusals: list[StatusError] = field(default_factory=list)
+    """Why each thing that is left out is."""
+
+
+def plan_copy(env: Env, sources: Sequence[str], target: str, recursive: bool) -> Plan:
+    planner = _Planner(env, Destination(env, target, len(sources)), recursive)
+    looks = [Task(functools.partial(planner.is_tree, source)).start() for source in sources]
+    for source, look in zip(sources, looks, strict=True):
+        with planner.refusing():
+            planner.add(source, look.result())
+    return planner.finish()
+
+
+def linked_directory(uri: str) -> StatusError:
+    return FailedPreconditionError(
+        f"left out {uri}: it is a link to a directory; name it by itself to follow it"
+    )
+
+
+class _Planner:
+    def __init__(self, env: Env, destination: Destination, recursive: bool) -> None:
+        self._env, self._destination, self._recursive = env, destination, recursive
+        self._plan = Plan()
+        self._read: set[str] = set()
+        self._written: dict[str, Copy] = {}
+
+    @contextlib.contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except StatusError as error:
+            self._plan.refusals.append(error)
+
+    def is_tree(self, source: str) -> bool:
+        folder = self._folder(source)
+        if self._env.is_directory(folder):
+            if not self._recursive:
+                raise IsDirectoryError(f"left out {source}: it is a directory; -r copies it")
+            return True
+        if self._recursive and self._is_also_a_prefix(folder):
+            if folder == source and not source.endswith("/"):
+                raise FailedPreconditionError(
+                    f"{source} is both an object and a prefix; "
+                    "add / for the prefix, or drop -r for the object"
+                )
+            return True
+        if source.endswith("/"):
+            raise NotDirectoryError(f"{source} is a file, not a directory")
+        return False
+
+    def add(self, source: str, is_tree: bool) -> None:
+        folder = self._folder(source)
+        target = self._destination.place(source, is_tree)
+        if is_tree:
+            self._add_tree(folder, without_final_slash(target))
+        else:
+            places = identity(self._env, source), identity(self._env, target)
+            self._add_file(Copy(source, target), *places)
+
+    def finish(self) -> Plan:
+        for place, copy in self._written.items():
+            if place in self._read:
+                cause = f"left out {copy.source}: its target {copy.target} is a source too"
+                self._plan.refusals.append(InvalidArgumentError(cause))
+            else:
+                self._plan.copies.append(copy)
+        return self._plan
+
+    def _folder(self, source: str) -> str:
+        """Without a final "/.", which an object store would take for part of the key."""
+        dotted = last_name(source) == "." and self._env.capabilities(source).object_store
+        return source.rstrip("/")[:-1] if dotted and self._recursive else source
+
+    def _is_also_a_prefix(self, uri: str) -> bool:
+        filesystem = self._env._route(uri)[0]
+        if not filesystem.driver.capabilities.object_store:
+            return False
+        with Operation(filesystem.driver, "list", uri):
+            return any(filesystem.guards.children(filesystem.path(uri)))
+
+    def _add_file(self, copy: Copy, old: str, new: str) -> None:
+        self._read.add(old)
+        self._destination.claim(new, copy.source, copy.target)
+        self._written[new] = copy
+
+    def _add_tree(self, source: str, target: str) -> None:
+        env, inside = self._env, self._destination.inside
+        old, new = identity(env, source), identity(env, target)
+        if f"{new}/".startswith(f"{old}/"):
+            raise InvalidArgumentError(f"cannot put {source} into itself, at {target}")
+        filesystem = env._route(target)[0]
+        with Operation(filesystem.driver, "copy", source, target):
+            if not filesystem.driver._is_root(path := filesystem.path(target)):
+                filesystem.guards.parent(path)
+            filesystem.guards.writable()
+        tree = list_tree(env._route(source)[0], source)
+        self._plan.refusals += [linked_directory(under(source, n)) for n in tree.linked_directories]
+
+        parents: set[str] = set()
+        for name in tree.files:
+            with self.refusing():
+                copy = Copy(under(source, name), inside(target, name, under(source, name)))
+                self._add_file(copy, f"{old}/{name}", f"{new}/{name}")
+                parents.add(name.rpartition("/")[0])
+        directories = {""}
+        for name in filter(None, tree.directories):
+            with self.refusing():
+                inside(target, name, under(source, name))
+                directories.add(name)
+                parents.add(name.rpartition("/")[0])
+        # A prefix needs a marker only if nothing will be under it.
+        needed = directories | parents if filesystem.guards.strict else directories - parents
+        self._plan.directories += [under(target, name) for name in sorted(needed)]

@@ -1,0 +1,68 @@
+"""Doing one thing to many files at once, past any failures."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tfvfs.cli._failures import Failures
+from tfvfs.cli._progress import Progress
+from tfvfs.filesystems._tasks import Task
+from tfvfs.plugins import Env
+from tfvfs.status import (
+    CancelledError,
+    DeadlineExceededError,
+    StatusError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+
+T = TypeVar("T")
+
+_WIDTH = 16
+_OUTAGE = (UnavailableError, DeadlineExceededError, UnauthenticatedError)
+_OUTAGES_IN_A_ROW = 16  # Each further file would spend a whole retry budget.
+
+
+def for_each(
+    env: Env,
+    call: Callable[[T], object],
+    items: Sequence[T],
+    failures: Failures,
+    unit: str = "file",
+    width: int = _WIDTH,
+) -> None:
+    """Shows progress, and reports each failure. A slow item holds up no other."""
+    waiting = collections.deque(items)
+    outages = 0
+
+    def work() -> None:
+        nonlocal outages
+        while outages < _OUTAGES_IN_A_ROW:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                call(item)
+                outages = 0
+            except StatusError as error:
+                with progress.hidden():
+                    outages = outages + 1 if isinstance(error, _OUTAGE) else 0
+                    failures.report(error)
+            progress.advance()
+
+    if not items:
+        return
+    with Progress(env, len(items), unit) as progress:
+        others = [Task(work).start() for _ in range(min(width, len(items)) - 1)]
+        try:
+            work()
+            for task in others:
+                task.result()
+            left = len(waiting)
+        finally:
+            waiting.clear()
+            for task in others:
+                task.settle()
+    if left:
+        raise CancelledError(f"the store keeps failing, so {left:,} more were not tried")
