@@ -51,6 +51,10 @@ class DiskFile:
         record = json.dumps([stat.length, stat.mtime_nsec, stat.signature]).encode()
         self._folder.write(_digest(*self._name), record, self._cap)
 
+    def holds(self, stat: FileStatistics) -> bool:
+        prefix, count = self._prefix(stat), -(-stat.length // BLOCK_SIZE)
+        return all(self._folder.has(f"{prefix}-{index}") for index in range(count))
+
     def fetch(
         self, stat: FileStatistics, download: Callable[[int, int], Body], offset: int, size: int
     ) -> Body:

@@ -97,7 +97,7 @@ class _Planner:
 
     def _folder(self, source: str) -> str:
         """Without a final "/.", which an object store would take for part of the key."""
-        dotted = last_name(source) == "." and self._env.capabilities(source).object_store
+        dotted = last_name(source) == "." and self._env._capabilities_at(source).object_store
         return source.rstrip("/")[:-1] if dotted and self._recursive else source
 
     def _is_also_a_prefix(self, uri: str) -> bool:
@@ -124,6 +124,10 @@ class _Planner:
             filesystem.guards.writable()
         tree = list_tree(env._route(source)[0], source)
         self._plan.refusals += [linked_directory(under(source, n)) for n in tree.linked_directories]
+        self._plan.refusals += [
+            FailedPreconditionError(f"left out {under(source, name)}: it is a pipe or a device")
+            for name in tree.special_files
+        ]
 
         parents: set[str] = set()
         for name in tree.files:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import click
 
-from tfvfs.cache._read_ahead import BLOCK_SIZE
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._operands import under
 from tfvfs.cli._parallel import for_each
@@ -79,6 +78,4 @@ def _files(env: Env, uri: str) -> list[str]:
 def _is_on_disk(env: Env, uri: str, stat: FileStatistics) -> bool:
     filesystem = env._route(uri)[0]
     disk = env._cache._disk(filesystem.driver, filesystem.path(uri))
-    assert disk is not None
-    prefix, blocks = disk._prefix(stat), -(-stat.length // BLOCK_SIZE)
-    return all(disk._folder.has(f"{prefix}-{index}") for index in range(blocks))
+    return disk is not None and disk.holds(stat)

@@ -133,7 +133,7 @@ class Runner:
 
     def _set_up(self, journal: Journal) -> None:
         env = self._client(journal)
-        self._capabilities = env.capabilities(self._scratch.folder)
+        self._capabilities = env._capabilities_at(self._scratch.folder)
         self._scratch.create(env)
 
     def _clean_up(self, journal: Journal) -> None:

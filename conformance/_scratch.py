@@ -22,7 +22,7 @@ class Scratch:
         self._new_ancestors: list[str] = []
 
     def create(self, env: Env) -> None:
-        if env.capabilities(self.writable).read_only:
+        if env._capabilities_at(self.writable).read_only:
             raise Mismatch(
                 "a mirror: a writable URI or local folder whose files this driver serves",
                 "a read-only mirror" if self.folder != self.writable else "a read-only driver",

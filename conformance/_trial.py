@@ -53,7 +53,7 @@ class Trial:
         self.journal = journal
         self.folder = folder
         self.scheme = _paths.split_uri(folder)[0]
-        self.capabilities: Capabilities = env.capabilities(folder)
+        self.capabilities: Capabilities = env._capabilities_at(folder)
         self.strict = strict
         self.random = random.Random(seed)
         self._env = env._sibling(strict=strict)

@@ -22,6 +22,8 @@ class Tree:
     """On an object store, only those that have a marker."""
     linked_directories: list[str] = field(default_factory=list)
     """Symbolic links to directories, which are not entered."""
+    special_files: list[str] = field(default_factory=list)
+    """Pipes, sockets and devices, which a copy could wait on for ever."""
 
 
 def list_tree(filesystem: FileSystem, uri: str) -> Tree:
@@ -41,7 +43,9 @@ def list_tree(filesystem: FileSystem, uri: str) -> Tree:
             entries = filesystem.guards.children(join(root, folder) if folder else root)
             for entry in sorted(entries, key=lambda entry: entry.name):
                 name = join(folder, entry.name)
-                if not entry.is_directory:
+                if entry.is_special:
+                    tree.special_files.append(name)
+                elif not entry.is_directory:
                     tree.files.append(name)
                 elif entry.is_link:
                     tree.linked_directories.append(name)
@@ -85,14 +89,13 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
 def _move_files(origin: FileSystem, source: str, destination: FileSystem, target: str) -> None:
     tree = list_tree(origin, source)
     source, target = source.rstrip("/"), target.rstrip("/")
-    if tree.linked_directories:
-        raise FailedPreconditionError(
-            f"{tree.linked_directories[0]} is a link, and cannot be moved"
-        )
-    if not destination.driver.capabilities.object_store:
-        for name in [*tree.directories, *tree.files]:
-            if {"", ".", ".."} & set(name.split("/")):
-                raise InvalidArgumentError(f"the key {name!r} cannot be a path on the target")
+    for name in [*tree.linked_directories, *tree.special_files]:
+        raise FailedPreconditionError(f"{name} is a link or a special file, and cannot be copied")
+    # Some stores and proxies resolve ".." in a key, so it could leave the target there too.
+    unfit = {".", ".."} if destination.driver.capabilities.object_store else {"", ".", ".."}
+    for name in [*filter(None, tree.directories), *tree.files]:
+        if unfit & set(name.split("/")):
+            raise InvalidArgumentError(f"the key {name!r} cannot be a path on the target")
     folders = {name.rpartition("/")[0] for name in tree.files} if destination.guards.strict else ()
     for name in sorted({"", *tree.directories, *folders}):
         destination.recursively_create_dir(f"{target}/{name}")

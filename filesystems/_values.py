@@ -25,6 +25,8 @@ class Entry:
     name: str
     is_directory: bool = False
     is_link: bool = False
+    is_special: bool = False
+    """A pipe, a socket or a device: copying a tree leaves it out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,7 +105,7 @@ def save_checkpoint_shard(
         return ShardReceipt(shard_index, shard_count, split(prefix)[1], suffix, version, entries)
 
     # Under its own name a shard needs no rename, which on an object store is a copy.
-    if env.capabilities(uri).exclusive_create:
+    if env._capabilities_at(uri).exclusive_create:
         try:
             return write("", "xb")
         except AlreadyExistsError:
@@ -159,7 +159,7 @@ def _publish(prefix: str, waiting: list[ShardReceipt], index: bytes, env: Env) -
         env.rename_file(uri + shard._suffix, uri)
 
     list(parallel_map(move, waiting))
-    mode = "xb" if env.capabilities(prefix + ".index").exclusive_create else "wb"
+    mode = "xb" if env._capabilities_at(prefix + ".index").exclusive_create else "wb"
     try:
         with env.open(prefix + ".index", mode) as file:
             file.write(index)

@@ -94,9 +94,11 @@ class Env:
         return [scheme.name for scheme in self._registry.all()]
 
     def capabilities(self, scheme: str) -> Capabilities:
-        """What the driver of a scheme, or of a URI, promises."""
-        name = scheme.lower() if _paths.is_scheme(scheme) else _paths.split_uri(scheme)[0]
-        return self._registry.find(name).filesystem().driver.capabilities
+        """What the driver of a scheme promises. Local files have the scheme "file"."""
+        return self._registry.find(scheme_name(scheme)).filesystem().driver.capabilities
+
+    def _capabilities_at(self, uri: Uri) -> Capabilities:
+        return self._route(uri)[0].driver.capabilities
 
     def _sibling(self, cache: CacheConfig | None = None, **stack_options: object) -> "Env":
         """Another client of the same stores: it shares our drivers, and has its own cache."""

@@ -33,8 +33,12 @@ class LocalDriver(Driver):
         with os.scandir(path or ".") as entries:
             for entry in entries:
                 if entry.name.startswith(prefix):
-                    link = entry.is_symlink()
-                    yield Entry(entry.name, os.path.isdir(entry) if link else entry.is_dir(), link)
+                    if link := entry.is_symlink():
+                        directory, file = os.path.isdir(entry), os.path.isfile(entry)
+                    else:
+                        directory, file = entry.is_dir(), entry.is_file()
+                    special = not (directory or file) and os.path.exists(entry)
+                    yield Entry(entry.name, directory, link, special)
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk:
         with contextlib.closing(open_reader(path)) as reader:

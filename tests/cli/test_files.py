@@ -218,3 +218,16 @@ def test_a_terminal_gets_a_progress_bar():
                 shown += data
     os.close(screen)
     assert run.returncode == 0 and b"0/3" in shown and content("out") == TREE
+
+
+def test_a_pipe_in_a_tree_is_reported_and_never_opened(tfvfs, tmp_path, new_store):
+    store = new_store("memory")
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/file").write_text("x")
+    os.mkfifo(tmp_path / "tree/pipe")
+    status, _, errors = tfvfs("cp", "-r", tmp_path / "tree", store.uri("copy"))
+    assert (
+        status == 1 and "pipe" in errors and store.env.get_children(store.uri("copy")) == ["file"]
+    )
+    assert tfvfs("mv", tmp_path / "tree", store.uri("moved"))[0] == 1
+    assert sorted(os.listdir(tmp_path / "tree")) == ["file", "pipe"]

@@ -170,8 +170,8 @@ def test_workers_write_one_checkpoint_even_if_one_is_run_twice(store):
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_worker_that_is_overtaken_cannot_damage_the_checkpoint(store, monkeypatch, exclusive):
     if not exclusive:
-        plain = type(store.env.capabilities(store.root))(exclusive_create=False)
-        monkeypatch.setattr(store.env, "capabilities", lambda uri: plain)
+        plain = type(store.env._capabilities_at(store.root))(exclusive_create=False)
+        monkeypatch.setattr(store.env, "_capabilities_at", lambda uri: plain)
 
     def overtaken(name):
         save_checkpoint(store.uri("c"), {"w": 1}, env=store.env)
@@ -221,3 +221,9 @@ def test_a_merge_that_loses_the_race_for_the_index_puts_the_winners_shard_back(s
         save_checkpoint(prefix, {"w": 2}, env=s3.env)
     assert values(s3, "c") == {"w": 1}
     assert not [key for key in s3.keys() if "tempstate" in key]
+
+
+def test_a_bare_name_is_a_prefix_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_checkpoint("s3", {"x": 1})
+    assert load_checkpoint(".")["x"] == 1
