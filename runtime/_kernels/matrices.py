@@ -1,0 +1,160 @@
+"""Matrix products and basic linear algebra."""
+
+from typing import Any
+
+import numpy as np
+
+from tfvfs.runtime._kernels.arithmetic import on_floats
+from tfvfs.runtime._kernels.operands import (
+    DType,
+    floating,
+    integer,
+    integers,
+    narrow,
+    numeric_type,
+    require,
+    same_type,
+    supported,
+    wide,
+)
+from tfvfs.runtime._registry import kernel
+from tfvfs.runtime._values import Array
+from tfvfs.status import InvalidArgumentError
+
+
+def _adjoint(x: Array, wanted: bool = True) -> Array:
+    if not wanted:
+        return x
+    return (x.conj() if x.dtype.kind == "c" else x).swapaxes(-1, -2)
+
+
+def _product(a: Array, b: Array) -> Array:
+    same_type(a, b)
+    if a.shape[-1] != b.shape[-2]:
+        raise InvalidArgumentError(f"cannot multiply {list(a.shape)} by {list(b.shape)}")
+    if a.ndim > 2 and b.ndim == 2 and a.size:
+        return _product(a.reshape(-1, len(b)), b).reshape(*a.shape[:-1], b.shape[1])
+    return narrow(_for_blas(a) @ _for_blas(b), a)
+
+
+def _for_blas(x: Array) -> Array:
+    """NumPy leaves BLAS for a slow loop unless one axis of the matrices is dense."""
+    x = wide(x)
+    dense = x.itemsize in x.strides[-2:] and min(x.strides[-2:]) > 0
+    return x if dense else np.ascontiguousarray(x)
+
+
+@kernel("MatMul", ignores="grad_a grad_b")
+def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    require(a.ndim == b.ndim == 2, "it takes two matrices")
+    return _product(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+@kernel("BatchMatMul", "BatchMatMulV2", ignores="grad_x grad_y")
+def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
+    require(min(x.ndim, y.ndim) >= 2, "each input needs two axes or more")
+    return _product(_adjoint(x, adj_x), _adjoint(y, adj_y))
+
+
+@kernel("BatchMatMulV3", ignores="grad_x grad_y")
+def batch_matmul_to(
+    x: Array, y: Array, *, Tout: DType, adj_x: bool = False, adj_y: bool = False
+) -> Array:
+    x, y = (np.asarray(z, numeric_type(Tout)) for z in (x, y))
+    return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
+
+
+@kernel("Einsum")
+def einsum(*xs: Array, equation: str) -> Array:
+    same_type(*xs)
+    terms, arrow, result = equation.partition("->")
+    require(arrow, "the equation has no '->'")
+    left, _, right = terms.partition(",")
+    simple = all(len(set(term)) == len(term) for term in (left, right, result))
+    if not (right and simple and set(left) ^ set(right) <= set(result) <= set(left + right)):
+        return narrow(np.einsum(equation, *map(wide, xs), optimize=len(xs) > 1), xs[0])
+    # As one batched product, which older NumPy does not find by itself.
+    sizes = dict(zip(left, xs[0].shape, strict=True))
+    for label, size in zip(right, xs[1].shape, strict=True):
+        require(sizes.setdefault(label, size) == size, f"the axis {label!r} has two sizes")
+    batch = [c for c in result if c in left and c in right]
+    summed = [c for c in left if c not in result]
+    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+
+    def grouped(x: Array, labels: str, *groups: list[str]) -> Array:
+        moved = x.transpose([labels.index(c) for group in groups for c in group])
+        return moved.reshape([np.prod([sizes[c] for c in group], dtype=int) for group in groups])
+
+    a, b = grouped(xs[0], left, batch, rows, summed), grouped(xs[1], right, batch, summed, columns)
+    order = batch + rows + columns
+    product = _product(a, b).reshape([sizes[c] for c in order])
+    return product.transpose([order.index(c) for c in result])
+
+
+on_floats("Cholesky", np.linalg.cholesky)
+on_floats("MatrixDeterminant", np.linalg.det)
+
+
+@kernel("LogMatrixDeterminant", outputs="sign log_abs_determinant")
+def log_determinant(x: Array) -> list[Array]:
+    return [narrow(part, x) for part in np.linalg.slogdet(floating(x))]
+
+
+@kernel("MatrixInverse")
+def inverse(x: Array, *, adjoint: bool = False) -> Array:
+    return narrow(np.linalg.inv(_adjoint(floating(x), adjoint)), x)
+
+
+@kernel("MatrixSolve")
+def solve(x: Array, rhs: Array, *, adjoint: bool = False) -> Array:
+    same_type(x, rhs)
+    require(rhs.ndim >= 2, "the right side must be a matrix")
+    rhs = rhs.reshape((1,) * (x.ndim - rhs.ndim) + rhs.shape)
+    return narrow(np.linalg.solve(_adjoint(floating(x), adjoint), floating(rhs)), x)
+
+
+@kernel("MatrixTriangularSolve")
+def triangular_solve(x: Array, rhs: Array, *, lower: bool = True, adjoint: bool = False) -> Array:
+    return solve(np.tril(x) if lower else np.triu(x), rhs, adjoint=adjoint)
+
+
+@kernel("MatrixBandPart")
+def band_part(x: Array, lower: Array, upper: Array) -> Array:
+    below = np.subtract.outer(np.arange(x.shape[-2]), np.arange(x.shape[-1]))
+    low, high = integer(lower), integer(upper)
+    kept = ((low < 0) | (below <= low)) & ((high < 0) | (-below <= high))
+    return np.where(kept, x, np.zeros((), x.dtype))
+
+
+def _diagonal(k: Array, align: str) -> int:
+    """A single diagonal, which fills its row whatever the alignment."""
+    supported("align", align, "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
+    supported("the number of diagonals", integers(k)[-1] - integers(k)[0] + 1, 1)
+    return integers(k)[0]
+
+
+@kernel("MatrixDiagPartV3")
+def diagonal_part(x: Array, k: Array, _padding: Array, *, align: str = "RIGHT_LEFT") -> Array:
+    offset = _diagonal(k, align)
+    require(not offset or -x.shape[-2] < offset < x.shape[-1], "there is no such diagonal")
+    return np.diagonal(x, offset, -2, -1)
+
+
+@kernel("MatrixSetDiagV3")
+def set_diagonal(x: Array, values: Array, k: Array, *, align: str = "RIGHT_LEFT") -> Array:
+    same_type(x, values)
+    require(diagonal_part(x, k, x, align=align).shape == values.shape, "the diagonal does not fit")
+    result, steps, offset = x.copy(), np.arange(values.shape[-1]), _diagonal(k, align)
+    result[..., steps + max(-offset, 0), steps + max(offset, 0)] = values
+    return result
+
+
+@kernel("MatrixDiagV3")
+def from_diagonal(
+    values: Array, k: Array, rows: Array, columns: Array, fill: Array, *, align: str = "RIGHT_LEFT"
+) -> Any:
+    offset, given = _diagonal(k, align), [integer(rows), integer(columns)]
+    least = [values.shape[-1] + max(-offset, 0), values.shape[-1] + max(offset, 0)]
+    shape = [a if b == -1 else b for a, b in zip(least, given, strict=True)]
+    shape = [max(least)] * 2 if given == [-1, -1] else shape
+    return set_diagonal(np.full((*values.shape[:-1], *shape), fill), values, k, align=align)
