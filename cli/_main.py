@@ -22,6 +22,7 @@ from tfvfs.cli._mkdir import mkdir
 from tfvfs.cli._mv import mv
 from tfvfs.cli._plugins import plugins
 from tfvfs.cli._rm import rm
+from tfvfs.cli._run import run as run_model
 from tfvfs.cli._stats import stats_lines
 from tfvfs.cli._verify import verify
 from tfvfs.status import StatusError
@@ -78,7 +79,7 @@ def _equipped(command: click.Command) -> click.Command:
 
 for _command in (
     *(ls, stat, cat, cp, mv, rm, mkdir),
-    *(inspect, verify, diff, export),
+    *(inspect, verify, diff, export, run_model),
     *(cache, conformance, plugins),
 ):
     group.add_command(_equipped(_command))

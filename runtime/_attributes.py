@@ -27,6 +27,10 @@ class FunctionRef:
     name: str
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.name, repr(sorted(self.attrs.items())) if self.attrs else ""
+
 
 def decode(attr: Any, bound: Mapping[str, Any] | None = None) -> Any:
     """The value of an ``AttrValue``, or of a caller's attribute. ``bound`` fills placeholders."""

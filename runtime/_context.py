@@ -14,7 +14,7 @@ from tfvfs.plugins import Env
 from tfvfs.runtime import _tape
 from tfvfs.runtime._attributes import decode
 from tfvfs.runtime._cancellation import CancellationManager
-from tfvfs.runtime._device import CPU, Device
+from tfvfs.runtime._device import CPU, CpuDevice, Device
 from tfvfs.runtime._executor import AsyncExecutor, Queued
 from tfvfs.runtime._files import FileAccess
 from tfvfs.runtime._handle import Operand, TensorHandle
@@ -34,6 +34,7 @@ class Context:
     """Devices, functions and named resources. Threads may share one.
 
     With ``asynchronous``, ``execute`` queues the op and returns handles that are not ready yet.
+    It has ``cpus`` local devices, and one for each worker of ``client``, a Dask client.
 
     The seams for other kinds of device are ``Device``, ``add_device``, and ``TensorHandle``'s
     constructor and ``device_value``. An op runs on the device that it is given, or else that of the
@@ -41,7 +42,14 @@ class Context:
     Inputs from elsewhere are fetched and copied in.
     """
 
-    def __init__(self, *, asynchronous: bool = False, env: Env | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        asynchronous: bool = False,
+        cpus: int = 1,
+        client: Any = None,
+        env: Env | None = None,
+    ) -> None:
         self._devices: dict[str, Device] = {CPU.name: CPU}
         self._library = Library()
         self._resources: dict[tuple[str, ...], Any] = {}
@@ -49,6 +57,17 @@ class Context:
         self._executor = AsyncExecutor() if asynchronous else None
         self._scope = _Scope()
         self._functions: dict[str, FunctionDef] = {}
+        if cpus < 1:
+            raise InvalidArgumentError(f"a context needs at least one CPU device, not {cpus}")
+        for number in range(1, cpus):
+            self.add_device(CpuDevice(f"{CPU.name.removesuffix('0')}{number}"))
+        if client is not None:
+            from tfvfs.runtime._remote import (
+                worker_devices,
+            )  # Dask is optional, and slow to import.
+
+            for device in worker_devices(client):
+                self.add_device(device)
 
     # Devices
 
@@ -58,6 +77,11 @@ class Context:
     def add_device(self, device: Device) -> None:
         if self._devices.setdefault(device.name, device) is not device:
             raise AlreadyExistsError(f"the context already has a device {device.name}")
+
+    def check_alive(self, task: int | str) -> bool:
+        """Whether a worker, by its number or its device's name, is up."""
+        name = f"/job:worker/task:{task}" if isinstance(task, int) else task
+        return self.find_device(name).is_alive()
 
     def find_device(self, name: str | Device) -> Device:
         """The one device whose name has all the parts of ``name``, such as ``CPU:0``."""

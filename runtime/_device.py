@@ -2,10 +2,13 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfvfs.runtime._step import Operation, Step
 from tfvfs.runtime._values import Array, Opaque
+
+if TYPE_CHECKING:
+    from tfvfs.runtime._handle import TensorHandle
 
 
 class Device(abc.ABC):
@@ -45,6 +48,13 @@ class Device(abc.ABC):
 
     def is_ready(self, value: Any) -> bool:
         return True
+
+    def is_alive(self) -> bool:
+        return True
+
+    def gradient_for(self, tensor: "TensorHandle", term: "TensorHandle") -> "TensorHandle":
+        """What ``term``, a gradient on this device, adds to that of ``tensor``, on any device."""
+        return term
 
     def wait(self) -> None:  # noqa: B027
         """For ``Context.async_wait``: wait for all work, and raise the first failure."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _operator(op: str, swap: bool = False) -> Callable[["Operand", Any], "TensorHandle"]:
     def apply(self: "Operand", other: Any) -> "TensorHandle":
         left = self._tensor()
-        if not hasattr(type(other), "dtype"):
+        if not isinstance(other, Operand):
             other = left.context.constant(other, left.dtype)
         return left.context.execute(op, [other, left] if swap else [left, other])[0]
 

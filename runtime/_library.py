@@ -17,6 +17,7 @@ class Library:
     def __init__(self, functions: Iterable[FunctionDef] = ()) -> None:
         self.functions = {function.signature.name: function for function in functions}
         self._plans: dict[tuple[str, str], Plan] = {}
+        self._prepared: set[tuple[str, str]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _parsed, ([function.SerializeToString() for function in self.functions.values()],)
@@ -29,9 +30,17 @@ class Library:
             raise NotFoundError(f"there is no function named {name!r}")
         return self.functions[name]
 
+    def prepare(self, function: FunctionRef) -> "Plan":
+        """As ``plan``, and checks all that the function calls, before any of it runs."""
+        if function.key not in self._prepared:
+            from tfvfs.runtime._planning import prepare_function  # It needs this module.
+
+            prepare_function(function, self)
+            self._prepared.add(function.key)
+        return self.plan(function)
+
     def plan(self, function: FunctionRef) -> "Plan":
-        key = function.name, repr(sorted(function.attrs.items())) if function.attrs else ""
-        if key not in self._plans:
+        if (key := function.key) not in self._plans:
             from tfvfs.runtime._planning import plan_function  # It needs this module.
 
             self._plans[key] = plan_function(function, self)

@@ -1,5 +1,6 @@
 """One op or one run in progress, and what its kernels can reach."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -40,11 +41,21 @@ class Operation:
         """None for a function."""
         return None if self.library and self.name in self.library else find_kernel(self.name)
 
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        """The kernel, bound to the attributes."""
+        if (kernel := self.kernel) is None:
+            raise UnimplementedError(f"this process has no kernel for {self.name}")
+        return kernel.bind(self.attrs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation, (self.name, self.attrs, self.num_outputs, self.library)
+
     @staticmethod
     def of(name: str, attrs: Mapping[str, Any], inputs: int, library: Library) -> "Operation":
         if name in library:
             decoded = {key: decode(value) for key, value in attrs.items()}
-            count = library.plan(FunctionRef(name, decoded)).num_outputs
+            count = library.prepare(FunctionRef(name, decoded)).num_outputs
             return Operation(name, decoded, count, library)
         if (kernel := find_kernel(name)) is None:
             raise UnimplementedError(f"there is no kernel or function named {name!r}")
@@ -64,6 +75,12 @@ class Step:
     metadata: RunMetadata | None = None
     tracer: Callable[[Operation, Sequence[Any], "Step"], Sequence[Any]] | None = None
     """Under a tape: executes each plain op that gets a handle or a variable, and records it."""
+    checkpoints: dict[str, Any] = field(default_factory=dict)
+    """Those opened so far, by prefix, so that a step restores from one version."""
+    restored: dict[int, tuple[str, Any]] = field(default_factory=dict)
+    """The key and the array of each restored tensor, by the array's ``id``."""
+    saved: list[tuple[str, str, Any]] | None = None
+    """If set, save ops add each name, slice and array here, and write nothing."""
     id: int = field(default_factory=_step_ids.__next__)
 
     def check_cancelled(self) -> None:
@@ -103,8 +120,10 @@ class Step:
 
     def _compute(self, op: Operation, inputs: Sequence[Any]) -> Sequence[Any]:
         if (kernel := op.kernel) is None:
+            if op.name not in self.library:
+                raise UnimplementedError(f"this process has no kernel for {op.name}")
             return self.call(FunctionRef(op.name, op.attrs), inputs)
-        function = kernel.bind(op.attrs)
+        function = op.function
         result = function(self, *inputs) if kernel.takes_step else function(*inputs)
         results = [result] if kernel.is_single else list(result) if op.num_outputs else []
         if len(results) != op.num_outputs:
@@ -120,4 +139,4 @@ def located(error: Exception, place: str) -> StatusError:
         return ResourceExhaustedError(f"functions call each other too deeply\n  in {place}")
     if isinstance(error, MemoryError):
         return ResourceExhaustedError(f"out of memory: {error}\n  in {place}")
-    return InvalidArgumentError(f"{error or type(error).__name__}\n  in {place}")
+    return InvalidArgumentError(f"{str(error) or type(error).__name__}\n  in {place}")

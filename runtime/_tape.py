@@ -114,9 +114,7 @@ class GradientTape:
                 self._tracked.add(tensor._key)
         if any(tensor._key in self._tracked for tensor in inputs):
             # An op that passes a variable on gives that very variable, which needs no record.
-            made = [
-                tensor._key for tensor in outputs if not isinstance(tensor._value, VariableState)
-            ]
+            made = [tensor._key for tensor in outputs if not _is_variable(tensor)]
             if made:
                 self._tracked.update(made)
                 self._ops.append((op, inputs, outputs))
@@ -138,9 +136,10 @@ class GradientTape:
             if target._key in reached and is_inexact(target.dtype):
                 add(target, _seed(target, seed))
         for op, inputs, outputs in reversed(ops):
-            upstream = [
-                sums.get(t._key) if t._key in wanted else sums.pop(t._key, None) for t in outputs
-            ]
+            upstream = [None if _is_variable(t) else sums.get(t._key) for t in outputs]
+            for tensor in outputs:
+                if tensor._key not in wanted and not _is_variable(tensor):
+                    sums.pop(tensor._key, None)
             if all(term is None for term in upstream):
                 continue
             if (function := find_gradient(op.name)) is None:
@@ -152,8 +151,13 @@ class GradientTape:
             terms = terms if isinstance(terms, list | tuple) else [terms]
             for tensor, needed, term in zip(inputs, needs, terms, strict=False):
                 if needed and term is not None:
-                    add(tensor, tensor.context.constant(term))
+                    term = tensor.context.constant(term)
+                    add(tensor, term._device.gradient_for(tensor, term))
         return sums
+
+
+def _is_variable(tensor: TensorHandle) -> bool:
+    return isinstance(tensor._value, VariableState) and tensor._value.key == tensor._key
 
 
 def _is_differentiable(tensor: TensorHandle) -> bool:

@@ -1,11 +1,13 @@
 """What flows between kernels: NumPy arrays, and the opaque values that stand for state."""
 
 import itertools
+import threading
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfvfs.filesystems import _process
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
 
 Array = NDArray[Any]
@@ -23,13 +25,34 @@ class Opaque:
 
     dtype: ClassVar[str] = "resource"
     shape: ClassVar[tuple[int, ...]] = ()
+    updates = 0
+    """How often it has been changed."""
+
+
+DEAD = Opaque()
+"""What the branch that a Switch does not take gets in place of a tensor."""
+
+
+class _UpdateLock:
+    """Held to read, change and write a resource. One for all, so that resources pickle."""
+
+    def __init__(self) -> None:
+        self._reset()
+        _process.after_fork(self, _UpdateLock._reset)
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+
+
+updating = _UpdateLock()
 
 
 class VariableState(Opaque):
     """A variable's storage. An update replaces the array, so a value once read never changes."""
 
-    def __init__(self, name: str, dtype: np.dtype[Any] | None = None) -> None:
+    def __init__(self, name: str, dtype: np.dtype[Any] | None = None, shape: Shape = None) -> None:
         self.name, self.element_dtype, self.key = name, dtype, new_key()
+        self.declared_shape = shape
         self.value: Array | None = None
         self.trainable = False
         self.poison: StatusError | None = None
@@ -37,8 +60,13 @@ class VariableState(Opaque):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A key means nothing in another process.
-        state = {"value": self.value, "trainable": self.trainable, "poison": self.poison}
-        return VariableState, (self.name, self.element_dtype), state
+        state: dict[str, Any] = {
+            "value": self.value,
+            "trainable": self.trainable,
+            "updates": self.updates,
+        }
+        state["poison"] = self.poison
+        return VariableState, (self.name, self.element_dtype, self.declared_shape), state
 
     def read(self) -> Array:
         if self.poison is not None:
@@ -58,6 +86,7 @@ class VariableState(Opaque):
             )
         value.flags.writeable = False
         self.value, self.poison = value, None
+        self.updates += 1
 
 
 def reworded(error: StatusError, message: str) -> StatusError:

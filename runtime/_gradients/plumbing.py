@@ -3,11 +3,13 @@
 from tfvfs.runtime._handle import TensorHandle
 from tfvfs.runtime._registry import gradient
 from tfvfs.runtime._tape import Recorded
-from tfvfs.status import InvalidArgumentError
+from tfvfs.status import InvalidArgumentError, UnimplementedError
 
 
 @gradient("Identity", "IdentityN", "Snapshot", "PlaceholderWithDefault", "ReadVariableOp")
 def identity(op: Recorded, *upstream: TensorHandle | None) -> tuple[TensorHandle | None, ...]:
+    if op.attrs.get("_gradient_op_type"):
+        raise UnimplementedError("the model has a custom gradient here, which a tape cannot follow")
     return upstream
 
 

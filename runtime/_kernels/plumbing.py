@@ -25,7 +25,7 @@ def prevent_gradient(x: Any) -> Any:
 
 
 @kernel("IdentityN", outputs="output*T")
-def identity_n(*inputs: Any) -> tuple[Any, ...]:
+def identity_n(*inputs: Any, _gradient_op_type: str = "") -> tuple[Any, ...]:
     return inputs
 
 

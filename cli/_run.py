@@ -1,0 +1,137 @@
+"""``tfvfs run``: a model's answers for inputs in ``.npy`` files."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import click
+
+from tfvfs.cli._terminal import columns, shape_text
+from tfvfs.plugins import Env
+from tfvfs.status import InvalidArgumentError
+
+# NumPy and the runtime are imported late, so that --help does not wait for them.
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tfvfs.runtime import Session
+
+
+@click.command()
+@click.argument("uri")
+@click.option("--signature", metavar="NAME", help="By default serving_default, or the only one.")
+@click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="Feed an input.")
+@click.option("--fetch", multiple=True, metavar="TENSOR", help="Run this, and not a signature.")
+@click.option("--output", metavar="DIR", help="Write each output there, as NAME.npy.")
+@click.option("--tags", metavar="TAG,...", help="Choose among a SavedModel's graphs.")
+@click.option("--allow", multiple=True, metavar="DIR", help="Let the model use the files there.")
+@click.pass_obj
+def run(
+    env: Env,
+    uri: str,
+    signature: str | None,
+    inputs: tuple[str, ...],
+    fetch: tuple[str, ...],
+    output: str | None,
+    tags: str | None,
+    allow: tuple[str, ...],
+) -> None:
+    """Run a model on NumPy, without TensorFlow.
+
+    URI is a SavedModel, a GraphDef or a .meta file. Inputs are named by the signature's keys, or
+    with --fetch by their tensors. Without --output, the values are printed.
+    """
+    from tfvfs.runtime import load
+
+    if fetch and signature is not None:
+        raise click.UsageError("Pass --signature or --fetch, not both.")
+    feeds = read_feeds(inputs, env)
+    session = load(uri, tags=None if tags is None else tags.split(","), allow=allow, env=env)
+    outputs = evaluate(session, signature, fetch, feeds)
+    if output is None:
+        for name, array in outputs.items():
+            click.echo(f"{name!a} {_type(array)} {shape_text(array.shape)}\n{array}")
+        return
+    written = write_outputs(outputs, output, env)
+    rows = [[n, _type(a), shape_text(a.shape), written[n]] for n, a in outputs.items()]
+    click.echo("\n".join(columns(rows, "<<<<")))
+
+
+def read_feeds(inputs: Iterable[str], env: Env) -> "dict[str, NDArray[Any]]":
+    """The array of each ``NAME=URI``."""
+    import numpy as np
+
+    feeds = {}
+    for setting in inputs:
+        name, _, uri = setting.partition("=")
+        if not (name and uri) or name in feeds:
+            raise click.UsageError(
+                f"--input takes NAME=FILE.npy, once for a name; got {setting!r}."
+            )
+        data = io.BytesIO(env.read_bytes(uri))
+        try:
+            feeds[name] = np.lib.format.read_array(data, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise InvalidArgumentError(
+                f"{uri} is not a .npy file of numbers or fixed-width strings: {error}", filename=uri
+            ) from None
+    return feeds
+
+
+def choose_signature(session: "Session", signature: str | None) -> str:
+    offered = list(session.signatures)
+    if not offered:
+        raise InvalidArgumentError(
+            "the model has no signatures; name its outputs with --fetch (see `tfvfs inspect`)"
+        )
+    return signature or (offered[0] if len(offered) == 1 else "serving_default")
+
+
+def evaluate(
+    session: "Session", signature: str | None, fetch: Iterable[str], feeds: Mapping[str, Any]
+) -> "dict[str, NDArray[Any]]":
+    """The outputs by name. The components of a sparse or ragged one are ``NAME.0`` and so on."""
+    if names := list(fetch):
+        results = dict(zip(names, session.run(names, feeds), strict=True))
+    else:
+        results = session.call(choose_signature(session, signature), feeds)
+    outputs = {}
+    for name, value in results.items():
+        if isinstance(value, tuple):
+            outputs |= {f"{name}.{index}": part for index, part in enumerate(value)}
+        elif value is not None:
+            outputs[name] = value
+    return outputs
+
+
+def write_outputs(outputs: "Mapping[str, NDArray[Any]]", folder: str, env: Env) -> dict[str, str]:
+    """Write ``NAME.npy`` for each, and give their URIs. A name's ``/`` or ``:`` is %-escaped."""
+    import numpy as np
+
+    from tfvfs.formats._paths import given, join
+
+    arrays = {name: storable(name, array) for name, array in outputs.items()}
+    env.recursively_create_dir(given(folder))
+    written = {name: join(folder, quote(name, safe="") + ".npy") for name in arrays}
+    for name, array in arrays.items():
+        with env.open(written[name], "wb") as file:
+            np.lib.format.write_array(file, array, allow_pickle=False)
+    return written
+
+
+def storable(name: str, array: "NDArray[Any]") -> "NDArray[Any]":
+    """The same values, in a dtype that NumPy reads back without pickle or ml_dtypes."""
+    if array.dtype.hasobject:
+        if any(item.endswith(b"\0") for item in array.flat):
+            raise InvalidArgumentError(
+                f"a string of the output {name!r} ends in a NUL byte, which a .npy file would lose"
+            )
+        return array.astype(bytes)
+    if array.dtype.kind == "V":
+        return array.astype("float32" if "float" in array.dtype.name else "int8")
+    return array
+
+
+def _type(array: "NDArray[Any]") -> str:
+    return "string" if array.dtype.hasobject else array.dtype.name
