@@ -37,7 +37,9 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
             raise click.UsageError("A model's graphs share its tensors, so drop --tags.")
         show_tensor(env, uri, tensor, as_json)
         return
-    summary = summarize(uri, env, None if tags is None else frozenset(tags.split(",")), say)
+    summary = summarize(
+        uri, env, None if tags is None else frozenset(tags.split(",")), say, _missing_ops
+    )
     if as_json:
         print_json(summary)
     else:
@@ -49,11 +51,19 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
         )
 
 
+def _missing_ops(model: Any) -> list[str]:
+    from tfvfs.runtime._pruning import missing_in_model
+
+    return missing_in_model(model)
+
+
 def _lines(summary: _Summary) -> Iterator[str]:
     yield printable(f"{summary['kind']} {summary['uri']}: {', '.join(_headline(summary))}")
     for title, rows, align in _sections(summary):
         yield f"\n{printable(title)}:" + ("" if rows else " none")
         yield from columns(rows, align)
+    if missing := summary.get("missing_ops"):
+        yield "\n" + printable(f"ops that `tfvfs run` has no kernel for: {', '.join(missing)}")
 
 
 def _headline(summary: _Summary) -> Iterator[str]:

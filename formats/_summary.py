@@ -6,6 +6,7 @@ from typing import Any
 from tfvfs.formats._checkpoint import Checkpoint
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._probe import Probe
+from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._summary_graphs import summarize_graphs
 from tfvfs.formats._summary_records import summarize_events, summarize_records
 from tfvfs.formats._summary_subject import Graphs, Records, find_subject
@@ -22,7 +23,11 @@ Summary = dict[str, Any]
 
 
 def summarize(
-    uri: str, env: Env, tags: frozenset[str] | None, warn: Callable[[str], None]
+    uri: str,
+    env: Env,
+    tags: frozenset[str] | None,
+    warn: Callable[[str], None],
+    missing_ops: Callable[[MetaGraphDef], list[str]],
 ) -> Summary:
     """Of the tensors, only a checkpoint's object graph is read; ``warn`` is told if that fails."""
     subject = find_subject(uri, env)
@@ -35,7 +40,7 @@ def summarize(
     if isinstance(subject, Records):
         describe = summarize_events if subject.kind == "events" else summarize_records
         return summary | describe(subject, env)
-    summary |= summarize_graphs(subject, tags)
+    summary |= summarize_graphs(subject, tags, missing_ops)
     if subject.kind == "saved_model":
         variables = subject.variables(env)
         summary["tensors"] = {} if variables is None else _tensors(variables, warn)

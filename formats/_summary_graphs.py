@@ -1,7 +1,7 @@
 """The facts that ``tfvfs inspect`` shows of a graph, a ``.meta`` file or a SavedModel."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -20,7 +20,9 @@ _EFFECT_OPS |= {"Assign", "AssignVariableOp", "AssignAddVariableOp", "AssignSubV
 _LAST_AMBIGUOUS_PRODUCER = 21
 
 
-def summarize_graphs(subject: Graphs, tags: frozenset[str] | None) -> dict[str, Any]:
+def summarize_graphs(
+    subject: Graphs, tags: frozenset[str] | None, missing_ops: Callable[[MetaGraphDef], list[str]]
+) -> dict[str, Any]:
     """Of the graph with just those tags; without, of the one for serving, or else the first."""
     tag_sets = [sorted(set(graph.meta_info_def.tags)) for graph in subject.graphs]
     wanted = ["serve"] if tags is None else sorted(tags)
@@ -29,6 +31,8 @@ def summarize_graphs(subject: Graphs, tags: frozenset[str] | None) -> dict[str, 
     chosen = tag_sets.index(wanted) if wanted in tag_sets else 0
     meta = subject.graphs[chosen]
     summary = _graph(meta.graph_def)
+    if missing := missing_ops(meta):
+        summary["missing_ops"] = missing
     if subject.kind == "graphdef":
         return summary
     return summary | {

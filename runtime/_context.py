@@ -1,9 +1,10 @@
 """Executing ops by name: placement, the executor and the tape, above the devices."""
 
 import contextlib
+import copy
 import dataclasses
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -202,15 +203,32 @@ class Context:
             device.wait()
 
     def _handles(self, inputs: list[Any]) -> list[TensorHandle]:
-        like = None
-        if any(type(value) is float for value in inputs):
-            like = next((v.dtype for v in inputs if is_inexact(getattr(v, "dtype", None))), None)
+        typed = {
+            at: value._tensor() if isinstance(value, Operand) else self.constant(value, device=CPU)
+            for at, value in enumerate(inputs)
+            if type(value) is not float
+        }
         return [
-            value._tensor()
-            if isinstance(value, Operand)
-            else self.constant(value, like if type(value) is float else None, device=CPU)
-            for value in inputs
+            typed[at] if at in typed else self._matching(value, list(typed.values()), is_inexact)
+            for at, value in enumerate(inputs)
         ]
+
+    def _matching(
+        self, value: Any, others: list[TensorHandle], suits: Callable[[Any], bool]
+    ) -> TensorHandle:
+        """``value`` in the type of the first of ``others`` that suits, without waiting for them."""
+
+        def convert(value: Any) -> TensorHandle:
+            dtype = next(filter(suits, (tensor.dtype for tensor in others)), None)
+            return self.constant(value, dtype, device=CPU)
+
+        if self._executor is None or not any(tensor._queued for tensor in others):
+            return convert(value)
+        kept, tensor = copy.deepcopy(value), TensorHandle(self, CPU, None)
+        queued = Queued("a conversion", lambda _: [convert(kept).device_value()])
+        tensor._queued = queued, 0
+        self._executor.submit(queued)
+        return tensor
 
     def _dispatch(
         self,

@@ -33,7 +33,7 @@ class FileAccess:
 
     def _checked(self, path: bytes | str, verb: str, also: tuple[str, ...]) -> str:
         uri = os.fsdecode(path)
-        if self.allowed is None or any(_inside(uri, root) for root in (*also, *self.allowed)):
+        if self.allowed is None or any(is_inside(uri, root) for root in (*also, *self.allowed)):
             return uri
         raise PermissionDeniedError(
             f"the model may not {verb} {uri!r}; to allow that, load it with that folder in allow=",
@@ -41,7 +41,7 @@ class FileAccess:
         )
 
 
-def _inside(uri: str, folder: str) -> bool:
+def is_inside(uri: str, folder: str) -> bool:
     (scheme, path), (home_scheme, home) = split_uri(anchored(uri)), split_uri(anchored(folder))
     if scheme != home_scheme or "\0" in path:
         return False

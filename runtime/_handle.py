@@ -18,7 +18,7 @@ def _operator(op: str, swap: bool = False) -> Callable[["Operand", Any], "Tensor
     def apply(self: "Operand", other: Any) -> "TensorHandle":
         left = self._tensor()
         if not isinstance(other, Operand):
-            other = left.context.constant(other, left.dtype)
+            other = left.context._matching(other, [left], lambda dtype: True)
         return left.context.execute(op, [other, left] if swap else [left, other])[0]
 
     return apply

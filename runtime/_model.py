@@ -15,6 +15,7 @@ from tfvfs.formats._probe import Probe
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._saved_model import SavedModel, load_saved_model
 from tfvfs.plugins import Env
+from tfvfs.runtime._files import is_inside
 from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
 
 
@@ -71,7 +72,7 @@ def find_model(
             raise
         # A checkpoint's prefix or folder stands for the .meta file that was saved with it.
         if not env.path_exists(uri + ".meta") and (latest := latest_checkpoint(uri, env=env)):
-            uri = latest
+            uri = latest if is_inside(latest, uri) else uri
         if not uri.endswith(".meta") and env.path_exists(uri + ".meta"):
             return find_model(uri + ".meta", None, checkpoint, env)
         raise NotFoundError(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tfvfs.formats._protos.graph_pb2 import NodeDef
+from tfvfs.formats._protos.tensor_pb2 import DT_VARIANT
 from tfvfs.runtime._attributes import FunctionRef, decode
 from tfvfs.runtime._frames import ENTERS, EXITS, Frame, assign_frames, schedule
 from tfvfs.runtime._library import Library
@@ -117,6 +118,8 @@ class _Planner:
                 name, attrs = "StatefulPartitionedCall", {"f": FunctionRef(name, attrs)}
                 attrs = _kernel(name).attributes(attrs)
             else:
+                if name in ("ZerosLike", "AddN") and "T" in given and given["T"].type == DT_VARIANT:
+                    name = f"_Variant{name}"
                 count = sum(not text.startswith("^") for text in node.input)
                 sizes = _kernel(name).output_sizes(given, count, self._bound)
                 attrs = _kernel(name).attributes(given, self._label(node), self._bound)
@@ -235,7 +238,8 @@ class _Planner:
         tokens = [self._made[c, _TOKEN] for c in self._controls[name] if (c, _TOKEN) in self._made]
         guards = [slot for slot in (*inputs, *tokens) if slot in self._mortal]
         instruction = Instruction(self._label(node), op, kernel, inputs, outputs)
-        if guards or node.op in _SWITCHES or node.op in ENTERS:
+        # A ControlTrigger runs whether or not its inputs are dead.
+        if (guards and node.op != "ControlTrigger") or node.op in _SWITCHES or node.op in ENTERS:
             instruction.guards = () if node.op in _MERGES else guards
             instruction.dies = outputs
             if node.op in _MERGES or node.op in ENTERS or node.op in EXITS:

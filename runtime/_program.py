@@ -13,7 +13,7 @@ from tfvfs.formats._checkpoint import _OBJECT_GRAPH, Checkpoint
 from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
 from tfvfs.formats._protos.graph_pb2 import NodeDef
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
-from tfvfs.formats._saved_model import _INIT_SIGNATURE, asset_files
+from tfvfs.formats._saved_model import asset_files
 from tfvfs.runtime._attributes import raw
 from tfvfs.runtime._cancellation import CancellationManager
 from tfvfs.runtime._files import FileAccess
@@ -23,10 +23,13 @@ from tfvfs.runtime._planning import plan_graph
 from tfvfs.runtime._pruning import (
     Tensor,
     by_name,
+    collection,
     graph_order,
+    init_ops,
     missing_ops,
     parse_tensor,
     require_kernels,
+    signature_nodes,
 )
 from tfvfs.runtime._step import Step
 from tfvfs.runtime._values import VariableState, is_inexact
@@ -94,35 +97,22 @@ class Program:
                 raise InvalidArgumentError("the graph has no saver to restore a checkpoint with")
             step.checkpoints[checkpoint.prefix] = checkpoint
             feeds[parse_tensor(graph.saver_def.filename_tensor_name)] = _path(checkpoint.prefix)
-        init = self._init_ops()
+        init = init_ops(graph)
         self._require_kernels([*restore, *init], feeds)
         self.run(restore, feeds, step)
         self._mark_trainable(checkpoint, step)
         self.run(init, feeds, step)
-        for name in () if init else self._collection("table_initializer"):
+        for name in () if init else collection(graph, "table_initializer"):
             # A .meta file names its vocabularies as they were on the machine that trained it. The
             # rest of the graph is of use without them, and a lookup says what is missing.
             with contextlib.suppress(NotFoundError, PermissionDeniedError):
                 self.run([name], feeds, step)
 
-    def _init_ops(self) -> list[str]:
-        if _INIT_SIGNATURE in self.meta_graph.signature_def:
-            return [i.name for i in self.meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
-        return self._collection("saved_model_main_op") or self._collection("legacy_init_op")
-
-    def _collection(self, name: str) -> list[str]:
-        collections = self.meta_graph.collection_def
-        return list(collections[name].node_list.value) if name in collections else []
-
     def _require_kernels(self, targets: list[str], feeds: Mapping[Tensor, Any]) -> None:
         needed = graph_order(self.nodes, [parse_tensor(name)[0] for name in targets], feeds)
         if missing_ops(needed, self._library):
             # The one error names what the signatures lack, too.
-            for signature in self.meta_graph.signature_def.values():
-                fed = {parse_tensor(info.name) for info in signature.inputs.values()}
-                outputs = [parse_tensor(i.name)[0] for i in signature.outputs.values() if i.name]
-                needed += graph_order(self.nodes, outputs, fed)
-            require_kernels(needed, self._library)
+            require_kernels(needed + signature_nodes(self.meta_graph, self.nodes), self._library)
 
     def _mark_trainable(self, checkpoint: Checkpoint | None, step: Step) -> None:
         graph, states = self.meta_graph, self.variables()

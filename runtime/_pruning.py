@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from tfvfs.formats._protos.graph_pb2 import FunctionDef, GraphDef, NodeDef
+from tfvfs.formats._protos.graph_pb2 import FunctionDef, NodeDef
+from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats._saved_model import _INIT_SIGNATURE, _tensor_names
 from tfvfs.runtime._library import Library
 from tfvfs.runtime._registry import find_kernel
 from tfvfs.status import InvalidArgumentError, UnimplementedError
@@ -114,8 +116,39 @@ def missing_ops(nodes: Iterable[NodeDef], library: Library) -> list[str]:
     return sorted(missing)
 
 
-def missing_in_graph(graph: GraphDef) -> list[str]:
-    return missing_ops(graph.node, Library(graph.library.function))
+def missing_in_model(model: MetaGraphDef) -> list[str]:
+    """The ops without a kernel that the signatures need; without signatures, that any node does."""
+    graph = model.graph_def
+    try:
+        nodes = by_name(graph.node)
+        needed = signature_nodes(model, nodes) or graph.node
+        return missing_ops(needed, Library(graph.library.function))
+    except InvalidArgumentError:  # A graph that cannot run can still be inspected.
+        names = {function.signature.name for function in graph.library.function}
+        return sorted({n.op for n in graph.node if n.op not in names and not find_kernel(n.op)})
+
+
+def signature_nodes(model: MetaGraphDef, nodes: Mapping[str, NodeDef]) -> list[NodeDef]:
+    """Those that the signatures need, and those that restore and set up the model for them."""
+    if not model.signature_def:
+        return []
+    starts = [*filter(None, [model.saver_def.restore_op_name]), *init_ops(model)]
+    needed = graph_order(nodes, [parse_tensor(name)[0] for name in starts], ())
+    for signature in model.signature_def.values():
+        fed = {parse_tensor(name) for i in signature.inputs.values() for name in _tensor_names(i)}
+        outputs = [parse_tensor(n) for i in signature.outputs.values() for n in _tensor_names(i)]
+        needed += graph_order(nodes, [tensor[0] for tensor in outputs if tensor not in fed], fed)
+    return needed
+
+
+def init_ops(model: MetaGraphDef) -> list[str]:
+    if _INIT_SIGNATURE in model.signature_def:
+        return [info.name for info in model.signature_def[_INIT_SIGNATURE].outputs.values()]
+    return collection(model, "saved_model_main_op") or collection(model, "legacy_init_op")
+
+
+def collection(model: MetaGraphDef, name: str) -> list[str]:
+    return list(model.collection_def[name].node_list.value) if name in model.collection_def else []
 
 
 def require_kernels(nodes: Iterable[NodeDef], library: Library) -> None:

@@ -139,10 +139,10 @@ def kernel(
     A ``stateful`` kernel has effects, so it runs in a function even if nothing uses its result.
 
     The rest is for the runtime's own kernels. A first parameter named ``step`` gets the ``Step``,
-    and a keyword ``node_name`` the node's name.
-    An ``inline`` kernel runs above the tape: it may get handles in place of arrays,
-    and computes through ``step.op`` and ``step.call``, so it needs no gradient function. The first
-    ``refs`` inputs, and then the first output, are reference variables.
+    and a keyword ``node_name`` the node's name. An ``inline`` kernel runs above the tape: it may
+    get handles in place of arrays, and computes through ``step.op`` and ``step.call``, so it needs
+    no gradient function. The first ``refs`` inputs are reference variables, and so is an output
+    named ``ref``.
     """
 
     def register(function: F) -> F:
@@ -215,4 +215,4 @@ def find_gradient(op: str) -> Callable[..., Any] | None:
 
 def kernel_names() -> list[str]:
     _load("_kernels")
-    return sorted(_kernels)
+    return sorted(op for op in _kernels if not op.startswith("_"))

@@ -21,7 +21,7 @@ from tfvfs.runtime._cancellation import CancellationManager
 from tfvfs.runtime._context import Context, bare_if_opaque
 from tfvfs.runtime._files import FileAccess
 from tfvfs.runtime._graph import Graph, own_graph_def
-from tfvfs.runtime._handle import Operand
+from tfvfs.runtime._handle import Operand, TensorHandle
 from tfvfs.runtime._metadata import RunMetadata
 from tfvfs.runtime._model import GraphFile, find_model, home_of
 from tfvfs.runtime._program import Program
@@ -241,10 +241,10 @@ class Session:
         self.context._drain()
         if saver.save_tensor_name:
             step = program.step()
-            step.saved = saved = []
+            step.saved = []
             feeds = {parse_tensor(saver.filename_tensor_name): np.array(b"", object)}
             program.run([saver.save_tensor_name], feeds, step)
-            arrays = assemble(saved)
+            arrays = assemble(step.saved)
         else:
             arrays = {state.name: state.read() for state in program.variables()}
         if not arrays:
@@ -272,7 +272,7 @@ class Session:
         except InvalidArgumentError as error:
             wanted = wanted_text(node, tensor[1], program.producer)
             raise InvalidArgumentError(f"the input {label!r} must be {wanted}: {error}") from None
-        feeds[tensor] = bare_if_opaque(value) if isinstance(value, Operand) else value
+        feeds[tensor] = bare_if_opaque(value) if isinstance(value, TensorHandle) else value
 
     def _run(
         self,

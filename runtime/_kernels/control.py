@@ -47,6 +47,13 @@ def while_(step: Step, *inputs: Any, cond: FunctionRef, body: FunctionRef) -> li
     return values
 
 
+kernel(
+    "BatchFunction",
+    outputs="out_tensors*Tout",
+    ignores="num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches container "
+    "allowed_batch_sizes shared_name batching_queue enable_large_batch_splitting",
+    inline=True,
+)(call)
 _twins("PartitionedCall", "StatefulPartitionedCall", "output*Tout")(call)
 _twins("StatelessIf", "If", "output*Tout")(if_)
 _twins("StatelessCase", "Case", "output*Tout")(case)

@@ -79,7 +79,33 @@ def cross(
     num_buckets: int,
     hash_key: int,
 ) -> tuple[Array, Array, Array]:
-    count, fingerprint = len(sparse_types), _fingerprinter()
+    fingerprint = _fingerprinter()
+
+    def hashed(features: tuple[Any, ...]) -> int:
+        state = hash_key & _MASK
+        for f in features:
+            state = _combined(state, fingerprint(f) if isinstance(f, bytes) else f & _MASK)
+        return state % (num_buckets or _MASK >> 1)
+
+    if hashed_output:
+        return _cross(inputs, len(sparse_types), hashed, np.int64)
+    return _cross(inputs, len(sparse_types), _joining(b"_X_"), object)
+
+
+@kernel("SparseCrossV2", outputs="output_indices output_values output_shape", ignores="dense_types")
+def cross_text(*inputs: Array, sparse_types: tuple[Any, ...]) -> tuple[Array, Array, Array]:
+    return _cross(inputs[:-1], len(sparse_types), _joining(inputs[-1].item()), object)
+
+
+def _joining(separator: bytes) -> Callable[[tuple[Any, ...]], bytes]:
+    return lambda features: separator.join(
+        f if isinstance(f, bytes) else b"%d" % f for f in features
+    )
+
+
+def _cross(
+    inputs: tuple[Array, ...], count: int, crossed: Callable[[tuple[Any, ...]], Any], dtype: Any
+) -> tuple[Array, Array, Array]:
     batch = int(inputs[2 * count][0]) if count else len(inputs[0])
     columns: list[list[list[Any]]] = []
     for indices, values in zip(inputs[:count], inputs[count : 2 * count], strict=True):
@@ -88,18 +114,10 @@ def cross(
             columns[-1][row].append(value)
     columns += [dense.tolist() for dense in inputs[3 * count :]]
 
-    def crossed(features: tuple[Any, ...]) -> Any:
-        if not hashed_output:
-            return b"_X_".join(f if isinstance(f, bytes) else b"%d" % f for f in features)
-        state = hash_key & _MASK
-        for f in features:
-            state = _combined(state, fingerprint(f) if isinstance(f, bytes) else f & _MASK)
-        return state % (num_buckets or _MASK >> 1)
-
     rows = [list(map(crossed, itertools.product(*row))) for row in zip(*columns, strict=True)]
     places = [(row, at) for row, found in enumerate(rows) for at in range(len(found))]
     return (
         np.array(places, np.int64).reshape(-1, 2),
-        np.array([value for row in rows for value in row], np.int64 if hashed_output else object),
+        np.array([value for row in rows for value in row], dtype),
         np.array([batch, max(map(len, rows), default=0)], np.int64),
     )

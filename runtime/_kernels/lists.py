@@ -239,3 +239,30 @@ def get_value(stored: Optional) -> tuple[Any, ...]:
 def fake_parameter(*, dtype: Any, shape: Shape) -> Any:
     """Stands for an output of the other branch, which nothing reads."""
     return Opaque() if isinstance(dtype, str) else zeros(dtype, tuple(n or 0 for n in shape or ()))
+
+
+# A node ZerosLike or AddN of the type variant is planned as one of these.
+
+
+@kernel("_VariantZerosLike", inline=True)
+def zeros_like(step: Step, value: Any) -> Any:
+    if isinstance(value, TensorList):
+        return replace(value, items=tuple(zeros_like(step, item) for item in value.items))
+    if isinstance(value, Optional):
+        return Optional(value.values and tuple(zeros_like(step, item) for item in value.values))
+    return value if value is None or isinstance(value, Opaque) else step.op("ZerosLike", value)
+
+
+@kernel("_VariantAddN", inline=True)
+def add_n(step: Step, *terms: Any) -> Any:
+    def add(rows: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        return tuple(add_n(step, *column) for column in zip(*rows, strict=True))
+
+    given = [term for term in terms if term is not None]
+    if len(given) < 2:
+        return given[0] if given else None
+    if isinstance(given[0], TensorList):
+        return replace(given[0], items=add([term.items for term in given]))
+    if isinstance(given[0], Optional):
+        return Optional(add([term.values for term in given if term.values]) or None)
+    return step.op("AddN", *given)

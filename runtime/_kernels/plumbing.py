@@ -29,7 +29,7 @@ def identity_n(*inputs: Any, _gradient_op_type: str = "") -> tuple[Any, ...]:
     return inputs
 
 
-@kernel("NoOp", outputs="")
+@kernel("NoOp", "ControlTrigger", outputs="")
 def no_op() -> None:
     return None
 

@@ -115,7 +115,8 @@ def substring(x: Array, starts: Array, lengths: Array, *, unit: str = "BYTE") ->
         units = _units(text, unit)
         if not -len(units) <= start <= len(units):
             raise InvalidArgumentError(f"the position {start} is outside {text[:80]!r}")
-        return b"".join(units[start:][: None if count < 0 else count])
+        # A negative length is the rest in bytes, but nothing in characters.
+        return b"".join(units[start:][: None if count < 0 and unit == "BYTE" else max(count, 0)])
 
     return each(cut, object, x, starts, lengths)
 
@@ -271,3 +272,59 @@ def decode_base64(x: Array) -> Array:
         return base64.urlsafe_b64decode(text + b"==")
 
     return each(decode, object, x)
+
+
+def _decoded(text: bytes, errors: str, replacement: int, controls: bool) -> list[int]:
+    if errors not in ("strict", "replace", "ignore"):
+        raise UnimplementedError(f"errors={errors!r} is not supported")
+    points: list[int] = []
+    while True:
+        try:
+            points += map(ord, text.decode())
+            break
+        except UnicodeDecodeError as error:
+            points += [*map(ord, text[: error.start].decode()), -1]
+            text = text[error.end :]
+    points = [-1 if controls and point < 0x20 else point for point in points]
+    if errors == "strict" and -1 in points:
+        raise InvalidArgumentError("the input is not valid UTF-8")
+    return [replacement if p < 0 else p for p in points if p >= 0 or errors == "replace"]
+
+
+def _require_utf8(encoding: str) -> None:
+    if encoding.upper() not in ("UTF-8", "UTF8"):
+        raise UnimplementedError(f"the encoding {encoding!r} is not supported")
+
+
+@kernel("UnicodeDecode", outputs="row_splits char_values")
+def unicode_decode(
+    x: Array,
+    *,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+    Tsplits: Any = np.int64,
+) -> tuple[Array, Array]:
+    _require_utf8(input_encoding)
+    rows = [_decoded(text, errors, replacement_char, replace_control_characters) for text in x.flat]
+    splits = np.cumsum([0, *map(len, rows)]).astype(Tsplits)
+    return splits, np.array([point for row in rows for point in row], np.int32)
+
+
+@kernel("UnicodeEncode")
+def unicode_encode(
+    points: Array,
+    splits: Array,
+    *,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+) -> Array:
+    _require_utf8(output_encoding)
+    bad = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points < 0xE000))
+    if bad.any() and errors != "replace":
+        refusal = InvalidArgumentError if errors == "strict" else UnimplementedError
+        raise refusal(f"a code point is not valid, and errors={errors!r}")
+    text = "".join(map(chr, np.where(bad, replacement_char, points).tolist()))
+    return np.array([text[a:b].encode() for a, b in itertools.pairwise(splits.tolist())], object)

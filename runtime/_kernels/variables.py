@@ -151,7 +151,7 @@ def _scatter(
         if combine is None:
             new[where] = values
         else:
-            combine.at(new, where, values)  # type: ignore[arg-type]
+            combine.at(new, where, values)
         variable.write(new)
     return variable
 
