@@ -83,13 +83,10 @@ def take_slice(op: Recorded, dz: Any) -> Any:
 
 
 @gradient("Pad", "PadV2")
-def pad(op: Recorded, dz: Any) -> list[Any]:
+def pad(op: Recorded, dz: Any) -> Any:
+    """As in TensorFlow, the padding's value gets none."""
     x, paddings = op.inputs[:2]
-    terms = [op.run("Slice", dz, paddings.numpy()[:, 0], x.shape), None]
-    if op.needs[2:] and op.needs[2]:
-        border = op.run("PadV2", op.run("ZerosLike", x), paddings, 1.0)
-        terms.append(unbroadcast(op, dz * border, ()))
-    return terms
+    return op.run("Slice", dz, paddings.numpy()[:, 0], x.shape)
 
 
 @gradient("StridedSlice")

@@ -24,13 +24,13 @@ from tfvfs.status import InvalidArgumentError
 @kernel("Slice", ignores="Index")
 def take_slice(x: Array, begin: Array, sizes: Array) -> Any:
     require(begin.shape == sizes.shape == (x.ndim,), "it wants a start and a size for each axis")
-    index = []
+    index: list[Any] = []
     for whole, start, size in zip(x.shape, integers(begin), integers(sizes), strict=True):
         stop = whole if size == -1 else start + size
         if not 0 <= start <= stop <= whole:
             raise InvalidArgumentError(f"[{start}, {stop}) is not inside [0, {whole})")
         index.append(slice(start, stop))
-    return x[(*index, ...)]
+    return x[tuple(index)] if index else x
 
 
 def _strided(op: str, function: Any) -> None:

@@ -76,7 +76,8 @@ def einsum(*xs: Array, equation: str) -> Array:
     # As one batched product, which older NumPy does not find by itself.
     sizes = dict(zip(left, xs[0].shape, strict=True))
     for label, size in zip(right, xs[1].shape, strict=True):
-        require(sizes.setdefault(label, size) == size, f"the axis {label!r} has two sizes")
+        if sizes.setdefault(label, size) != size:
+            return narrow(np.einsum(equation, *map(wide, xs)), xs[0])
     batch = [c for c in result if c in left and c in right]
     summed = [c for c in left if c not in result]
     rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]

@@ -53,6 +53,8 @@ def dequantize(
     supported("mode", mode, "MIN_COMBINED", "MIN_FIRST", "SCALED")
     supported("dtype", dtype, FLOAT32)
     supported("the size of an element", x.itemsize, 1, 2)
+    if mode == "MIN_FIRST":
+        supported("axis", axis, -1)
     shape = () if axis == -1 else (x.shape[axis],) + (1,) * (x.ndim - 1 - axis)
     low, high, values = low.reshape(shape), high.reshape(shape), x.astype(FLOAT32)
     first, last = np.float32(np.iinfo(x.dtype).min), np.float32(np.iinfo(x.dtype).max)
