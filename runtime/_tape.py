@@ -117,7 +117,7 @@ class GradientTape:
             made = [tensor._key for tensor in outputs if not _is_variable(tensor)]
             if made:
                 self._tracked.update(made)
-                self._ops.append((op, inputs, outputs))
+                self._ops.append((op, tuple(inputs), tuple(outputs)))
 
     def _backward(
         self, targets: list[TensorHandle], seeds: list[Any], wanted: set[int]

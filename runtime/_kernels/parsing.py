@@ -1,6 +1,7 @@
-"""Parsing serialized ``Example`` and ``SequenceExample`` messages."""
+"""Parsing serialized ``Example`` and ``SequenceExample`` messages, and lines of CSV."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfvfs.formats._protos.example_pb2 import Example, SequenceExample
+from tfvfs.runtime._attributes import raw
 from tfvfs.runtime._kernels.lists import zeros
+from tfvfs.runtime._kernels.strings import to_number
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._values import Array, Shape, type_name
 from tfvfs.status import InvalidArgumentError
@@ -249,3 +252,48 @@ def parse_sequence_example(
         values, lengths = _flat(rows, dtype)
         raggeds.append((values, _splits(counts, split_type), _splits(lengths, split_type)))
     return [*context, *_by_part(sparses, 3), *_by_part(denses, 2), *_by_part(raggeds, 3)]
+
+
+def _fields(line: bytes, delimiter: bytes, quotes: bool) -> list[bytes]:
+    end = re.escape(delimiter)
+    plain = rb'([^"\r\n%s]*)' % end if quotes else rb"([^\r\n%s]*)" % end
+    field = re.compile(
+        rb'(?:"((?:[^"]|"")*)"|%s)(%s|\Z)' % (plain, end)
+        if quotes
+        else rb"()%s(%s|\Z)" % (plain, end)
+    )
+    fields, at, more = [], 0, bool(line)
+    while more:
+        if not (match := field.match(line, at)):
+            raise InvalidArgumentError(f"a quote or a line end is out of place in {line[:80]!r}")
+        fields.append(match[1].replace(b'""', b'"') if match[1] else match[2] or b"")
+        at, more = match.end(), bool(match[3])
+    return fields
+
+
+@kernel("DecodeCSV", outputs="output*OUT_TYPE", ignores="OUT_TYPE")
+def decode_csv(
+    records: Array,
+    *defaults: Array,
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str = "",
+    select_cols: tuple[int, ...] = (),
+) -> list[Array]:
+    rows = [_fields(line, raw(field_delim), use_quote_delim) for line in records.flat]
+    rows = [[row[at] for at in select_cols] for row in rows] if select_cols else rows
+    if any(len(row) != len(defaults) for row in rows):
+        raise InvalidArgumentError(f"a record does not have {len(defaults)} fields")
+    columns = []
+    for at, default in enumerate(defaults):
+        texts = np.array([row[at] for row in rows], object)
+        given = np.array([text not in (b"", raw(na_value)) for text in texts], bool)
+        column = np.empty(len(rows), default.dtype)
+        if not given.all():
+            if not default.size:
+                raise InvalidArgumentError(f"the required field {at} is empty in a record")
+            column[...] = default.reshape(())
+        found = texts[given]
+        column[given] = found if column.dtype.hasobject else to_number(found, out_type=column.dtype)
+        columns.append(column.reshape(records.shape))
+    return columns

@@ -105,3 +105,40 @@ def gather(*inputs: Array) -> list[Array]:
         rows, steps = _coordinates(made[-1:])[0].T
         chosen = splits[chosen][rows] + steps
     return [*made, values[chosen]]
+
+
+def _counts(
+    rows: Array, shape: tuple[int, ...], values: Array, weights: Array, binary: bool
+) -> Array:
+    if (values < 0).any():
+        raise InvalidArgumentError("a value to count is negative")
+    counts, kept = np.zeros(shape, weights.dtype), values < shape[1]
+    if binary:
+        counts[rows[kept], values[kept]] = 1
+    else:
+        np.add.at(counts, (rows[kept], values[kept]), weights[kept] if weights.size else 1)
+    return counts
+
+
+@kernel("RaggedBincount")
+def bincount(
+    splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool = False
+) -> Array:
+    return _counts(_rows(splits), (len(splits) - 1, int(size)), values, weights, binary_output)
+
+
+@kernel("SparseBincount")
+def sparse_bincount(
+    indices: Array,
+    values: Array,
+    shape: Array,
+    size: Array,
+    weights: Array,
+    *,
+    binary_output: bool = False,
+) -> Array:
+    if (indices < 0).any():
+        raise InvalidArgumentError("an index is negative")
+    if len(shape) > 1:
+        return _counts(indices[:, 0], (int(shape[0]), int(size)), values, weights, binary_output)
+    return _counts(np.zeros_like(values), (1, int(size)), values, weights, binary_output).ravel()

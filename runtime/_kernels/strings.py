@@ -38,6 +38,19 @@ def reduce_join(x: Array, axes: Array, *, keep_dims: bool = False, separator: st
     return np.expand_dims(joined, tuple(listed)) if keep_dims else joined
 
 
+@kernel("UnsortedSegmentJoin")
+def segment_join(x: Array, ids: Array, count: Array, *, separator: str = "") -> Array:
+    if x.shape[: ids.ndim] != ids.shape or ((ids < 0) | (ids >= count)).any():
+        raise InvalidArgumentError(f"the segment ids must fit the input, and be in [0, {count})")
+    joined = np.full((int(count), *x.shape[ids.ndim :]), b"", object)
+    parts: dict[tuple[int, ...], list[bytes]] = {}
+    for place, text in np.ndenumerate(x):
+        parts.setdefault((int(ids[place[: ids.ndim]]), *place[ids.ndim :]), []).append(text)
+    for place, texts in parts.items():
+        joined[place] = raw(separator).join(texts)
+    return joined
+
+
 def _tokens(x: Array, split: Callable[[bytes], Sequence[bytes]]) -> tuple[Array, Array, Array]:
     if x.ndim != 1:
         raise InvalidArgumentError(f"the input must be a vector, not {list(x.shape)}")
@@ -64,9 +77,12 @@ def split_any(x: Array, delimiters: Array, *, skip_empty: bool = True) -> tuple[
 
 @kernel("StringSplitV2", outputs="indices values shape")
 def split_on(x: Array, separator: Array, *, maxsplit: int = -1) -> tuple[Array, ...]:
-    if not maxsplit:
-        return _tokens(x, lambda text: [text])
-    return _tokens(x, lambda text: text.split(separator.item() or None, maxsplit))
+    def split(text: bytes) -> list[bytes]:
+        tokens = text.split(separator.item() or None, maxsplit) if maxsplit else [text]
+        # Unlike Python, TensorFlow keeps what follows the last split even if that is nothing.
+        return [*tokens, b""] if not separator.item() and len(tokens) == maxsplit > 0 else tokens
+
+    return _tokens(x, split)
 
 
 def _is_utf8(name: str, value: str, plain: str, unicode: str) -> bool:

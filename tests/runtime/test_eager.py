@@ -222,3 +222,11 @@ def test_functions_and_the_tape_work_on_an_added_device(context):
         [y] = context.execute("square", [x])
     gradient = tape.gradient(y, x)
     assert (float(gradient), gradient.device, y.device) == (6, x.device, x.device)
+
+
+def test_changing_a_list_of_outputs_does_not_change_the_tape(context):
+    a = runtime.Variable(context, 2.0)
+    with runtime.GradientTape() as tape:
+        results = context.execute("Square", [a])
+        results[0] = results[0] * 3.0
+    assert float(tape.gradient(results[0], a)) == 12

@@ -15,7 +15,7 @@ import tfvfs
 from tests.requirements import ROOT
 from tfvfs import runtime
 from tfvfs.cli._main import group
-from tfvfs.formats import GraphDef
+from tfvfs.formats import Checkpoint, GraphDef
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 HOOKS = []
@@ -127,6 +127,23 @@ def test_a_meta_file_restores_partitioned_variables_and_saves_for_tensorflow(tf,
         session.variables["w/part_1"].assign_add(np.ones((2, 3)))
         saver.restore(theirs, session.save(tmp_path / "b"))
         np.testing.assert_array_equal(theirs.run("whole:0"), X + np.float32([[0], [0], [1], [1]]))
+
+
+def test_a_graphs_own_save_and_restore_ops_go_through_env(v1, new_store):
+    store, w = new_store("moto"), v1.get_variable("w", initializer=X)
+    saver, graph = v1.train.Saver(sharded=True).saver_def, v1.get_default_graph().as_graph_def()
+    feeds = {saver.filename_tensor_name: store.uri("out/c")}
+    first, second = (runtime.Session(graph, allow=store.uri("out"), env=store.env) for _ in "12")
+    first.run(w.initializer.name)
+    first.run(saver.save_tensor_name, feeds)
+    assert store.env.get_children(store.uri("out")) == ["c.data-00000-of-00001", "c.index"]
+    with pytest.raises(tfvfs.FailedPreconditionError, match="'w' has no value"):
+        second.variables["w"].numpy()
+    second.run(saver.restore_op_name, feeds)
+    np.testing.assert_array_equal(second.variables["w"], X)
+    for name in ("outer/c", "out/../c"):
+        with pytest.raises(tfvfs.PermissionDeniedError):
+            first.run(saver.save_tensor_name, {saver.filename_tensor_name: store.uri(name)})
 
 
 def test_a_deep_graph_runs_and_frees_each_tensor_after_its_last_use():
@@ -295,11 +312,19 @@ def test_a_model_reads_only_its_folder_and_writes_only_where_allowed(model, tmp_
     assert outside.with_suffix(".copy").read_text() == "secret"
 
 
-def test_a_restore_can_be_cancelled(model):
-    manager = runtime.CancellationManager()
-    manager.cancel()
+def test_a_cancelled_restore_reads_no_more_tensors(model, monkeypatch):
+    manager, read_all, read = runtime.CancellationManager(), Checkpoint.read_all, []
+
+    def read_and_cancel(checkpoint, names):
+        read.extend(names)
+        manager.cancel()
+        return read_all(checkpoint, names)
+
+    monkeypatch.setattr(Checkpoint, "read_all", read_and_cancel)
+    monkeypatch.setattr("tfvfs.runtime._kernels.checkpoints._BATCH_BYTES", 1)
     with pytest.raises(tfvfs.CancelledError):
         runtime.load(model[2], cancellation=manager)
+    assert len(read) == 1
 
 
 def test_a_session_pickles_small_with_its_changes_and_its_version(model, tmp_path):
@@ -315,6 +340,15 @@ def test_a_session_pickles_small_with_its_changes_and_its_version(model, tmp_pat
         file.write(b"\x08\x01")
     with pytest.raises(tfvfs.AbortedError):
         pickle.loads(stored).call("count")
+
+
+def test_a_session_of_a_graph_file_pickles_as_that_version(tmp_path):
+    tfvfs.save_graph_def(tmp_path / "g.pb", chain("Neg"))
+    stored = pickle.dumps(runtime.load(tmp_path / "g.pb"))
+    assert pickle.loads(stored).run("n1", {"n0": 2}) == -2
+    tfvfs.save_graph_def(tmp_path / "g.pb", chain("Abs"))
+    with pytest.raises(tfvfs.AbortedError):
+        pickle.loads(stored).run("n1", {"n0": 2})
 
 
 def test_the_command_writes_each_output_and_imports_no_tensorflow(model, tmp_path):

@@ -53,6 +53,7 @@ def strings(tf):
     yield s.unicode_split(TEXT, "UTF-8"), s.unicode_decode(TEXT, "UTF-8", "ignore")
     yield s.unicode_decode([b"a\xe2\x82b\n\xc0\xaf"], "UTF-8", "replace", 63, True)
     tokens = s.split(TEXT)
+    yield s.reduce_join(tokens, 1, separator="+"), s.unsorted_segment_join(grid, [2, 2], 3, "-")
     yield s.ngrams(tokens, [1, 2]), s.ngrams(tokens, 3, preserve_short_sequences=True)
     yield s.ngrams(tokens, 3, pad_values=("<", ">")), s.ngrams(tokens, 3, "_", "#", 1)
 
@@ -80,6 +81,9 @@ def parsing(tf):
     for spec in (features, ragged):
         yield io.parse_example(EXAMPLES, spec), io.parse_single_example(EXAMPLES[1], spec)
     yield io.parse_example(tf.constant([], tf.string), features)
+    lines = ['1,"a,""b""",2.5', ",NA,", '-3,"",1e3']
+    yield io.decode_csv(lines, [7, "x", 0.5], na_value="NA")
+    yield io.decode_csv('1;"a;2', ["", 0.0], ";", False, select_cols=[1, 2])
     context = {"f": io.FixedLenFeature([], tf.float32, 0.5)}
     lists = {"a": io.FixedLenSequenceFeature([2], tf.int64), "b": io.VarLenFeature(tf.string)}
     for spec in (lists, {"b": io.RaggedFeature(tf.string)}):
@@ -107,6 +111,10 @@ def ragged(tf):
     by_ids = tf.RaggedTensor.from_value_rowids(X, [0, 0, 2, 2], nrows=4)
     yield r.to_tensor(-1), r.to_tensor(shape=[2, None, 5]), r.to_sparse(), by_ids.to_tensor()
     yield by_ids.to_sparse(), tf.gather(r, [2, 0, 2]), tf.gather(r, [[2, 1], [0, 0]])
+    rows, count = r.values, tf.math.bincount
+    for ids in (rows, rows.to_sparse()):
+        yield count(ids, axis=-1, maxlength=5), count(ids, axis=-1, binary_output=True)
+        yield count(ids, tf.cast(ids, tf.float32), axis=-1), count(ids)
     yield tf.ragged.range([0, 5, 8], [3, 5, 1], [1, 1, -3])
 
 
@@ -158,6 +166,7 @@ def test_kernels_agree_with_tensorflow(tf, family):
             "Example",
         ),
         (lambda tf: tf.sparse.to_dense(tf.SparseTensor([[-1]], [1], [2])), "outside"),
+        (lambda tf: tf.io.decode_csv('a"b', [""]), "quote"),
         (lambda tf: tf.strings.to_number("1x"), "not a number"),
         (lambda tf: tf.Assert(False, ["too big:", 7]), r"\[too big:\] \[7\]"),
     ],
