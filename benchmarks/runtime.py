@@ -27,16 +27,17 @@ def open_ours(path, kind, run):
 def open_theirs(path, kind, run):
     import tensorflow as tf
 
-    v1, names = tf.compat.v1, {name: name for name in run["fetches"]}
-    if kind == "saved_model" and run["signature"]:
-        model = tf.saved_model.load(path)
-        return lambda feeds: model.signatures[run["signature"]](
-            **{key: tf.constant(value) for key, value in feeds.items()}
-        )
+    v1 = tf.compat.v1
+    inputs, names = ({name: name for name in run[part]} for part in ("feeds", "fetches"))
     session = v1.Session(graph=tf.Graph())
     with session.graph.as_default():
         if kind == "saved_model":
-            v1.saved_model.load(session, ["serve"], path)
+            # The session's loader does less than tf.saved_model.load, which fails on some.
+            signatures = v1.saved_model.load(session, ["serve"], path).signature_def
+            if run["signature"]:
+                signature = signatures[run["signature"]]
+                inputs = {key: signature.inputs[key].name for key in inputs}
+                names = {key: signature.outputs[key].name for key in names}
         elif kind == "metagraph":
             saver = v1.train.import_meta_graph(path, clear_devices=True)
             if saver:
@@ -47,7 +48,7 @@ def open_theirs(path, kind, run):
             tf.import_graph_def(text_format.Parse(Path(path).read_text(), v1.GraphDef()), name="")
         else:
             tf.import_graph_def(v1.GraphDef.FromString(Path(path).read_bytes()), name="")
-    return lambda feeds: session.run(names, feeds)
+    return lambda feeds: session.run(names, {inputs[key]: x for key, x in feeds.items()})
 
 
 CLIENTS = {"tfvfs": open_ours, "tensorflow": open_theirs}

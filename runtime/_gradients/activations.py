@@ -28,7 +28,7 @@ elementwise("LogSoftmax", lambda op, d, x, z: d - _row_sums(op, d) * op.run("Exp
 elementwise("L2Loss", lambda op, d, x, z: d * x)
 
 
-@gradient("BiasAdd")
+@gradient("BiasAdd", "BiasAddV1")
 def bias_add(op: Recorded, dz: Any) -> list[Any]:
     channels = 1 if op.attrs["data_format"] == "NCHW" else dz.ndim - 1
     return [dz, op.run("Sum", dz, [axis for axis in range(dz.ndim) if axis != channels])]

@@ -69,7 +69,7 @@ def leaky_relu_grad(dy: Array, x: Array, *, alpha: float = _LEAK) -> Array:
     return narrow(np.where(x > 0, dy, floating(dy) * alpha), dy)
 
 
-@kernel("BiasAdd")
+@kernel("BiasAdd", "BiasAddV1")
 def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC") -> Any:
     same_type(x, bias)
     supported("data_format", data_format, "NHWC", "NCHW")

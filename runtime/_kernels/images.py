@@ -94,6 +94,25 @@ _resize("ResizeBilinear", _linear)
 _resize("ResizeBicubic", _cubic)
 
 
+@kernel("ResizeArea")
+def resize_area(x: Array, size: Array, *, align_corners: bool = False) -> Array:
+    require(x.ndim == 4 and size.shape == (2,), "it takes four axes, and a height and a width")
+    x = np.asarray(x, np.float32)
+    for axis, new in zip((1, 2), integers(size), strict=True):
+        old, inset = x.shape[axis], align_corners and new > 1
+        require(old > inset and new > 0, "an image has no area")
+        scale = np.float32(old - inset) / np.float32(new - inset)
+        edges, total = np.arange(new + 1, dtype=np.float32) * scale, np.float32(0)
+        for step in range(int(scale) + 2):
+            at = np.floor(edges[:-1]) + step
+            share = np.minimum(edges[1:], at + 1) - np.maximum(edges[:-1], at)
+            share = share.reshape((-1,) + (1,) * (3 - axis))
+            pixels = x.take(np.minimum(at.astype(int), old - 1), axis)
+            total = total + np.where(share > 0, pixels * share, 0)
+        x = np.asarray(total / scale)
+    return x
+
+
 @kernel("CropAndResize")
 def crop_and_resize(
     images: Array,
@@ -166,3 +185,41 @@ def suppress_softly(*inputs: Array, pad_to_max_output_size: bool = False) -> lis
     found = _suppress(boxes, scores, limit, overlap, least, float(sigma))
     filled = [_filled(part, limit, pad_to_max_output_size) for part in found]
     return [*filled, np.array(len(found[0]), INT32)]
+
+
+@kernel(
+    "CombinedNonMaxSuppression", outputs="nmsed_boxes nmsed_scores nmsed_classes valid_detections"
+)
+def suppress_by_class(
+    boxes: Array,
+    scores: Array,
+    class_limit: Array,
+    total_limit: Array,
+    overlap: Array,
+    least: Array,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Array]:
+    batch, count, classes = scores.shape
+    boxes, size = np.broadcast_to(boxes, (batch, count, classes, 4)), integer(total_limit)
+    require(size > 0 and integer(class_limit) > 0, "the limits must be positive")
+    size = min(size, classes * integer(class_limit)) if pad_per_class else size
+    kept = [np.zeros((batch, size, *rest), np.float32) for rest in ((4,), (), ())]
+    valid = np.zeros(batch, INT32)
+    for image in range(batch):
+        found = [
+            (box, label)
+            for label in range(classes)
+            for box in suppress(
+                boxes[image, :, label], scores[image, :, label], class_limit, overlap, least
+            )
+        ]
+        pairs = np.array(found, int).reshape(-1, 2)
+        best = np.argsort(-scores[image][tuple(pairs.T)], kind="stable")[:size]
+        index, valid[image] = tuple(pairs[best].T), len(best)
+        for result, values in zip(
+            kept, (boxes[image][index], scores[image][index], index[1]), strict=True
+        ):
+            result[image, : len(best)] = values
+    return [np.clip(kept[0], 0, 1) if clip_boxes else kept[0], *kept[1:], valid]

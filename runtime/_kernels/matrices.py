@@ -159,3 +159,18 @@ def from_diagonal(
     shape = [a if b == -1 else b for a, b in zip(least, given, strict=True)]
     shape = [max(least)] * 2 if given == [-1, -1] else shape
     return set_diagonal(np.full((*values.shape[:-1], *shape), fill), values, k, align=align)
+
+
+_MAIN, _ANY = np.array(0), np.array(-1)
+kernel("MatrixDiag")(lambda x: from_diagonal(x, _MAIN, _ANY, _ANY, np.zeros((), x.dtype)))
+kernel("MatrixDiagPart")(lambda x: diagonal_part(x, _MAIN, x))
+kernel("MatrixSetDiag")(lambda x, values: set_diagonal(x, values, _MAIN))
+kernel("Diag")(lambda x: np.diag(x.ravel()).reshape(x.shape * 2))
+
+
+@kernel("DiagPart")
+def tensor_diagonal(x: Array) -> Array:
+    shape = x.shape[: x.ndim // 2]
+    require(x.ndim and x.shape == shape * 2, "the two halves of the shape must be the same")
+    size = np.prod(shape, dtype=int)
+    return x.reshape(size, size).diagonal().reshape(shape)

@@ -92,3 +92,18 @@ def local_response(
     squares = padded(np.square(floating(x)), [(0, 0)] * 3 + [(radius, radius)])
     total = sum(squares[..., at : at + x.shape[3]] for at in range(2 * radius + 1))
     return narrow(floating(x) * (bias + alpha * total) ** -beta, x)
+
+
+@kernel("BatchNormWithGlobalNormalization")
+def global_norm(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    offset: Array,
+    scale: Array,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Array:
+    factor = (scale if scale_after_normalization else 1) / np.sqrt(variance + variance_epsilon)
+    return narrow((x - mean) * factor + offset, x)

@@ -200,3 +200,12 @@ def dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool
 @kernel("Bincount")
 def bincount(x: Array, size: Array, weights: Array) -> Array:
     return dense_bincount(x.ravel(), size, weights)
+
+
+@kernel("ListDiff", outputs="out idx")
+def difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Array, Array]:
+    same_type(x, y)
+    require(x.ndim == y.ndim == 1, "it takes two vectors")
+    removed = set(y.tolist())
+    kept = np.array([at for at, item in enumerate(x.tolist()) if item not in removed], out_idx)
+    return x[kept], kept

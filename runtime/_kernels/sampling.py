@@ -203,3 +203,13 @@ def multinomial(*, seed: int = 0, seed2: int = 0, output_dtype: DType = INT64) -
         return np.array(drawn, output_dtype).reshape(shape)
 
     return run
+
+
+@kernel("StatelessRandomGetAlg")
+def algorithm() -> Array:
+    return np.array(1, INT32)
+
+
+@kernel("StatelessRandomGetKeyCounterAlg", outputs="key counter alg")
+def key_counter_and_algorithm(seed: Array) -> tuple[Array, ...]:
+    return *key_and_counter(seed), algorithm()

@@ -292,3 +292,13 @@ def batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     kept = [slice(a, size - b) for size, (a, b) in zip(sizes, _widths(crops, m), strict=True)]
     require(all(part.start <= part.stop for part in kept), "a crop is wider than its axis")
     return moved.reshape(batch, *sizes, *x.shape[m + 1 :])[(slice(None), *kept)]
+
+
+@kernel("SpaceToBatch")
+def space_to_batch_square(x: Array, paddings: Array, *, block_size: int) -> Array:
+    return space_to_batch(x, np.full(2, block_size), paddings)
+
+
+@kernel("BatchToSpace")
+def batch_to_space_square(x: Array, crops: Array, *, block_size: int) -> Array:
+    return batch_to_space(x, np.full(2, block_size), crops)

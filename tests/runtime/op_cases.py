@@ -476,3 +476,44 @@ for dtype in (I32, I64):
         "Multinomial", f(1, 5), 20, seed=1, seed2=int(np.dtype(dtype).itemsize), output_dtype=dtype
     )
 case("RandomShuffle", f(9, 2), seed=1, seed2=2)
+case("StatelessRandomGetAlg")
+case("StatelessRandomGetKeyCounterAlg", [5, -6])
+
+# Older and fused ops
+case("BiasAddV1", f(2, 3), f(3))
+case("ListDiff", ints(20), ints(5))
+case("ListDiff", WORDS.ravel(), WORDS[0], out_idx=I64)
+case("SpaceToBatch BatchToSpace", f(4, 3, 4, 2), [[1, 0], [1, 1]], block_size=2)
+case("Diag MatrixDiag MatrixDiagPart", f(2, 3))
+case("DiagPart", f(2, 3, 2, 3))
+case("MatrixSetDiag", f(2, 3, 4), f(2, 3))
+for size, corners in itertools.product(([9, 14], [3, 2], [1, 7]), BOTH):
+    case("ResizeArea", f(2, 5, 7, 3), size, align_corners=corners)
+for attrs, boxes in itertools.product(grid(pad_per_class=BOTH, clip_boxes=BOTH), (1, 3)):
+    case(
+        "CombinedNonMaxSuppression",
+        1.3 * positive(2, 20, boxes, 4),
+        positive(2, 20, 3),
+        4,
+        5 * boxes,
+        0.3,
+        0.4,
+        **attrs,
+    )
+for attrs in grid(use_peephole=BOTH, cell_clip=(-1.0, 0.5), forget_bias=(1.0, 0.0)):
+    state = f(2, 4), f(2, 4), f(7, 16), f(4), f(4), f(4), f(16)
+    case("LSTMBlockCell", f(2, 3), *state, **attrs)
+    case("BlockLSTM", I64(5), f(5, 2, 3), *state, **attrs)
+for attrs in grid(merge_repeated=BOTH, blank_index=(-1, 0)):
+    case("CTCGreedyDecoder", f(12, 3, 3), [12, 0, 7], **attrs)
+for scaled in BOTH:
+    case(
+        "BatchNormWithGlobalNormalization",
+        f(2, 3, 3, 4),
+        f(4),
+        positive(4),
+        f(4),
+        f(4),
+        variance_epsilon=0.01,
+        scale_after_normalization=scaled,
+    )

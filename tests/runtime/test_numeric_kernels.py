@@ -13,7 +13,7 @@ from tfvfs.runtime._registry import find_gradient, find_kernel, kernel_names
 from tfvfs.runtime._values import is_inexact
 
 FAMILIES = """activations arithmetic convolutions images indexing matrices normalization pooling
-quantization reductions sampling shapes signals special"""
+quantization recurrent reductions sampling shapes signals special"""
 DIFFERENTIABLE = sorted(op for op in CASES if find_gradient(op))
 WITH_LAYOUT = sorted(
     op for op in CASES if "data_format" in find_kernel(op).declared and "Bias" not in op
@@ -25,6 +25,9 @@ def theirs(tf, case, flat):
     from tensorflow.python.framework import op_def_registry
 
     names, values = [arg.name for arg in op_def_registry.get(case.op).input_arg], iter(flat)
+    if case.op == "BatchNormWithGlobalNormalization":
+        # TensorFlow runs this op only in old graphs, and keeps its formula under this name.
+        return [tf.compat.v1.nn.batch_norm_with_global_normalization(*flat, **case.attrs)]
     if case.op == "Dequantize":
         values = iter([tf.bitcast(flat[0], f"q{flat[0].dtype.name}"), *flat[1:]])
     inputs = [
