@@ -263,6 +263,9 @@ def peak_memory():
 def main(name, client, *setting):
     steps = JOBS[name].run(client, Setting(*setting))
     next(steps)
+    # A virtual machine may hand idle memory back to its host, and then be slow to touch it again.
+    # That would punish whoever runs after a slow peer, so every client starts with it touched.
+    subprocess.run([sys.executable, "-c", "import numpy; numpy.ones(1 << 27)"], check=True)
     start = time.perf_counter()
     next(steps)
     result = {"seconds": time.perf_counter() - start, "memory": peak_memory()}

@@ -71,6 +71,8 @@ def cluster(scheduler: str | None, workers: int | None) -> Iterator[Any]:
                 )
             )
         try:
+            if scheduler is not None:  # A Client that fails on a bad address hangs at exit.
+                dask.comm.get_address_host_port(scheduler)
             client = stack.enter_context(dask.Client(where, timeout=15, set_as_default=False))
         except (OSError, ValueError) as error:
             raise UnavailableError(f"no Dask scheduler answers at {scheduler}: {error}") from error

@@ -35,7 +35,7 @@ def configured_env(context: click.Context, arguments: Mapping[str, object]) -> E
     env = default_env()
     for plugin in context.meta.get("tfvfs.plugin", ()):
         env.load_plugin(plugin)
-    schemes = list(dict.fromkeys(_schemes(list(arguments.values()))))
+    schemes = list(dict.fromkeys(_schemes([v for k, v in arguments.items() if k != "scheduler"])))
     for setting in context.meta.get("tfvfs.option", ()):
         _apply(env, setting, schemes)
     return env

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import click
 
+from tfvfs.cli._cluster import cluster_options
 from tfvfs.cli._terminal import columns, shape_text
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 @click.option("--output", metavar="DIR", help="Write each output there, as NAME.npy.")
 @click.option("--tags", metavar="TAG,...", help="Choose among a SavedModel's graphs.")
 @click.option("--allow", multiple=True, metavar="DIR", help="Let the model use the files there.")
+@click.option("--records", metavar="GLOB", help="Run a signature on every record of these files.")
+@click.option("--shards", type=click.IntRange(1), help="Cut the records into about this many.")
+@click.option("--batch-size", type=click.IntRange(1), help="Records in one call; 128 by default.")
+@cluster_options
 @click.pass_obj
 def run(
     env: Env,
@@ -36,18 +41,44 @@ def run(
     output: str | None,
     tags: str | None,
     allow: tuple[str, ...],
+    records: str | None,
+    shards: int | None,
+    batch_size: int | None,
+    scheduler: str | None,
+    workers: int | None,
 ) -> None:
     """Run a model on NumPy, without TensorFlow.
 
     URI is a SavedModel, a GraphDef or a .meta file. Inputs are named by the signature's keys, or
     with --fetch by their tensors. Without --output, the values are printed.
+
+    With --records it writes one .npz file for each shard. A second run finishes what is missing.
     """
     from tfvfs.runtime import load
 
     if fetch and signature is not None:
         raise click.UsageError("Pass --signature or --fetch, not both.")
+    if records is None and (shards, batch_size, scheduler, workers) != (None,) * 4:
+        raise click.UsageError("--shards, --batch-size, --scheduler and --workers need --records.")
+    if records is not None and (inputs or fetch or output is None):
+        raise click.UsageError("--records needs --output, and takes no --input or --fetch.")
     feeds = read_feeds(inputs, env)
     session = load(uri, tags=None if tags is None else tags.split(","), allow=allow, env=env)
+    if records is not None and output is not None:
+        from tfvfs.cli._batch import run_batch
+
+        run_batch(
+            env,
+            session,
+            choose_signature(session, signature),
+            records,
+            output,
+            shard_count=shards,
+            batch_size=batch_size or 128,
+            scheduler=scheduler,
+            workers=workers,
+        )
+        return
     outputs = evaluate(session, signature, fetch, feeds)
     if output is None:
         for name, array in outputs.items():
@@ -96,7 +127,7 @@ def evaluate(
         results = dict(zip(names, session.run(names, feeds), strict=True))
     else:
         results = session.call(choose_signature(session, signature), feeds)
-    outputs = {}
+    outputs: dict[str, NDArray[Any]] = {}
     for name, value in results.items():
         if isinstance(value, tuple):
             outputs |= {f"{name}.{index}": part for index, part in enumerate(value)}

@@ -1,0 +1,72 @@
+"""``tfvfs run --records``: batch inference, shard by shard."""
+
+import functools
+import importlib.util
+import os
+
+import click
+
+from tfvfs.cli._batch_plan import describe_job, plan_shards, unfinished
+from tfvfs.cli._batch_shard import run_shard
+from tfvfs.cli._cluster import cluster, portable, spread
+from tfvfs.cli._failures import Failures, say
+from tfvfs.cli._parallel import for_each
+from tfvfs.cli._terminal import counted, printable
+from tfvfs.filesystems._tasks import parallel_map
+from tfvfs.formats._paths import anchored, given
+from tfvfs.plugins import Env
+from tfvfs.runtime import Session
+from tfvfs.status import NotFoundError
+
+
+def run_batch(
+    env: Env,
+    session: Session,
+    signature: str,
+    pattern: str,
+    folder: str,
+    *,
+    shard_count: int | None,
+    batch_size: int,
+    scheduler: str | None,
+    workers: int | None,
+) -> None:
+    if signature not in session.signatures:
+        raise NotFoundError(
+            f"the model has no signature {signature!r}, only {list(session.signatures)}"
+        )
+    uris = list(map(anchored, env.get_matching_paths(pattern)))
+    files = [
+        pair
+        for pair in zip(uris, parallel_map(env.stat, uris), strict=True)
+        if not pair[1].is_directory
+    ]
+    if not files:
+        raise NotFoundError(f"no file matches {pattern}")
+    folder = anchored(given(folder))
+    shards = plan_shards(env, files, shard_count, folder)
+    missing = unfinished(env, folder, describe_job(env, session, signature, shards), shards)
+    if scheduler is None and workers is None:
+        workers = _local_workers(len(missing))
+
+    work = functools.partial(run_shard, env, session, signature, batch_size)
+    with Failures() as failures:
+        if missing and scheduler is None and not workers:
+            for_each(env, work, missing, failures, "shard", width=1)
+        elif missing:
+            for uri in (files[0][0], folder):
+                portable(uri)
+            with cluster(scheduler, workers) as client:
+                spread(env, client, work, [(shard,) for shard in missing], failures, "shard")
+    earlier = len(shards) - len(missing)
+    click.echo(f"{counted(len(shards), 'shard')} in {printable(folder)}, {earlier} from before")
+
+
+def _local_workers(shards: int) -> int:
+    """One for each core; none where this process would do as well."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = min(shards, cores or 1)
+    if count > 1 and not importlib.util.find_spec("distributed"):
+        say("running in one process; pip install distributed to use all the cores")
+        return 0
+    return count if count > 1 else 0
