@@ -195,12 +195,19 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 matches = self.glob(name, maxdepth)
                 found.update(matches)
                 for match in matches if recursive and maxdepth != 1 else ():
-                    found.update(self.find(match, maxdepth and maxdepth - 1, withdirs=True))
+                    found.update(self._tree(match, maxdepth and maxdepth - 1, True))
             else:
-                found.update(self.find(name, maxdepth, withdirs=True) if recursive else [name])
+                found.update(self._tree(name, maxdepth, True) if recursive else [name])
         if not found:
             raise NotFoundError("no file matches the path or pattern")
         return sorted(found)
+
+    def _tree(self, root: str, maxdepth: int | None, withdirs: bool) -> list[str]:
+        """What a recursive copy or move takes. No name in it can lead out of the target."""
+        names: list[str] = self.find(root, maxdepth, withdirs)
+        if any(".." in name[len(root) :].split("/") for name in names):
+            raise InvalidArgumentError(f'a key under {root} has ".." in it; rename that first')
+        return names
 
     def _is_pattern(self, name: str) -> bool:
         return bool(_WILDCARD.search(name)) and not self.exists(name)
@@ -313,7 +320,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             goal = _paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
         if not directory:
             return [name], [goal]
-        names = self.find(name, maxdepth, withdirs=maxdepth is None) if recursive else []
+        names = self._tree(name, maxdepth, maxdepth is None) if recursive else []
         tails = [one[len(name) :].removeprefix("/") for one in names]
         return names, [_paths.join(goal, tail) if tail else goal for tail in tails]
 
@@ -345,8 +352,6 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if self._is_odd_name(rpath):
             target = make_path_posix(lpath) + "/" * os.fspath(lpath).endswith("/")
             rpath, lpath = self._pairs(rpath, target, recursive, maxdepth)
-            if any(".." in name.removeprefix(target.rstrip("/")).split("/") for name in lpath):
-                raise InvalidArgumentError('a key with ".." in it would land outside the target')
         super().get(rpath, lpath, recursive, callback, maxdepth, **kwargs)
 
     def put(

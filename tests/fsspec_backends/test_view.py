@@ -176,3 +176,12 @@ def test_a_transaction_publishes_at_its_end_or_not_at_all(fs, store):
         fs.pipe_file(store.uri("b"), b"b")
         raise KeyError
     assert tree(fs, store.root) == {"a": b"a"}
+
+
+@pytest.mark.parametrize("method", ["get", "copy", "mv"])
+def test_no_key_steers_a_transfer_out_of_its_target(s3, tmp_path, method):
+    s3.put("d/../escape", b"x")
+    (tmp_path / "inside").mkdir()
+    with pytest.raises(tfvfs.InvalidArgumentError, match="rename that first"):
+        getattr(s3.env.as_fsspec(), method)(s3.uri("d/"), f"{tmp_path}/inside/", recursive=True)
+    assert [path.name for path in tmp_path.rglob("*")] == ["inside"]
