@@ -102,7 +102,7 @@ def resize_area(x: Array, size: Array, *, align_corners: bool = False) -> Array:
         old, inset = x.shape[axis], align_corners and new > 1
         require(old > inset and new > 0, "an image has no area")
         scale = np.float32(old - inset) / np.float32(new - inset)
-        edges, total = np.arange(new + 1, dtype=np.float32) * scale, np.float32(0)
+        edges, total = np.arange(new + 1, dtype=np.float32) * scale, np.zeros((), np.float32)
         for step in range(int(scale) + 2):
             at = np.floor(edges[:-1]) + step
             share = np.minimum(edges[1:], at + 1) - np.maximum(edges[:-1], at)
