@@ -3,15 +3,17 @@
 import functools
 import importlib.util
 import os
+from collections.abc import Sequence
 
 import click
 
 from tfvfs.cli._batch_plan import describe_job, plan_shards, unfinished
-from tfvfs.cli._batch_shard import run_shard
+from tfvfs.cli._batch_shard import choose_feed, run_shard
 from tfvfs.cli._cluster import cluster, portable, spread
 from tfvfs.cli._failures import Failures, say
 from tfvfs.cli._parallel import for_each
 from tfvfs.cli._terminal import counted, printable
+from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.formats._paths import anchored, given
 from tfvfs.plugins import Env
@@ -23,9 +25,10 @@ def run_batch(
     env: Env,
     session: Session,
     signature: str,
-    pattern: str,
+    patterns: Sequence[str],
     folder: str,
     *,
+    feed: str | None,
     shard_count: int | None,
     batch_size: int,
     scheduler: str | None,
@@ -35,21 +38,15 @@ def run_batch(
         raise NotFoundError(
             f"the model has no signature {signature!r}, only {list(session.signatures)}"
         )
-    uris = list(map(anchored, env.get_matching_paths(pattern)))
-    files = [
-        pair
-        for pair in zip(uris, parallel_map(env.stat, uris), strict=True)
-        if not pair[1].is_directory
-    ]
-    if not files:
-        raise NotFoundError(f"no file matches {pattern}")
+    files = list({uri: stat for one in patterns for uri, stat in _files(env, one)}.items())
+    feed = feed or choose_feed(env, session.signatures[signature].inputs, [uri for uri, _ in files])
     folder = anchored(given(folder))
     shards = plan_shards(env, files, shard_count, folder)
-    missing = unfinished(env, folder, describe_job(env, session, signature, shards), shards)
+    missing = unfinished(env, folder, describe_job(env, session, signature, feed, shards), shards)
     if scheduler is None and workers is None:
         workers = _local_workers(len(missing))
 
-    work = functools.partial(run_shard, env, session, signature, batch_size)
+    work = functools.partial(run_shard, env, session, signature, feed, batch_size)
     with Failures() as failures:
         if missing and scheduler is None and not workers:
             for_each(env, work, missing, failures, "shard", width=1)
@@ -60,6 +57,15 @@ def run_batch(
                 spread(env, client, work, [(shard,) for shard in missing], failures, "shard")
     earlier = len(shards) - len(missing)
     click.echo(f"{counted(len(shards), 'shard')} in {printable(folder)}, {earlier} from before")
+
+
+def _files(env: Env, pattern: str) -> list[tuple[str, FileStatistics]]:
+    uris = list(map(anchored, env.get_matching_paths(pattern)))
+    found = zip(uris, parallel_map(env.stat, uris), strict=True)
+    if files := [(uri, stat) for uri, stat in found if not stat.is_directory]:
+        return files
+    hint = f"; for the files of a folder, write '{pattern.rstrip('/')}/*'" if uris else ""
+    raise NotFoundError(f"no file matches {pattern}{hint}")
 
 
 def _local_workers(shards: int) -> int:

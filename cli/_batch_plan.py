@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._failures import redact
@@ -52,12 +52,15 @@ def plan_shards(
 
 
 def describe_job(
-    env: Env, session: Session, signature: str, shards: Sequence[Shard]
+    env: Env, session: Session, signature: str, feed: str, shards: Sequence[Shard]
 ) -> dict[str, Any]:
     """All that the outputs depend on."""
     model = hashlib.sha256(session.graph_def.SerializeToString(deterministic=True))
     if session._checkpoint is not None:  # The index has a checksum of each tensor.
         model.update(env.read_bytes(session._checkpoint.prefix + ".index"))
+    for _, uri in sorted(getattr(session._model, "assets", {}).items()):
+        with contextlib.suppress(FileNotFoundError), env.open(uri, "rb") as asset:
+            model.update(hashlib.file_digest(cast(Any, asset), "sha256").digest())
     inputs = [
         {
             "uri": redact(shard.share.uri),
@@ -67,7 +70,13 @@ def describe_job(
         }
         for shard in shards
     ]
-    return {"format": FORMAT, "model": model.hexdigest(), "signature": signature, "shards": inputs}
+    return {
+        "format": FORMAT,
+        "model": model.hexdigest(),
+        "signature": signature,
+        "feed": feed,
+        "shards": inputs,
+    }
 
 
 def unfinished(env: Env, folder: str, job: dict[str, Any], shards: Sequence[Shard]) -> list[Shard]:

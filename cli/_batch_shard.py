@@ -1,8 +1,9 @@
 """One shard of a batch job: its records through the model, and the outputs into one file."""
 
+import contextlib
 import itertools
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tfvfs.cli._batch_plan import Shard
 from tfvfs.cli._run import evaluate, storable
 from tfvfs.filesystems._failures import reworded
 from tfvfs.filesystems._values import same_version
-from tfvfs.formats import TensorInfo, parse_example
+from tfvfs.formats import TensorInfo, parse_example, read_records
 from tfvfs.formats._records.reading import Tally, read_shares
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session
@@ -21,13 +22,15 @@ from tfvfs.status import AbortedError, InvalidArgumentError, StatusError
 Arrays = dict[str, NDArray[Any]]
 
 
-def run_shard(env: Env, session: Session, signature: str, batch_size: int, shard: Shard) -> None:
+def run_shard(
+    env: Env, session: Session, signature: str, feed: str, batch_size: int, shard: Shard
+) -> None:
     """Safe to repeat: the file appears whole, and with the same content, or not at all."""
     try:
         records = itertools.chain.from_iterable(read_shares(env, [shard.share], Tally(False)))
         inputs, results = session.signatures[signature].inputs, []
         while batch := list(itertools.islice(records, batch_size)):
-            results.append(evaluate(session, signature, (), _feeds(inputs, batch)))
+            results.append(evaluate(session, signature, (), _feeds(inputs, feed, batch)))
             for name, array in results[-1].items():
                 if array.shape[:1] != (len(batch),):
                     raise InvalidArgumentError(
@@ -36,17 +39,44 @@ def run_shard(env: Env, session: Session, signature: str, batch_size: int, shard
                     )
         if not same_version(env.stat(shard.share.uri), shard.stat):
             raise AbortedError("the file changed during the job")
-        _write(env, shard.output, _joined(results))
+        _write(
+            env, shard.output, _joined(results or [_empty(session.signatures[signature].outputs)])
+        )
     except StatusError as error:
-        raise reworded(error, f"{shard.share.uri}: {error}", error.filename) from error
+        cause = error.message.partition("; skip_damaged")[0]
+        raise reworded(error, f"{shard.share.uri}: {cause}", error.filename) from error
 
 
-def _feeds(inputs: Mapping[str, TensorInfo], records: list[bytes]) -> Arrays:
-    """A model with one string input gets the records themselves, any other their features."""
-    if len(inputs) == 1:
-        ((key, info),) = inputs.items()
-        if info.dtype == "string" and (info.shape is None or len(info.shape) == 1):
-            return {key: np.array(records, object)}
+def choose_feed(env: Env, inputs: Mapping[str, TensorInfo], uris: Sequence[str]) -> str:
+    """A lone vector of strings gets the "records" themselves; other inputs get "features"."""
+    if len(inputs) != 1:
+        return "features"
+    ((key, info),) = inputs.items()
+    if info.dtype != "string" or len(info.shape or (None,)) != 1:
+        return "features"
+    features: Arrays = {}
+    with contextlib.suppress(StatusError), read_records(uris, env=env) as records:
+        features = parse_example(next(records, b""))  # The shard will report any damage.
+    if key in features:
+        raise InvalidArgumentError(
+            f"the input {key!r} could take whole records or their feature of that name; "
+            "pass --feed records or --feed features"
+        )
+    return "records"
+
+
+def _empty(outputs: Mapping[str, TensorInfo]) -> Arrays:
+    return {
+        key: np.empty(
+            [0, *(size or 0 for size in (info.shape or ())[1:])], info.dtype.as_numpy_dtype
+        )
+        for key, info in outputs.items()
+    }
+
+
+def _feeds(inputs: Mapping[str, TensorInfo], feed: str, records: list[bytes]) -> Arrays:
+    if feed == "records":
+        return {key: np.array(records, object) for key in list(inputs)[:1]}
     examples = list(map(parse_example, records))
     feeds = {}
     for key, info in inputs.items():
@@ -66,7 +96,7 @@ def _feeds(inputs: Mapping[str, TensorInfo], records: list[bytes]) -> Arrays:
 
 def _joined(results: list[Arrays]) -> Arrays:
     arrays = {}
-    for name in results[0] if results else ():
+    for name in results[0]:
         try:
             arrays[name] = storable(name, np.concatenate([result[name] for result in results]))
         except ValueError as error:

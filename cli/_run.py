@@ -27,7 +27,12 @@ if TYPE_CHECKING:
 @click.option("--output", metavar="DIR", help="Write each output there, as NAME.npy.")
 @click.option("--tags", metavar="TAG,...", help="Choose among a SavedModel's graphs.")
 @click.option("--allow", multiple=True, metavar="DIR", help="Let the model use the files there.")
-@click.option("--records", metavar="GLOB", help="Run a signature on every record of these files.")
+@click.option(
+    "--records", multiple=True, metavar="GLOB", help="Run on every record of these files."
+)
+@click.option(
+    "--feed", type=click.Choice(["records", "features"]), help="What a string input gets."
+)
 @click.option("--shards", type=click.IntRange(1), help="Cut the records into about this many.")
 @click.option("--batch-size", type=click.IntRange(1), help="Records in one call; 128 by default.")
 @cluster_options
@@ -41,7 +46,8 @@ def run(
     output: str | None,
     tags: str | None,
     allow: tuple[str, ...],
-    records: str | None,
+    records: tuple[str, ...],
+    feed: str | None,
     shards: int | None,
     batch_size: int | None,
     scheduler: str | None,
@@ -58,13 +64,13 @@ def run(
 
     if fetch and signature is not None:
         raise click.UsageError("Pass --signature or --fetch, not both.")
-    if records is None and (shards, batch_size, scheduler, workers) != (None,) * 4:
-        raise click.UsageError("--shards, --batch-size, --scheduler and --workers need --records.")
-    if records is not None and (inputs or fetch or output is None):
+    if not records and (feed, shards, batch_size, scheduler, workers) != (None,) * 5:
+        raise click.UsageError("The options for shards, batches and workers need --records.")
+    if records and (inputs or fetch or output is None):
         raise click.UsageError("--records needs --output, and takes no --input or --fetch.")
     feeds = read_feeds(inputs, env)
     session = load(uri, tags=None if tags is None else tags.split(","), allow=allow, env=env)
-    if records is not None and output is not None:
+    if records and output is not None:
         from tfvfs.cli._batch import run_batch
 
         run_batch(
@@ -73,6 +79,7 @@ def run(
             choose_signature(session, signature),
             records,
             output,
+            feed=feed,
             shard_count=shards,
             batch_size=batch_size or 128,
             scheduler=scheduler,

@@ -97,7 +97,11 @@ class _Sweep:
                     return
         except UnimplementedError:
             self._walk(root)
-            return
+            # A listing may have passed over a key, such as one with "//" in it.
+            complete = self.first is not None or not self._driver.capabilities.object_store
+            if complete or not self._guards.is_directory(root):
+                return
+            raise FailedPreconditionError("keys remain that no listing showed") from None
         raise FailedPreconditionError("another client keeps adding files to it")
 
     def _delete_listed_keys(self, root: str) -> bool:

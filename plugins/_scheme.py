@@ -54,7 +54,7 @@ class Scheme:
         self._other_schemes = other_schemes
         self._loaded: tuple[Factory, Schema] | None = None
         self._driver: Driver | None = None
-        self._borrowed: Driver | None = None
+        self._owns_driver = True
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
@@ -86,7 +86,8 @@ class Scheme:
         self.filesystem()
         given = {**self._given, **options}
         twin = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
-        twin._driver = twin._borrowed = self._driver
+        twin._driver, twin._owns_driver = self._driver, False
+        twin.metrics = self.metrics  # The driver counts its requests there.
         return twin
 
     def configuration(self) -> dict[str, object]:
@@ -153,7 +154,7 @@ class Scheme:
         driver = stack = self._driver
         if not driver._direct:
             policy = RetryPolicy(budget, functools.partial(self._retrying, driver._secrets))
-            if driver is not self._borrowed:
+            if self._owns_driver:
                 driver._retry_policy, driver._count_request = policy, self.metrics.request
             stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
         if driver.capabilities.cacheable:

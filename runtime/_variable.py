@@ -23,7 +23,8 @@ class Variable(Operand):
         self, context: Context, value: Any, *, name: str = "Variable", trainable: bool | None = None
     ) -> None:
         first = context.constant(value)
-        (made,) = context.execute("VarHandleOp", [], {"dtype": first.dtype, "debug_name": name})
+        attrs = {"dtype": first.dtype, "debug_name": name}
+        (made,) = context.execute("VarHandleOp", [], attrs, device=first._device)
         # Made anew from the value, so that it has the variable's own key.
         self.handle = TensorHandle(context, made._device, made.device_value())
         self.name, self.dtype = name, first.dtype

@@ -19,7 +19,7 @@ Path = Uri | bytes
 
 def as_text(path: Path) -> str:
     # Unlike Env, TensorFlow takes a path object for the URI that it spells.
-    return os.fsdecode(path) if isinstance(path, os.PathLike) else uri_text(cast(str, path))
+    return uri_text(os.fsdecode(path) if isinstance(path, os.PathLike) else cast(str, path))
 
 
 def exists(path: Path, *, env: Env | None = None) -> bool:

@@ -46,5 +46,5 @@ def outputs_in(env, folder):
     parts = []
     for uri in env.get_matching_paths(f"{folder}/part-*"):
         with env.open(uri, "rb") as file:
-            parts += np.load(file).values()
+            parts += filter(len, np.load(file).values())
     return np.concatenate(parts)

@@ -178,3 +178,9 @@ def test_a_lost_worker_is_unavailable_and_the_other_goes_on(mortal_client):
             call()
     assert [context.check_alive(task) for task in (0, TASKS[1])] == [False, True]
     assert float(kept + 1.0) == 4
+
+
+def test_a_variable_of_a_packed_tensor_has_a_part_on_each_device(device):
+    variable = runtime.Variable(device.context, device.pack([1.0, 2.0]))
+    variable.assign_add(device.pack([10.0, 20.0]))
+    assert [float(part) for part in device.unpack(variable)] == [11, 22]

@@ -64,6 +64,7 @@ def test_a_second_run_finishes_what_is_missing_and_refuses_another_job(store):
         "format",
         "model",
         "signature",
+        "feed",
         "shards",
     }
 
@@ -137,3 +138,29 @@ def test_workers_write_one_checkpoint_and_a_death_leaves_the_last_one(
     assert [tf.train.load_variable(tmp_path, f"part{n}").tolist() for n in range(2)] == [
         [1, 1, 1]
     ] * 2
+
+
+def test_a_text_model_is_fed_as_asked_and_a_changed_vocabulary_is_another_job(tf, tmp_path):
+    (tmp_path / "words").write_text("cat\ndog\n")
+    module = tf.Module()
+    words = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)
+    module.table = tf.lookup.StaticHashTable(words, -1)
+    look_up = tf.function(lambda w: {"id": module.table.lookup(w)})
+    signature = look_up.get_concrete_function(tf.TensorSpec([None], tf.string, name="w"))
+    tf.saved_model.save(module, str(tmp_path / "model"), signature)
+    for name, values in {"a": ["dog"], "b": [], "c": ["cat", "bird"]}.items():
+        with tfvfs.RecordWriter(tmp_path / name) as writer:
+            for value in values:
+                writer.write(tfvfs.serialize_example({"w": value}))
+
+    def run(*flags):
+        line = "run model --records c --records [ab] --output out --workers 0".split()  # noqa: SIM905
+        command = [sys.executable, "-m", "tfvfs.cli", *line, *flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert "pass --feed" in run()
+    assert run("--feed", "features") == ""
+    parts = [np.load(path)["id"].tolist() for path in sorted(tmp_path.glob("out/part-*"))]
+    assert parts == [[0, -1], [1], []]
+    (tmp_path / "model/assets/words").write_text("dog\ncat\n")
+    assert "differs in model" in run("--feed", "features")

@@ -129,3 +129,27 @@ def test_memory_is_one_store_for_the_process(new_store):
 def test_what_is_not_a_uri_is_invalid(uri):
     with pytest.raises(tfvfs.InvalidArgumentError):
         tfvfs.Env().path_exists(uri)
+
+
+def test_a_uri_that_pathlib_flattened_never_lands_on_local_disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tfvfs.InvalidArgumentError, match="lost a slash"):
+        tfvfs.save_checkpoint(type(tmp_path)("s3://bucket/run/ckpt"), {"x": 1})
+    assert list(tmp_path.iterdir()) == []
+    tfvfs.Env().recursively_create_dir("./s3:/meant")
+    assert tfvfs.Env().is_directory("s3:/meant")
+
+
+def test_keys_that_a_flat_stores_listing_hides_fail_the_delete():
+    class Hiding(Constant):
+        capabilities = tfvfs.Capabilities(object_store=True)
+        open_write = lambda self, path, condition: None  # noqa: E731
+        delete = make_dir = remove_dir = lambda self, path: None
+
+        def stat(self, path):
+            return tfvfs.FileStatistics(is_directory=True)
+
+    env = tfvfs.Env()
+    env.register("x", Hiding)
+    with pytest.raises(tfvfs.FailedPreconditionError, match="keys remain"):
+        env.delete_recursively("x://d")
