@@ -51,7 +51,12 @@ kernel(
     "BatchFunction",
     outputs="out_tensors*Tout",
     ignores="num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches container "
-    "allowed_batch_sizes shared_name batching_queue enable_large_batch_splitting",
+    "allowed_batch_sizes shared_name batching_queue enable_large_batch_splitting "
+    "low_priority_max_batch_size low_priority_batch_timeout_micros mixed_priority_policy "
+    "low_priority_allowed_batch_sizes low_priority_max_enqueued_batches batch_padding_policy "
+    "enable_priority_aware_batch_scheduler enable_priority_aware_batch_scheduler_resplit "
+    "per_criticality_batch_timeout_micros enable_batching_task_lazy_cancellation "
+    "num_warmup_batch_threads",
     inline=True,
 )(call)
 _twins("PartitionedCall", "StatefulPartitionedCall", "output*Tout")(call)
