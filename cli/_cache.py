@@ -70,7 +70,8 @@ def warm(context: click.Context, uris: tuple[str, ...], folder: str | None) -> N
     config = _config(context.obj, folder)
     # It takes the place of the command's Env, so that --stats counts its work.
     context.obj = context.obj._sibling(
-        dataclasses.replace(config, max_bytes=_WARMING_MEMORY, revalidate_after=0)
+        same_metrics=True,
+        cache=dataclasses.replace(config, max_bytes=_WARMING_MEMORY, revalidate_after=0),
     )
     warm_up(context.obj, uris)
 

@@ -100,10 +100,13 @@ class Env:
     def _capabilities_at(self, uri: Uri) -> Capabilities:
         return self._route(uri)[0].driver.capabilities
 
-    def _sibling(self, cache: CacheConfig | None = None, **stack_options: object) -> "Env":
+    def _sibling(
+        self, cache: CacheConfig | None = None, same_metrics: bool = False, **stack_options: object
+    ) -> "Env":
         """Another client of the same stores: it shares our drivers, and has its own cache."""
         sibling = Env(cache or CacheConfig())
-        sibling._registry = BorrowingRegistry(self._registry, sibling._cache, stack_options)
+        registry = BorrowingRegistry(self._registry, sibling._cache, stack_options)
+        sibling._registry, registry.shares_metrics = registry, same_metrics
         return sibling
 
     def get_configuration(self, scheme: str, key: str | None = None) -> Any:

@@ -213,6 +213,8 @@ def _definition(driver: type) -> tuple[object, str]:
 class BorrowingRegistry(Registry):
     """Another registry's drivers, under stacks of its own."""
 
+    shares_metrics = False
+
     def __init__(self, lender: Registry, cache: FileCache, options: Mapping[str, object]) -> None:
         super().__init__({}, cache)
         self._lender = lender
@@ -221,4 +223,6 @@ class BorrowingRegistry(Registry):
 
     def _search(self, name: str) -> Scheme:
         borrowed = self._lender.find(name).lend(self._cache, self._stack_options)
+        if self.shares_metrics:
+            borrowed.count_with(self._lender.find(name))
         return self._schemes.setdefault(name, borrowed)

@@ -87,8 +87,11 @@ class Scheme:
         given = {**self._given, **options}
         twin = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
         twin._driver, twin._owns_driver = self._driver, False
-        twin.metrics = self.metrics  # The driver counts its requests there.
         return twin
+
+    def count_with(self, other: "Scheme") -> None:
+        """Before first use: counts in the lender's metrics, as the borrowed driver itself does."""
+        self.metrics = other.metrics
 
     def configuration(self) -> dict[str, object]:
         with self._lock:
