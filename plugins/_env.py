@@ -105,8 +105,9 @@ class Env:
     ) -> "Env":
         """Another client of the same stores: it shares our drivers, and has its own cache."""
         sibling = Env(cache or CacheConfig())
-        registry = BorrowingRegistry(self._registry, sibling._cache, stack_options)
-        sibling._registry, registry.shares_metrics = registry, same_metrics
+        sibling._registry = BorrowingRegistry(
+            self._registry, sibling._cache, stack_options, same_metrics
+        )
         return sibling
 
     def get_configuration(self, scheme: str, key: str | None = None) -> Any:

@@ -213,16 +213,17 @@ def _definition(driver: type) -> tuple[object, str]:
 class BorrowingRegistry(Registry):
     """Another registry's drivers, under stacks of its own."""
 
-    shares_metrics = False
-
-    def __init__(self, lender: Registry, cache: FileCache, options: Mapping[str, object]) -> None:
+    def __init__(
+        self, lender: Registry, cache: FileCache, options: Mapping[str, object], same_metrics: bool
+    ) -> None:
         super().__init__({}, cache)
         self._lender = lender
         self._stack_options = options
+        self._same_metrics = same_metrics
         self._schemes, self._installed, self._to_load = {}, {}, []
 
     def _search(self, name: str) -> Scheme:
-        borrowed = self._lender.find(name).lend(self._cache, self._stack_options)
-        if self.shares_metrics:
-            borrowed.count_with(self._lender.find(name))
+        borrowed = self._lender.find(name).lend(
+            self._cache, self._stack_options, self._same_metrics
+        )
         return self._schemes.setdefault(name, borrowed)

@@ -81,17 +81,15 @@ class Scheme:
             return _capabilities(factory)
         return self.filesystem().driver.capabilities
 
-    def lend(self, cache: FileCache, options: Mapping[str, object]) -> "Scheme":
+    def lend(self, cache: FileCache, options: Mapping[str, object], same_metrics: bool) -> "Scheme":
         """The same driver under another cache, as a second client of the store would be."""
         self.filesystem()
         given = {**self._given, **options}
         twin = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
         twin._driver, twin._owns_driver = self._driver, False
+        if same_metrics:  # The driver counts its own requests there in any case.
+            twin.metrics = self.metrics
         return twin
-
-    def count_with(self, other: "Scheme") -> None:
-        """Before first use: counts in the lender's metrics, as the borrowed driver itself does."""
-        self.metrics = other.metrics
 
     def configuration(self) -> dict[str, object]:
         with self._lock:
