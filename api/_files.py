@@ -30,6 +30,9 @@ def read_bytes(uri: Uri, *, env: Env | None = None) -> bytes:
     return (env or default_env()).read_bytes(uri)
 
 
-def write_bytes(uri: Uri, data: "ReadableBuffer", *, env: Env | None = None) -> None:
-    """Creates or replaces a file, all or nothing."""
-    (env or default_env()).write_bytes(uri, data)
+def write_bytes(
+    uri: Uri, data: "ReadableBuffer", *, if_match: str | None = None, env: Env | None = None
+) -> None:
+    """Creates or replaces a file, all or nothing. See ``Env.write_bytes``."""
+    condition = {} if if_match is None else {"if_match": if_match}  # For a subclass without it.
+    (env or default_env()).write_bytes(uri, data, **condition)

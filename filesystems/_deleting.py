@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 
-from tfvfs.filesystems import _paths
+from tfvfs.filesystems import _paths, _stopping
 from tfvfs.filesystems._failures import as_status, reworded
 from tfvfs.filesystems._guards import ABSENT, Guards
 from tfvfs.filesystems._tasks import parallel_map
@@ -68,6 +68,7 @@ class _Sweep:
         if self._unreachable:  # Each further path would spend a whole retry budget.
             (self.directories if is_directory else self.files).add(path)
             return False
+        _stopping.check()
         try:
             call(path)
         except Exception as error:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfvfs.filesystems import _paths
+from tfvfs.filesystems._failures import as_status
 from tfvfs.filesystems._values import Capabilities, Chunk, Condition, Entry, FileStatistics
 from tfvfs.status import AbortedError, Code, UnimplementedError
 
@@ -169,8 +170,14 @@ class Driver:
         raise UnimplementedError("no directory rename")
 
     def _stat_link(self, path: str) -> FileStatistics:
-        """``stat`` that takes a symbolic link for a file."""
-        return self.stat(path)
+        """``stat`` that takes a symbolic link for a file. Only its parent's listing shows one."""
+        try:
+            stat = self.stat(path)
+        except Exception as error:  # A link may lead nowhere.
+            if as_status(self, error).code is Code.NOT_FOUND and _is_listed_link(self, path):
+                return FileStatistics()
+            raise
+        return FileStatistics() if stat.is_directory and _is_listed_link(self, path) else stat
 
     def _is_directory(self, path: str) -> bool | None:
         """``stat(path).is_directory``, False if missing. None unless it is cheaper than that."""
@@ -179,12 +186,30 @@ class Driver:
     def _is_root(self, path: str) -> bool:
         return "/" not in path if self.capabilities.buckets else not path
 
+    def _server(self, path: str) -> str:
+        """Tells apart the servers of a driver that has several, of which one may be down."""
+        return ""
+
     def _same_file(self, a: str, b: str) -> bool:
         return a == b
 
     def _delete_version(self, path: str, stat: FileStatistics) -> None:
         """``delete``, but ABORTED if the backend can tell that the file is no longer ``stat``."""
         self.delete(path)
+
+
+def _is_listed_link(driver: Driver, path: str) -> bool:
+    if driver._is_root(path):
+        return False
+    name = path.rpartition("/")[2]
+    try:
+        return any(e.is_link and e.name == name for e in driver.list(_paths.parent(path), name))
+    except Exception as error:
+        status = as_status(driver, error)
+        denied = status.code is Code.PERMISSION_DENIED and driver.capabilities.object_store
+        if denied or isinstance(status, FileNotFoundError | NotADirectoryError):
+            return False
+        raise
 
 
 def changed() -> AbortedError:

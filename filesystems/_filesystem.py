@@ -29,15 +29,18 @@ from tfvfs.status import (
 from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
 
 _searching = ContextVar("searching", default=False)
+_fresh = ContextVar("fresh", default=False)
 
 
 @contextlib.contextmanager
-def searching() -> Iterator[None]:
-    """Inside, an open that finds no file spends no request on telling a directory from nothing."""
-    token = _searching.set(True)
+def searching(fresh: bool = False) -> Iterator[None]:
+    """Inside, an open that finds no file spends no request on telling a directory from nothing.
+    With ``fresh``, it also asks the store whatever ``revalidate_after`` says."""
+    token, fresh_token = _searching.set(True), _fresh.set(fresh)
     try:
         yield
     finally:
+        _fresh.reset(fresh_token)
         _searching.reset(token)
 
 
@@ -62,9 +65,10 @@ class FileSystem:
         """The newest version of a file, and the context for reading it."""
         with Operation(self.driver, "open", uri):
             path = self.path(uri)
-            reader = self.reader(path, follow)
+            reader = self.reader(path, follow or _fresh.get())
             if follow and reader.seekable:
-                reader = FollowingReader(reader, lambda: self.reader(path, True))
+                cheap = not self.driver.capabilities.cacheable  # To open it again costs no request.
+                reader = FollowingReader(reader, lambda: self.reader(path, True), cheap)
         return reader, Operation(self.driver, "read", uri)
 
     def reader(self, path: str, fresh: bool) -> Reader:
@@ -121,7 +125,9 @@ class FileSystem:
             sink = sink or StagedSink.appending(self.driver, path, self.guards.find(path))
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
-    def new_atomic_file(self, uri: str, *, exclusive: bool = False) -> WritableFile:
+    def new_atomic_file(
+        self, uri: str, *, exclusive: bool = False, if_match: str | None = None
+    ) -> WritableFile:
         """A file that appears whole at ``close``, even on a local disk."""
         operation = Operation(self.driver, "write", uri)
         with operation:
@@ -134,7 +140,13 @@ class FileSystem:
                 with contextlib.suppress(PermissionDeniedError):
                     if self.guards.find(path):
                         raise AlreadyExistsError("the file exists")
-            sink = StagedSink.replacing(self.driver, path, Condition(if_absent=exclusive))
+            if if_match is not None and not self.driver.capabilities.conditional_writes:
+                raise UnimplementedError("this scheme cannot write on the condition if_match")
+            with contextlib.suppress(PermissionDeniedError):
+                if if_match is not None and not self.guards.find(path):  # MinIO would create it.
+                    raise AbortedError("the file was deleted since it was read")
+            condition = Condition(if_match=if_match, if_absent=exclusive)
+            sink = StagedSink.replacing(self.driver, path, condition)
         return WritableFile(sink, operation)
 
     # Directories and deletion.

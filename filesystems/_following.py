@@ -16,17 +16,21 @@ _ATTEMPTS = 16
 class FollowingReader(Reader):
     """Takes up a newer version when a read passes the end, or finds its own version gone.
 
-    The newer one must be no shorter, and must hold the bytes last read (the witness).
+    The newer one must be no shorter, and must hold the bytes last read (the witness). At the end
+    of the file it lets go of its version, so that a log which is only waited on costs no
+    descriptor. With ``lazy`` it also does so before the first read.
     """
 
-    def __init__(self, reader: Reader, reopen: Callable[[], Reader]) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, reopen: Callable[[], Reader], lazy: bool) -> None:
+        self._reader: Reader | None = reader
         self._reopen = reopen
         self._witness = b""
         self._witness_end = 0
         self.stat = reader.stat
         self._reset_lock()
         _process.after_fork(self, FollowingReader._reset_lock)
+        if lazy:
+            self.close()
 
     def _reset_lock(self) -> None:
         self._lock = threading.Lock()
@@ -52,39 +56,44 @@ class FollowingReader(Reader):
             return self.stat.length
 
     def close(self) -> None:
-        self._reader.close()
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            reader.close()
 
     def _read(self, offset: int, size: int, look: bool) -> bytes:
         for _ in range(_ATTEMPTS):
             try:
-                if look:
-                    self._take_up_newest()
-                return self._reader.read(offset, size)
+                reader = self._newest() if look or self._reader is None else self._reader
+                data = reader.read(offset, size)
             except _Rewritten as error:
                 raise AbortedError(str(error)) from None
             except AbortedError:  # It grew again between two of our requests.
                 look = True
+            else:
+                if offset + len(data) >= self.stat.length:
+                    self.close()
+                return data
         raise changed()
 
-    def _take_up_newest(self) -> None:
+    def _newest(self) -> Reader:
         try:
             newest = self._reopen()
         except (NotFoundError, FailedPreconditionError):
             raise _Rewritten("the file was deleted while it was followed") from None
         try:
-            if newest.stat.signature is not None and same_version(newest.stat, self.stat):
-                return
-            start = self._witness_end - len(self._witness)
-            if (
-                newest.stat.length < self.stat.length
-                or newest.read(start, len(self._witness)) != self._witness
-            ):
-                raise _Rewritten("the file was rewritten, not appended to; open it again")
-            if newest.stat.length > self.stat.length or not self._witness:
-                self._reader, newest = newest, self._reader
-                self.stat = self._reader.stat
-        finally:
+            if newest.stat.signature is None or not same_version(newest.stat, self.stat):
+                start = self._witness_end - len(self._witness)
+                if (
+                    newest.stat.length < self.stat.length
+                    or newest.read(start, len(self._witness)) != self._witness
+                ):
+                    raise _Rewritten("the file was rewritten, not appended to; open it again")
+        except BaseException:
             newest.close()
+            raise
+        self.close()
+        self._reader, self.stat = newest, newest.stat
+        return newest
 
     def _remember(self, offset: int, data: bytes) -> None:
         if data:

@@ -1,5 +1,6 @@
 """Glob patterns, matched one directory level at a time."""
 
+import contextlib
 import functools
 import re
 from dataclasses import dataclass
@@ -102,11 +103,22 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
             stat = guards.find(driver.resolve(folder + part.stem))
             found = stat is not None and (stat.is_directory or not directories)
             return [folder + part.stem] if found else []
-        if driver.capabilities.object_store and folder:
-            folder = driver.resolve(folder) + "/"  # As the keys are spelt, had the pattern "//".
+        path = driver.resolve(folder)
+        if not (driver.capabilities.object_store and folder.endswith("//")):
+            return matches(part, directories, folder, path)
+        # A write to such a name keeps its "//", so those keys are the ones that are meant. If
+        # there are none, the slash came from joining a folder that already ended in one.
+        with contextlib.suppress(InvalidArgumentError):  # The store may refuse such keys.
+            slashes = folder[len(folder.rstrip("/")) + 1 :]
+            if literal := matches(part, directories, folder, path + slashes):
+                return literal
+        return matches(part, directories, path + "/", path)
+
+    def matches(part: _Part, directories: bool, folder: str, path: str) -> list[str]:
+        assert part.regex is not None
         names = {
             entry.name
-            for entry in guards.children(driver.resolve(folder), part.stem)
+            for entry in guards.children(path, part.stem)
             if entry.name and (entry.is_directory or not directories)
         }
         return [folder + name for name in names if part.regex.fullmatch(name)]

@@ -84,6 +84,9 @@ class Layer(Driver):
     def _is_root(self, path: str) -> bool:
         return self.inner._is_root(path)
 
+    def _server(self, path: str) -> str:
+        return self.inner._server(path)
+
     def _same_file(self, a: str, b: str) -> bool:
         return self.inner._same_file(a, b)
 

@@ -101,6 +101,8 @@ class MemoryDriver(Driver):
     def stat(self, path: str) -> FileStatistics:
         return _find(path).stat
 
+    _stat_link = stat
+
     def list(self, path: str, prefix: str) -> tuple[Entry, ...]:
         children = _children(path).copy()
         return tuple(Entry(name, node.stat.is_directory) for name, node in children.items())

@@ -12,6 +12,7 @@ from tfvfs.filesystems._layer import Layer, LayerWriter
 from tfvfs.filesystems._values import Body, Chunk, Condition, Entry
 from tfvfs.monitoring import Counter, Sampler, exponential_buckets
 from tfvfs.monitoring._cells import summary
+from tfvfs.monitoring._own_logs import as_storage_call
 from tfvfs.status import Code, InternalError
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ class MetricsLayer(Layer):
 
     def guarded(self, method: Callable[..., T], *arguments: Any) -> T:
         try:
-            return method(*arguments)
+            return as_storage_call(method, *arguments)
         except Exception as error:
             status = as_status(self.inner, error)
             if status.code is not Code.UNIMPLEMENTED:

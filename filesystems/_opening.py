@@ -6,6 +6,7 @@ from typing import IO, Any, cast
 from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._read_stream import ReadStream
+from tfvfs.filesystems._text_reading import text_reader
 from tfvfs.filesystems._write_stream import TextWriteStream, WriteStream
 from tfvfs.status import InvalidArgumentError
 
@@ -47,7 +48,7 @@ def open_stream(
     if kind == "r":
         stream = ReadStream(*filesystem.open_reader(uri, follow))
         if not binary:
-            stream = io.TextIOWrapper(stream, encoding, errors, newline)
+            stream = text_reader(stream, encoding, errors, newline)
     else:
         if kind == "a":
             file = filesystem.new_appendable_file(uri, keep_on_drop=True)

@@ -35,3 +35,16 @@ def parent(path: str) -> str:
 
 def join(directory: str, name: str) -> str:
     return directory + name if not directory or directory.endswith("/") else f"{directory}/{name}"
+
+
+def one_slash_before_name(uri: str) -> str:
+    """``run//ckpt-1`` as ``run/ckpt-1``, for a URI with a scheme.
+
+    An object store keeps the doubled slash of a key, yet takes ``run//`` for the folder ``run``.
+    A checkpoint under such a name would lie outside the folder that it is resumed from.
+    """
+    scheme, path = split_uri(uri)
+    folder, _, name = uri.rpartition("/")
+    if scheme == "file" or not path.rpartition("/")[0].strip("/"):
+        return uri
+    return f"{folder.rstrip('/')}/{name}"

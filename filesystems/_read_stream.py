@@ -1,14 +1,16 @@
 """The ``io`` object that ``open`` returns for reading."""
 
+import gc
 import io
 import operator
 import sys
 from typing import TYPE_CHECKING
 
-from tfvfs.filesystems._failures import Operation, redact
+from tfvfs.filesystems._failures import Operation, redact, reworded
 from tfvfs.filesystems._read_files import writable_view
 from tfvfs.filesystems._readers import PEEK_BYTES, Reader
-from tfvfs.status import InvalidArgumentError
+from tfvfs.filesystems._text_reading import TextReadStream
+from tfvfs.status import InvalidArgumentError, StatusError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -21,13 +23,14 @@ class ReadStream(io.BufferedIOBase):
     nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
     """
 
-    __slots__ = ("_buffer", "_closed", "_operation", "_position", "_reader")
+    __slots__ = ("_buffer", "_closed", "_lossy", "_operation", "_position", "_reader")
     mode = "rb"
 
     def __init__(self, reader: Reader, operation: Operation) -> None:
         self._reader = reader
         self._operation = operation
         self._position = 0
+        self._lossy: StatusError | None = None
         self._closed = False  # Quicker to reach than io's own flag.
         self._buffer: tuple[int, bytes | memoryview] = (0, b"")
 
@@ -46,6 +49,7 @@ class ReadStream(io.BufferedIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._lossy = None
         if type(offset) is int and offset >= 0 and not whence and not self._closed:
             self._position = offset
             return offset
@@ -91,7 +95,17 @@ class ReadStream(io.BufferedIOBase):
     def read1(self, size: int | None = -1, /) -> bytes:
         if size == 0:
             return self.read(0)
-        at, data = self._at_hand()
+        if self._lossy is not None:
+            raise self._lossy
+        try:
+            at, data = self._at_hand()
+        except StatusError as error:
+            # Python's own TextIOWrapper drops the text that it has gathered when this call fails.
+            # Were it to go on from here, it would skip that text.
+            if any(_is_plain_text_wrapper(holder) for holder in gc.get_referrers(self)):
+                advice = "the io.TextIOWrapper around it has lost text, so open the file again"
+                self._lossy = reworded(error, f"{error}; {advice}", error.filename)
+            raise
         data = bytes(data[at : at + (PEEK_BYTES if size is None or size < 0 else size)])
         self._position += len(data)
         return data
@@ -116,6 +130,14 @@ class ReadStream(io.BufferedIOBase):
             return data[at:end]
         self._check_open()
         return self._gather(-1 if size is None else size, True)
+
+    def readlines(self, hint: int = -1, /) -> list[bytes]:
+        start = self._position
+        try:
+            return super().readlines(hint)
+        except BaseException:
+            self._position = start
+            raise
 
     def peek(self, size: int = 0, /) -> bytes:
         at, data = self._at_hand()
@@ -165,6 +187,10 @@ class ReadStream(io.BufferedIOBase):
             self._position = origin  # A read that is tried again skips nothing.
             raise
         return b"".join(pieces)
+
+
+def _is_plain_text_wrapper(holder: object) -> bool:
+    return isinstance(holder, io.TextIOWrapper) and not isinstance(holder, TextReadStream)
 
 
 class _BeforeStart(InvalidArgumentError, OSError):

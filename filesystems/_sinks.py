@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from tfvfs.filesystems import _stopping
 from tfvfs.filesystems._driver import Driver, Writer
 from tfvfs.filesystems._readers import Reader
 from tfvfs.filesystems._spooling import SpooledWriter
@@ -19,6 +20,8 @@ class Sink:
     """The backend of a WritableFile. After a failure only ``abort`` is called."""
 
     position = 0
+    signature: str | None = None
+    """That of the version that was published last, if the store gave one."""
     in_place = False
     """Every write is seen at once, so there is nothing to publish or to lose."""
 
@@ -53,7 +56,9 @@ def write_whole(
     writer = driver.open_write(path, condition)
     try:
         for piece in content:
+            _stopping.check()
             writer.write(memoryview(piece))
+        _stopping.check()
         return writer.commit()
     except BaseException:
         discard(writer)
@@ -140,13 +145,14 @@ class StagedSink(Sink):
         # Narrows the race on a backend that takes no condition, or ignores it.
         if self._published is not None and not same_version(self._published, self._stat()):
             raise _lost_race()
+        _stopping.check()
         try:
             signature = writer.commit()
         except AlreadyExistsError:
             if self._appending:
                 raise _lost_race() from None
             raise
-        self._writer = None
+        self._writer, self.signature = None, signature
         return signature
 
     def _pass_on(self) -> Writer:

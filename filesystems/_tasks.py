@@ -9,10 +9,12 @@ import collections
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from tfvfs.filesystems import _process
+from tfvfs.filesystems import _process, _stopping
+from tfvfs.filesystems._stopping import Stop
 from tfvfs.status import CancelledError
 
 T = TypeVar("T")
@@ -26,7 +28,8 @@ class Task(Generic[T]):
 
     _value: T
 
-    def __init__(self, call: Callable[[], T]) -> None:
+    def __init__(self, call: Callable[[], T], stop: Stop | None = None) -> None:
+        self._stop = stop
         self._unclaimed = [call]  # list.pop is atomic, so one claimant wins.
         self._done = threading.Event()
         self._error: BaseException | None = None
@@ -45,7 +48,8 @@ class Task(Generic[T]):
             return
         try:
             self._runner = threading.get_ident()
-            self._value = call()
+            with _stopping.under(self._stop):
+                self._value = call()
         except Exception as error:
             self._error = error
         except BaseException:
@@ -64,11 +68,12 @@ class Task(Generic[T]):
         self._done.set()
         return True
 
-    def settle(self) -> None:
-        """Cancels the task or waits for its end, whatever the outcome."""
+    def settle(self, timeout: float | None = None) -> bool:
+        """Cancels the task or waits for its end, whatever the outcome. False if it still runs."""
         # A finalizer can get here from inside the task itself.
         if not self.cancel() and self._runner != threading.get_ident():
-            self._done.wait()
+            self._done.wait(timeout)
+        return self.done()
 
     def done(self) -> bool:
         return self._done.is_set()
@@ -115,6 +120,14 @@ class _Pool:
 _pool = _Pool()
 
 
+def settle_all(tasks: Collection[Task[Any]], timeout: float | None = None) -> bool:
+    """Cancels the tasks or waits for their end. False if one still runs after ``timeout``."""
+    for task in tasks:
+        task.cancel()
+    deadline = time.monotonic() + (timeout or 0)
+    return all([task.settle(timeout and max(deadline - time.monotonic(), 0)) for task in tasks])
+
+
 def parallel_map(
     call: Callable[[T], U],
     items: Iterable[T],
@@ -124,11 +137,14 @@ def parallel_map(
     """``map`` with up to ``width`` calls at once. No call is still running after a failure.
 
     ``give_up`` comes before the wait for those that are, and can make long calls end early.
+    After Ctrl-C they are asked to stop, and are not waited for long.
     """
     pending: collections.deque[Task[U]] = collections.deque()
 
+    stop = Stop()
+
     def task(item: T) -> Task[U]:
-        return Task(lambda: call(item))
+        return Task(lambda: call(item), stop)
 
     try:
         for item in items:
@@ -141,9 +157,9 @@ def parallel_map(
             pending[-1].start()
         while pending:
             yield pending.popleft().result()
+    except (KeyboardInterrupt, SystemExit):
+        stop.request()
+        raise
     finally:
         give_up()
-        for left in pending:
-            left.cancel()
-        for left in pending:
-            left.settle()
+        settle_all(pending, _stopping.GRACE if stop.requested else None)

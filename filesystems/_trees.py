@@ -70,10 +70,14 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
             return
         if origin.driver._is_root(old):
             raise FailedPreconditionError("refusing to move a whole filesystem or bucket")
+        old = old.rstrip("/") or old  # With the slash, the system would follow a link.
+        is_link = not origin.guards.stat(old, origin.driver._stat_link).is_directory
         if one_driver:
             with fast_path(origin.driver):
-                origin.driver._rename_directory(old, new)
+                (origin.driver.rename if is_link else origin.driver._rename_directory)(old, new)
                 return
+        if is_link:  # Moving file by file would empty the directory that it points to.
+            raise FailedPreconditionError("it is a link to a directory, and cannot be moved there")
         there = destination.guards.find(new)
         if there is None:
             destination.guards.parent(new)

@@ -8,7 +8,9 @@ import io
 import sys
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from tfvfs.filesystems._unwinding import is_ending_a_with_block
 from tfvfs.filesystems._writable_file import WritableFile, byte_view
+from tfvfs.monitoring._log import logger
 from tfvfs.status import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -16,20 +18,30 @@ if TYPE_CHECKING:
 
 
 class WriteStream(io.BufferedIOBase):
-    """A binary file that cannot seek. An exception in its ``with`` block aborts it, unless it
-    appends: then, as with a local file, what was written stays."""
+    """A binary file that cannot seek, and the one rule for when such a file is published.
+
+    ``close`` publishes it, unless a ``with`` block that raised is what closes it. That block may
+    be the file's own or a wrapper's. A file that appends keeps what was written in any case, as a
+    local one does.
+    """
 
     def __init__(self, file: WritableFile, name: str, mode: str) -> None:
         self._file = file
         self.name = name
         self.mode = mode
         self._in_block = False
-        self._ambient: BaseException | None = None  # What was being handled as the block began.
-        self._close_deferred = False
+        self._ambient = sys.exception()  # What was being handled already is not our failure.
+        self._closed = False
+        self._wrapper_dropped = False
 
     @property
     def closed(self) -> bool:
-        return self._file._closed or self._close_deferred
+        return self._file._closed or self._closed
+
+    @property
+    def signature(self) -> str | None:
+        """The signature of the version that ``close`` published, if the store gave one."""
+        return self._file._sink.signature
 
     def writable(self) -> bool:
         return True
@@ -48,11 +60,29 @@ class WriteStream(io.BufferedIOBase):
         self._check_open()
 
     def close(self) -> None:
-        # A wrapper that an exception unwinds closes us too. Our own block's end decides then.
-        if self._in_block and sys.exception() is not self._ambient:
-            self._close_deferred = True
+        error = sys.exception()
+        if self._wrapper_dropped:
+            self._wrapper_dropped = False
+        elif error is None or error is self._ambient:
+            self._end(failed=False)
+        elif is_ending_a_with_block(error):
+            if not (self.closed or self._in_block or self._file._keep_on_drop):
+                message = "%s was closed by a with block that raised %s, so it was not published"
+                logger().warning(message, self.name, type(error).__name__)
+            self._end(failed=True)
+        elif self._in_block:
+            self._closed = True  # The end of our own block shows whether the exception was caught.
         else:
-            self._file.close()
+            self._end(failed=False)
+
+    def _dealloc_warn(self, wrapper: object) -> None:
+        """``io`` calls this just before a wrapper that was dropped closes us."""
+        self._wrapper_dropped = not self._file._keep_on_drop
+
+    def _end(self, failed: bool) -> None:
+        self._ambient = None
+        keep = self._file._keep_on_drop and self._file._live()
+        self._file.__exit__(BaseException if failed and not keep else None)
 
     def __enter__(self) -> Self:
         self._check_open()
@@ -60,9 +90,8 @@ class WriteStream(io.BufferedIOBase):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self._in_block, self._ambient = False, None
-        keep = self._file._keep_on_drop and self._file._live()
-        self._file.__exit__(None if keep else kind)
+        self._in_block = False
+        self._end(failed=kind is not None)
 
     def __del__(self) -> None:
         pass

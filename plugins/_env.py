@@ -161,10 +161,16 @@ class Env:
         """The whole of a file's newest version."""
         return FileSystem.read_bytes(*self._route(uri))
 
-    def write_bytes(self, uri: Uri, data: "ReadableBuffer") -> None:
-        """Creates or replaces a file, all or nothing."""
+    def write_bytes(self, uri: Uri, data: "ReadableBuffer", *, if_match: str | None = None) -> None:
+        """Creates or replaces a file, all or nothing.
+
+        With ``if_match``, it replaces only the version that has this signature, and is otherwise
+        ABORTED. That is UNIMPLEMENTED on a scheme without ``conditional_writes``.
+        """
+        if if_match is not None and not (if_match and isinstance(if_match, str)):
+            raise InvalidArgumentError(f"if_match takes a file's signature, not {if_match!r}")
         filesystem, text = self._route(uri)
-        with filesystem.new_atomic_file(text) as file:
+        with filesystem.new_atomic_file(text, if_match=if_match) as file:
             file.append(data)
 
     def new_random_access_file(self, uri: Uri, *, follow: bool = False) -> RandomAccessFile:

@@ -1,10 +1,9 @@
 """An Env as an fsspec filesystem: ``tfvfs://`` and then any of our URIs."""
 
 import contextlib
-import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -18,10 +17,14 @@ from fsspec.utils import isfilelike, stringify_path
 from tfvfs.filesystems import Entry, FileStatistics, _paths
 from tfvfs.filesystems._failures import Operation
 from tfvfs.filesystems._guards import ABSENT
+from tfvfs.filesystems._iterators import Walk
 from tfvfs.filesystems._tasks import parallel_map
+from tfvfs.filesystems._text_reading import text_reader
 from tfvfs.filesystems._write_stream import WriteStream
 from tfvfs.plugins._env import Env, default_env
+from tfvfs.plugins._fsspec_view_unpacking import Unpacked
 from tfvfs.plugins._fsspec_view_writing import ViewTextWriter, ViewWriter
+from tfvfs.plugins._uri import spelt_uri
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -32,6 +35,14 @@ from tfvfs.status import (
 _WILDCARD = re.compile(r"[*?\[]")
 
 Info = dict[str, Any]
+
+
+def _text(path: Any) -> str:
+    return spelt_uri(path) or str(stringify_path(path))
+
+
+def _texts(paths: Any) -> Any:
+    return list(map(_text, paths)) if isinstance(paths, list | tuple) else _text(paths)
 
 
 def _scheme_and_rest(path: str) -> tuple[str, str]:
@@ -78,7 +89,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(one) for one in path]
-        scheme, rest = _scheme_and_rest(stringify_path(path).removeprefix("tfvfs://"))
+        scheme, rest = _scheme_and_rest(_text(path).removeprefix("tfvfs://"))
         return scheme + (rest.rstrip("/") or rest[:1])
 
     @classmethod
@@ -143,15 +154,16 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> Iterator[Any]:
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgumentError("maxdepth must be at least 1")
-        # One level at a time: fsspec does not hand on_error down.
-        for folder, directories, files in super().walk(path, 1, True, on_error, **kwargs):
-            if topdown:
-                yield folder, directories, files
-            for name in directories if maxdepth != 1 else ():
-                below = _paths.join(folder, name)
-                yield from self.walk(below, maxdepth and maxdepth - 1, topdown, on_error, **kwargs)
-            if not topdown:
-                yield folder, directories, files
+
+        def visit(place: tuple[str, int]) -> tuple[Any, Iterable[tuple[str, int]]] | None:
+            # One level at a time: fsspec does not hand on_error down.
+            level = AbstractFileSystem.walk(self, place[0], 1, True, on_error, **kwargs)
+            if (here := next(level, None)) is None:
+                return None
+            names = here[1] if place[1] != maxdepth else ()
+            return here, ((_paths.join(here[0], name), place[1] + 1) for name in names)
+
+        return Walk((path, 1), visit, topdown)
 
     def find(
         self,
@@ -180,6 +192,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return {info["name"]: info for info in self._described(found)}
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        path = _text(path)
         # Each file's size costs a request, and a plain glob has no use for it.
         return super().glob(path, maxdepth, _kinds_only=not kwargs.get("detail"), **kwargs)
 
@@ -238,8 +251,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if binary_mode == "rb":
             reader: Any = self.env.open(uri, "rb")
             vars(reader).update(fs=self, path=uri, size=reader._reader.stat.length)
-            reader = codec(reader, mode="r") if codec else reader
-            return reader if "b" in mode else io.TextIOWrapper(reader, *text)
+            reader = Unpacked(codec(reader, mode="r")) if codec else reader
+            return reader if "b" in mode else text_reader(reader, *text)
         autocommit = kwargs.get("autocommit", not self._intrans)
         if binary_mode == "ab" and not autocommit:
             raise UnimplementedError("an append cannot be part of a transaction")
@@ -315,7 +328,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         """The sources and targets for one literal name, by the rules of ``cp``."""
         name, goal = self._strip_protocol(source), self._strip_protocol(target)
         directory = self.env.is_directory(name)
-        into = stringify_path(target).endswith("/") or self.isdir(goal)
+        into = _text(target).endswith("/") or self.isdir(goal)
         if into and not (directory and source.endswith("/")):
             goal = _paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
         if not directory:
@@ -336,6 +349,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         on_error: str | None = None,
         **kwargs: Any,
     ) -> None:
+        path1, path2 = _texts(path1), _texts(path2)
         if self._is_odd_name(path1):
             path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
         super().copy(path1, path2, recursive, maxdepth, on_error or "raise", **kwargs)
@@ -349,6 +363,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
+        rpath = _texts(rpath)
         if self._is_odd_name(rpath):
             target = make_path_posix(lpath) + "/" * os.fspath(lpath).endswith("/")
             rpath, lpath = self._pairs(rpath, target, recursive, maxdepth)
@@ -363,6 +378,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
+        rpath = _texts(rpath)
         if isinstance(lpath, str) and _WILDCARD.search(lpath) and os.path.exists(lpath):
             lpath, rpath = self._pairs(lpath, rpath, recursive, maxdepth)
         super().put(lpath, rpath, recursive, callback, maxdepth, **kwargs)
@@ -394,7 +410,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise FailedPreconditionError("mv moves a directory only with recursive=True")
         if self._strip_protocol(path2).startswith(source + "/"):
             raise InvalidArgumentError("a directory cannot be moved into itself")
-        names, targets = self._pairs(stringify_path(path1), path2, True, maxdepth)
+        names, targets = self._pairs(_text(path1), path2, True, maxdepth)
         directories = set(filter(self.isdir, names))
         if any(map(self._is_link, directories)):  # Its files are not ours to move.
             raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
@@ -428,8 +444,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         elif maxdepth is None:
             self.env.delete_recursively(name)
         else:
-            self.info(name)
-            for file in self.find(name, maxdepth):
+            is_link = self.info(name)["type"] == "directory" and self._is_link(name)
+            for file in [name] if is_link else self.find(name, maxdepth):
                 self.env.delete_file(file)
 
     def rm_file(self, path: Any) -> None:

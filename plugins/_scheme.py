@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import itertools
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfvfs.cache._files import FileCache
 from tfvfs.cache._layer import CacheLayer
 from tfvfs.filesystems import Capabilities, Driver, _process
-from tfvfs.filesystems._backoff import RetryPolicy
+from tfvfs.filesystems._backoff import OUTAGE_BUDGET, RetryPolicy
 from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
@@ -30,6 +32,7 @@ Factory = Callable[..., Driver]
 
 BUILT_IN = "tfvfs"
 
+_SECONDS_BETWEEN_WARNINGS = 60
 _namespaces = itertools.count()
 
 
@@ -55,6 +58,8 @@ class Scheme:
         self._loaded: tuple[Factory, Schema] | None = None
         self._driver: Driver | None = None
         self._owns_driver = True
+        self._answered: set[str] = set()
+        self._warned_at = -math.inf
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
@@ -147,14 +152,21 @@ class Scheme:
         return schema.from_environment(self._other_schemes()) | given
 
     def _build(self) -> FileSystem:
-        values = {key: option.default for key, option in STACK_OPTIONS.items()} | self._values()
+        given = self._values()
+        values = {key: option.default for key, option in STACK_OPTIONS.items()} | given
         strict, budget = values.pop("strict"), values.pop("retry_budget")
         if self._driver is None:
             self._driver = self._start(values)
-            self._namespace = next(_namespaces)
+            self._namespace, self._answered = next(_namespaces), set()
         driver = stack = self._driver
         if not driver._direct:
-            policy = RetryPolicy(budget, functools.partial(self._retrying, driver._secrets))
+            policy = RetryPolicy(
+                budget,
+                functools.partial(self._retrying, driver._secrets),
+                outage_budget=0 if "retry_budget" in given else OUTAGE_BUDGET,
+                on_outage=functools.partial(self._waiting, driver._secrets),
+                answered=self._answered,
+            )
             if self._owns_driver:
                 driver._retry_policy, driver._count_request = policy, self.metrics.request
             stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
@@ -165,6 +177,12 @@ class Scheme:
     def _retrying(self, secrets: tuple[str, ...], error: StatusError) -> None:
         self.metrics.retries.add()
         logger().info("%s:// will try again after: %s", self.name, redact(str(error), secrets))
+
+    def _waiting(self, secrets: tuple[str, ...], error: StatusError, budget: float) -> None:
+        if time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at = time.monotonic()
+            message = "%s:// has stopped answering, and is waited for up to %.0f s: %s"
+            logger().warning(message, self.name, budget, redact(str(error), secrets))
 
     def _start(self, values: dict[str, Any]) -> Driver:
         factory, schema = self._loading()

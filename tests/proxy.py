@@ -38,6 +38,8 @@ class Fault:
     """Close the connection after this many bytes of the reply's body."""
     stall_after: int | None = None
     """Send this many bytes of the reply's body, and then nothing."""
+    drip: int | None = None
+    """Send the reply's body this many bytes at a time, five times a second."""
     lose_reply: bool = False
     """Let the server do the work, but close the connection in place of its reply."""
     before: Callable | None = None
@@ -195,6 +197,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         limit = fault.cut_after if fault.stall_after is None else fault.stall_after
         request.status, request.bytes_out = status, len(body[:limit])
         self.end_headers()
+        while fault.drip and body and not self.server.proxy.closing.wait(0.2):
+            self.wfile.write(body[: fault.drip])
+            body = body[fault.drip :]
         self.wfile.write(body[:limit])
         if limit is not None and limit < len(body):
             if fault.stall_after is not None:

@@ -37,6 +37,8 @@ def isolate_environment():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
+        # botocore signs with awscrt where that is installed. CI runs the S3 tests both ways.
+        BOTO_DISABLE_CRT=os.environ.get("BOTO_DISABLE_CRT", "true"),
         NO_PROXY="127.0.0.1,localhost",
         no_proxy="127.0.0.1,localhost",
     )

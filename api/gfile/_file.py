@@ -54,10 +54,16 @@ class GFile:
 
     def readline(self) -> Any:
         """The next line. As in TensorFlow, carriage returns are dropped, in binary mode too."""
-        return self._decoded(self._reading().readline().replace(b"\r", b""))
+        line = self._decoded(self._reading().readline())
+        return line.replace(b"\r", b"") if isinstance(line, bytes) else line.replace("\r", "")
 
     def readlines(self) -> list[Any]:
-        return list(self)
+        start = self._reading().tell()
+        try:
+            return list(self)
+        except BaseException:
+            self._reading().seek(start)
+            raise
 
     def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
         """Moves the place of the next read. ``position`` is an old name for ``offset``."""
@@ -128,7 +134,11 @@ class GFile:
         return any(letter in self._mode for letter in letters + "+")
 
     def _decoded(self, data: bytes) -> bytes | str:
-        return data if "b" in self._mode else data.decode()
+        try:
+            return data if "b" in self._mode else data.decode()
+        except UnicodeDecodeError:
+            self._reading().seek(-len(data), io.SEEK_CUR)  # The next read must not skip them.
+            raise
 
     def _reading(self) -> IO[bytes]:
         if self._reader is None:

@@ -9,17 +9,17 @@ from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
+from tfvfs.filesystems._iterators import Walk
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri, uri_text
+from tfvfs.plugins._uri import Uri, one_or_many, spelt_uri, uri_text
 from tfvfs.status import AlreadyExistsError, NotFoundError, StatusError
 
 Path = Uri | bytes
 
 
 def as_text(path: Path) -> str:
-    # Unlike Env, TensorFlow takes a path object for the URI that it spells.
-    return uri_text(os.fsdecode(path) if isinstance(path, os.PathLike) else cast(str, path))
+    return uri_text(cast(Uri, path))
 
 
 def exists(path: Path, *, env: Env | None = None) -> bool:
@@ -62,34 +62,32 @@ def walk(
     env: Env | None = None,
 ) -> Iterator[tuple[str, list[str], list[str]]]:
     """``(directory, subdirectories, files)`` for a tree, at one listing for each directory."""
-    uri = as_text(top)
-    try:
-        with _invalid_is_missing(uri):
-            entries = FileSystem.entries(*(env or default_env())._route(uri))
-    except NotFoundError as error:
-        if onerror is not None:
-            onerror(error)
-        return
-    directories = [entry.name for entry in entries if entry.is_directory]
-    here = (uri, directories, [entry.name for entry in entries if not entry.is_directory])
-    if topdown:
-        yield here
-    for name in directories:
-        yield from walk(join(uri, name), topdown, onerror, env=env)
-    if not topdown:
-        yield here
+    env = env or default_env()
+
+    def visit(uri: str) -> tuple[tuple[str, list[str], list[str]], Iterable[str]] | None:
+        try:
+            with _invalid_is_missing(uri):
+                entries = FileSystem.entries(*env._route(uri))
+        except NotFoundError as error:
+            if onerror is not None:
+                onerror(error)
+            return None
+        directories = [entry.name for entry in entries if entry.is_directory]
+        files = [entry.name for entry in entries if not entry.is_directory]
+        return (uri, directories, files), (join(uri, name) for name in directories)
+
+    return Walk(as_text(top), visit, topdown)
 
 
 def glob(pattern: Path | Iterable[Path], *, env: Env | None = None) -> list[str]:
     """The paths that match a pattern, or each of several."""
-    patterns = [pattern] if isinstance(pattern, str | bytes | os.PathLike) else pattern
     env = env or default_env()
-    return [path for one in patterns for path in env.get_matching_paths(as_text(one))]
+    return [path for one in one_or_many(pattern) for path in env.get_matching_paths(as_text(one))]
 
 
 def join(path: Any, *paths: Any) -> Any:
     """``os.path.join``, which suits URIs as well."""
-    return os.path.join(path, *paths)
+    return os.path.join(*(spelt_uri(part) or part for part in (path, *paths)))
 
 
 def mkdir(path: Path, *, env: Env | None = None) -> None:

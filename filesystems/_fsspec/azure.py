@@ -13,6 +13,7 @@ from typing import IO, Any
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 
+from tfvfs.filesystems import _stopping
 from tfvfs.filesystems._driver import changed
 from tfvfs.filesystems._fsspec import loop, versions
 from tfvfs.filesystems._fsspec.instances import Instances, instantiate
@@ -133,9 +134,12 @@ class AzureDriver(ObjectDriver):
             ).by_page(token)
             return [blob async for blob in await anext(pages)], pages.continuation_token
 
-        token = None
+        def ask() -> tuple[Any, str | None]:
+            return loop.run(fetch(token))
+
+        token: str | None = None
         while True:
-            page, token = loop.run(fetch(token))
+            page, token = self._retry(ask) if token else ask()
             yield from ((blob.name[len(folder) :], blob) for blob in page)
             if not token:
                 return
@@ -162,7 +166,7 @@ class AzureDriver(ObjectDriver):
             self.stat(path)
             raise IsDirectoryError("is a container, not a file")
         try:
-            chunk = loop.run(download(self._blob(path)))
+            chunk = loop.run(download(self._blob(path)), self._deadline(length))
         except HttpResponseError as error:
             if error.status_code == 304:
                 return None
@@ -182,17 +186,18 @@ class AzureDriver(ObjectDriver):
         options = {"metadata": {TOKEN: token}, **_guard(condition), **self._each_call}
         if size <= PART_BYTES:
             put = client.upload_blob(content.read(), overwrite=True, **options)
-            return _signature(loop.run(put, self._upload_deadline(size))["etag"])
+            return _signature(loop.run(put, self._deadline(size))["etag"])
 
         def stage(block: str, part: bytes) -> None:
             put = client.stage_block(block, part, **self._each_call)
-            loop.run(put, self._upload_deadline(len(part)))
+            loop.run(put, self._deadline(len(part)))
 
         # Staged blocks belong to the blob, not to a writer: the token keeps two writers' apart.
         blocks = []
         while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
             blocks.append(f"{token}{content.tell():016x}")
             self._retry(functools.partial(stage, blocks[-1], part))
+        _stopping.check()
         return _signature(loop.run(client.commit_block_list(blocks, **options))["etag"])
 
     def make_dir(self, path: str) -> None:

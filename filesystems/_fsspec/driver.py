@@ -8,12 +8,12 @@ import shutil
 import time
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfvfs.filesystems import _paths
+from tfvfs.filesystems import _paths, _stopping
 from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._fetching import read_up_to
 from tfvfs.filesystems._fsspec import errors, versions
@@ -101,6 +101,9 @@ class FsspecDriver(BackendDriver):
 
     def _is_root(self, path: str) -> bool:
         return not self._split(path)[1] if self._hosted else super()._is_root(path)
+
+    def _server(self, path: str) -> str:
+        return self._split(path)[0]
 
     def _connect(self, host: str) -> Any:
         host = self._logins.get(host, host)
@@ -197,7 +200,8 @@ class FsspecDriver(BackendDriver):
         staged = _paths.join(_paths.parent(path), f".tfvfs-{os.urandom(8).hex()}.tmp")
         try:
             with self._at(staged) as (fs, name):
-                self._upload(fs, name, content)
+                self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
+                _stopping.check()
                 self._replace(fs, name, self._name(fs, path))
         except BaseException:
             with contextlib.suppress(Exception):
@@ -259,6 +263,18 @@ class FsspecDriver(BackendDriver):
             return
         with self._at(path) as (fs, name):
             fs.rmdir(name)
+
+
+class _Stoppable:
+    """The content of a staged upload, which can be given up at any read."""
+
+    def __init__(self, content: IO[bytes]) -> None:
+        self._content = content
+        self.tell = content.tell
+
+    def read(self, size: int) -> bytes:
+        _stopping.check()
+        return self._content.read(size)
 
 
 def _shows_link(info: Mapping[str, Any]) -> bool:

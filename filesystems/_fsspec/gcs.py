@@ -127,7 +127,7 @@ class GcsDriver(ObjectDriver):
                 except ValueError:
                     raise UnavailableError("the reply is not JSON; is it a GCS endpoint?") from None
 
-        return loop.run(exchange(), self._upload_deadline(len(body)) if body else None)
+        return loop.run(exchange(), self._deadline(len(body)) if body else None)
 
     def _call(self, method: str, route: str, **query: object) -> Any:
         reply = self._send(method, self._prepare("storage", route, **query))[0]
@@ -146,7 +146,8 @@ class GcsDriver(ObjectDriver):
         bucket, folder = _split(path + "/")
         query |= {"prefix": folder + prefix, "delimiter": "/"}
         while True:
-            page = self._call("GET", f"b/{bucket}/o", **query)
+            ask = functools.partial(self._call, "GET", f"b/{bucket}/o", **query)
+            page = self._retry(ask) if "pageToken" in query else ask()
             yield len(folder), page
             if not page.get("nextPageToken"):
                 return

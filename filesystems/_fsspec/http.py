@@ -82,6 +82,9 @@ class HttpDriver(BackendDriver):
     def _is_directory(self, path: str) -> bool:
         return False  # Asked only after a read, which has told already.
 
+    def _server(self, path: str) -> str:
+        return path.partition("/")[0]
+
     def _connect(self, host: str) -> Any:
         fs = instantiate(self._protocol, self._backend, {**self._options, "loop": loop.current()})
         fs.session = loop.run(fs.set_session())

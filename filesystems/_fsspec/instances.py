@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
@@ -68,6 +69,7 @@ class Instances:
         self._limit = limit
         self._close = close
         self._all: list[Any] = []
+        self._next_renewal = 0.0
         self._reset()
         _process.after_fork(self, Instances._after_fork)
         if close is not None:
@@ -93,6 +95,14 @@ class Instances:
                 self._idle[host] = []
                 self._turns[host] = threading.Semaphore(self._limit or 1)
             return self._idle[host], self._turns[host]
+
+    def renew(self) -> None:
+        """Later calls get new instances. The old ones stay open for the calls that have them."""
+        with self._lock:
+            if time.monotonic() >= self._next_renewal:
+                # Each renewal keeps a session alive, so they become rarer.
+                self._next_renewal = time.monotonic() + len(self._all) - 1
+                self._idle = {}
 
     def shared(self, host: str, connect: Callable[[str], Any]) -> Any:
         idle, turn = self._host(host)

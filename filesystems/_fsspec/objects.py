@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
-from tfvfs.filesystems._backoff import RetryPolicy
+from tfvfs.filesystems._backoff import LOWEST_RATE, RetryPolicy
 from tfvfs.filesystems._driver import Writer, changed
 from tfvfs.filesystems._fsspec import errors
+from tfvfs.filesystems._fsspec.instances import Instances
 from tfvfs.filesystems._fsspec.options import BackendDriver
 from tfvfs.filesystems._spooling import SpooledWriter
 from tfvfs.filesystems._values import DIRECTORY, Capabilities, Condition, FileStatistics
@@ -18,8 +19,6 @@ T = TypeVar("T")
 PART_BYTES = 8 << 20
 TOKEN = "tfvfs_token"
 """The metadata key by which a writer knows its own object."""
-
-_SLOWEST_UPLOAD = 32 << 10  # Bytes a second.
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class ObjectDriver(BackendDriver):
         conditional_writes=True,
     )
     _timeout: float
+    _instances: Instances
 
     def _head(self, path: str) -> Head:
         """The object of exactly this name, or NOT_FOUND."""
@@ -53,15 +53,18 @@ class ObjectDriver(BackendDriver):
         raise NotImplementedError
 
     def classify(self, error: Exception) -> Code | None:
-        return errors.classify(error)
+        code = errors.classify(error)
+        if code is Code.UNAUTHENTICATED:
+            self._instances.renew()  # The next call looks for credentials again.
+        return code
 
     def _retry(self, call: Callable[[], T]) -> T:
-        """For the requests inside a commit, which the retry layer cannot repeat one by one."""
+        """For the requests inside a commit or a listing, which no layer can repeat one by one."""
         return (self._retry_policy or RetryPolicy()).run(self, call)
 
-    def _upload_deadline(self, size: int) -> float:
-        """The clients time only their reads, so a server that takes no data would hang them."""
-        return 2 * self._timeout + size / _SLOWEST_UPLOAD
+    def _deadline(self, size: int) -> float:
+        """For a whole transfer. The clients notice only silence, and only while they read."""
+        return 2 * self._timeout + size / LOWEST_RATE
 
     def _find(self, path: str) -> Head | None:
         try:
@@ -80,6 +83,9 @@ class ObjectDriver(BackendDriver):
         if self._has_keys_under(path):
             return DIRECTORY
         raise NotFoundError("no such file or directory")
+
+    def _stat_link(self, path: str) -> FileStatistics:
+        return self.stat(path)
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         token = os.urandom(16).hex()

@@ -1,6 +1,7 @@
 """One ranged GET, which gives the stored bytes whatever the server makes of the range."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import aiohttp
 import yarl
 
+from tfvfs.filesystems._backoff import Pace
 from tfvfs.filesystems._fsspec.errors import reply_error
 from tfvfs.status import DataLossError, StatusError
 
@@ -70,13 +72,17 @@ async def get(
 
 
 async def _take(response: aiohttp.ClientResponse, skip: int, count: int) -> bytes:
-    pieces = []
+    pieces, pace, then = [], Pace(), time.monotonic()
     try:
         while count > 0 and (piece := await response.content.readany()):
+            slow = pace.is_too_slow(len(piece), time.monotonic() - then)
+            then = time.monotonic()
             piece, skip = piece[skip : skip + count], max(skip - len(piece), 0)
             if piece:
                 pieces.append(piece)
                 count -= len(piece)
+                if slow:
+                    break
     except (aiohttp.ClientError, TimeoutError):
         if not pieces:
             raise

@@ -19,6 +19,7 @@ class LocalDriver(Driver):
         consistent_reads=True,
         atomic_writes=True,
         exclusive_create=True,
+        conditional_writes=True,
         cacheable=False,
     )
     _direct = True
@@ -45,7 +46,7 @@ class LocalDriver(Driver):
             return Chunk(reader.read(offset, length), reader.stat)
 
     def open_write(self, path: str, condition: Condition) -> Writer:
-        return open_writer(path, condition.if_absent)
+        return open_writer(path, condition)
 
     def delete(self, path: str) -> None:
         os.unlink(path)
@@ -79,8 +80,10 @@ class LocalDriver(Driver):
             return False
 
     def _is_root(self, path: str) -> bool:
-        real = os.path.realpath(path)
-        return bool(path) and real == os.path.dirname(real) and os.path.isdir(path)
+        try:
+            return os.path.samefile(path, os.sep)
+        except OSError:
+            return False
 
     def _same_file(self, a: str, b: str) -> bool:
         return os.path.exists(b) and os.path.samefile(a, b)

@@ -3,18 +3,21 @@
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote
 
-from tfvfs.filesystems._s3.errors import translated
-from tfvfs.filesystems._s3.options import S3Options, create_client, parse_timestamp
+from tfvfs.filesystems._s3.errors import reply_of, translated
+from tfvfs.filesystems._s3.options import S3Options, create_client, have_changed, parse_timestamp
 from tfvfs.filesystems._s3.payload import Payload, content_md5, content_sha256
 from tfvfs.filesystems._values import Condition
-from tfvfs.status import InvalidArgumentError, UnavailableError
+from tfvfs.monitoring._own_logs import as_storage_call
+from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
 
 if TYPE_CHECKING:
     from tfvfs.filesystems._s3.shortcut import Shortcut
     from tfvfs.filesystems._s3.wire import Reply
+
+T = TypeVar("T")
 
 _ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
 
@@ -38,8 +41,9 @@ class Client:
 
     def reset(self) -> None:
         """Forgets the connections, without a word to the server: a parent may still use them."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
         self._botocore: Any = None
+        self._credentials: Any = None
         self._shortcut: Shortcut | None = None
 
     def call(self, operation: str, **parameters: Any) -> Any:
@@ -51,12 +55,45 @@ class Client:
             parameters.pop("SSEKMSKeyId", None)
             if options.sse_kms_key_id:
                 parameters["SSEKMSKeyId"] = options.sse_kms_key_id
-        method = getattr(self._botocore or self._connect(), operation)
-        self._count(operation)
-        try:
+
+        def send() -> Any:
+            method = getattr(self._botocore, operation)
+            if isinstance(body := parameters.get("Body"), Payload):
+                body.seek(0)
+            self._count(operation)
             return method(**parameters)
+
+        return self._attempt(send)
+
+    def _attempt(self, send: Callable[[], T]) -> T:
+        """Sends a request, and once more if it was refused and there are new credentials."""
+        used = self._botocore or self._connect()
+        try:
+            try:
+                return send()
+            except Exception as error:
+                if not (self._may_be_credentials(error) and self._renew(used)):
+                    raise
+            return send()
         except Exception as error:
             raise translated(error) from error
+
+    def _may_be_credentials(self, error: Exception) -> bool:
+        if reply_of(error)[1] in ("400", "403"):
+            # A HEAD's refusal gives no reason, and is common. A role's credentials are costly to
+            # look up, and renew themselves.
+            return not hasattr(self._credentials, "refresh_needed")
+        return isinstance(translated(error), UnauthenticatedError)
+
+    def _renew(self, used: Any) -> bool:
+        """Whether there is a client with other credentials than ``used``. botocore itself reads
+        the environment and the credentials file only once."""
+        if self.options.anonymous or self.options.access_key_id:
+            return False
+        with self._lock, contextlib.suppress(Exception):  # The refusal is the error to report.
+            if self._botocore is used and have_changed(self.options, self._credentials):
+                self._start()
+        return self._botocore is not used
 
     def upload(self, operation: str, pieces: Sequence[memoryview], **parameters: Any) -> Any:
         """The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
@@ -112,10 +149,9 @@ class Client:
             return None
         if self.options.requester_pays:
             headers["x-amz-request-payer"] = "requester"
-        try:
-            return self._shortcut.send(operation, method, name, headers, *rest)
-        except Exception as error:
-            raise translated(error) from error
+        return self._attempt(
+            lambda: cast("Shortcut", self._shortcut).send(operation, method, name, headers, *rest)
+        )
 
     def endpoint(self) -> str:
         return str((self._botocore or self._connect()).meta.endpoint_url)
@@ -124,14 +160,17 @@ class Client:
         with self._lock:
             try:
                 if self._botocore is None:
-                    from tfvfs.filesystems._s3.shortcut import Shortcut
-
-                    client, credentials = create_client(self.options)
-                    self._shortcut = Shortcut(client, credentials, self._count)
-                    self._botocore = client
+                    as_storage_call(self._start)
             except Exception as error:
                 raise translated(error) from error
             return self._botocore
+
+    def _start(self) -> None:
+        from tfvfs.filesystems._s3.shortcut import Shortcut
+
+        client, self._credentials = create_client(self.options)
+        self._shortcut = Shortcut(client, self._credentials, self._count)
+        self._botocore = client
 
 
 def _wants_md5(error: InvalidArgumentError) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tfvfs.filesystems._driver import changed
-from tfvfs.filesystems._fetching import DirectBody, read_into
+from tfvfs.filesystems._fetching import DirectBody
 from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import not_s3, reply_of, translated
 from tfvfs.filesystems._values import Chunk, Condition, FileStatistics
@@ -76,17 +76,24 @@ class _Body(DirectBody):
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
+        # botocore's read waits for all that was asked, however slowly it comes. That of urllib3,
+        # under it, can give what has arrived.
+        self._read = getattr(getattr(stream, "_raw_stream", None), "read1", stream.read)
 
     def read(self, size: int, /) -> bytes:
         try:
-            data: bytes = self._stream.read(size)
+            data: bytes = self._read(size)
         except Exception as error:
             raise translated(error) from error
         return data
 
     def read_into(self, view: memoryview) -> int:
+        if not isinstance(self._stream, DirectBody):
+            data = self.read(len(view))
+            view[: len(data)] = data
+            return len(data)
         try:
-            return read_into(self._stream, view)
+            return self._stream.read_into(view)
         except Exception as error:
             raise translated(error) from error
 

@@ -66,7 +66,7 @@ class S3Driver(S3Options, Driver):
         self._client.reset()
 
     def _retry(self, call: Callable[[], Any]) -> Any:
-        """For the requests inside a write, which the retry layer cannot repeat one by one."""
+        """For the requests inside a write or a listing, which no layer can repeat one by one."""
         return (self._retry_policy or RetryPolicy()).run(self, call)
 
     # Looking.
@@ -92,6 +92,9 @@ class S3Driver(S3Options, Driver):
             raise refusal
         raise NotFoundError("no such file or directory") from refusal.__cause__
 
+    def _stat_link(self, path: str) -> FileStatistics:
+        return self.stat(path)
+
     def _is_directory(self, path: str) -> bool:
         if not self._has_keys_under(path):
             return "/" not in path
@@ -104,8 +107,11 @@ class S3Driver(S3Options, Driver):
 
     def _pages(self, bucket: str, **parameters: Any) -> Iterator[Any]:
         while True:
+            ask = functools.partial(
+                self._client.call, "list_objects_v2", Bucket=bucket, **parameters
+            )
             try:
-                page = self._client.call("list_objects_v2", Bucket=bucket, **parameters)
+                page = self._retry(ask) if "ContinuationToken" in parameters else ask()
             except NotFoundError as error:
                 if not reply_of(error)[1].startswith("NoSuch"):
                     raise not_s3() from error.__cause__

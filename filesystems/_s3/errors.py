@@ -1,5 +1,6 @@
 """The status codes of S3's and botocore's errors."""
 
+import copy
 from typing import Any
 
 from tfvfs.status import Code, StatusError, error_class
@@ -101,6 +102,8 @@ def reply_of(error: BaseException) -> tuple[int, str]:
 
 def translated(error: Any) -> StatusError:
     """A file that botocore misses, such as a token, is never taken for a missing object."""
+    if isinstance(error, StatusError):
+        return copy.copy(error)
     status, name = reply_of(error)
     if status:
         return reply_error(name, error.response.get("Error", {}).get("Message") or "", status)

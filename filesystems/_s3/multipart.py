@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import queue
+import threading
 from collections.abc import Callable
 from typing import Any
 
+from tfvfs.filesystems import _process, _stopping
+from tfvfs.filesystems._leftovers import try_later
 from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
-from tfvfs.filesystems._tasks import Task
-from tfvfs.status import ResourceExhaustedError, StatusError
+from tfvfs.filesystems._tasks import Task, settle_all
+from tfvfs.status import ResourceExhaustedError, StatusError, UnavailableError
 
 MIN_PART = 5 << 20
 MAX_PART = 5 << 30
@@ -17,6 +20,7 @@ MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 12
 _BYTES_AT_ONCE = 96 << 20
 _PATIENCE = 0.2
+_SETTLING_SECONDS = 3
 
 Retry = Callable[[Callable[[], Any]], Any]
 
@@ -27,9 +31,13 @@ class MultipartUpload:
         self._retry = retry
         create = functools.partial(client.call, "create_multipart_upload", **split(path))
         # A task, so that an interrupt cannot lose the id of an upload that has to be aborted.
+        self._stop = _stopping.Stop()
         self._creation: Task[dict[str, str]] = Task(
-            lambda: {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]}
+            lambda: {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]},
+            self._stop,
         )
+        self._path, self._generation, self._over = path, _process.generation, False
+        _process.at_exit(self, MultipartUpload._at_exit)
         self._in_flight: dict[int, tuple[Task[str], int]] = {}
         self._ending: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._etags: dict[int, str] = {}
@@ -69,7 +77,7 @@ class MultipartUpload:
         while not self._ending.empty() or not self._has_room(size):
             self._collect(self._next_to_end())
         self.count += 1
-        task = Task(functools.partial(_announcing, make, self.count, self._ending))
+        task = Task(functools.partial(_announcing, make, self.count, self._ending), self._stop)
         self._in_flight[self.count] = task, size
         task.start()
 
@@ -85,6 +93,7 @@ class MultipartUpload:
             with contextlib.suppress(queue.Empty):
                 return self._ending.get(timeout=_PATIENCE)
             number, (oldest, _) = next(iter(self._in_flight.items()))
+            _stopping.check()
             oldest.run()  # If the pool is busy, or gone.
             if oldest.done():
                 return number
@@ -100,19 +109,38 @@ class MultipartUpload:
 
     def complete(self, conditions: dict[str, str]) -> Any:
         parts = [{"PartNumber": n, "ETag": self._etags[n]} for n in range(1, self.count + 1)]
-        return self._client.call(
+        reply = self._client.call(
             "complete_multipart_upload",
             MultipartUpload={"Parts": parts},
             **self._name,
             **conditions,
         )
+        self._over = True
+        return reply
 
     def abort(self) -> None:
-        # A part that lands after the abort would stay, and be billed.
-        for task, _ in self._in_flight.values():
-            task.cancel()
-        for task, _ in self._in_flight.values():
-            task.settle()
+        wait = _stopping.GRACE if self._stop.requested else _SETTLING_SECONDS
+        self._stop.request()
+        parts = [task for task, _ in list(self._in_flight.values())]
+        settled = settle_all(parts, wait)
+        self._discard()
+        self._over = True
+        if not settled:  # A part that lands after the abort would stay, and be billed.
+            try_later(f"a part of {self._path}", lambda: self._discard_after(parts))
+
+    def _discard_after(self, parts: list[Task[str]]) -> None:
+        # At exit there is no later, and the end of the process cuts the parts off.
+        if not settle_all(parts, _stopping.GRACE) and threading.main_thread().is_alive():
+            raise UnavailableError("it is still on its way")
+        self._discard()
+
+    def _at_exit(self) -> None:
+        """A thread that was asked to stop may be stuck in a read, and never get to its abort."""
+        if self._stop.requested and not self._over and self._generation == _process.generation:
+            with contextlib.suppress(StatusError):
+                self._discard()
+
+    def _discard(self) -> None:
         self._creation.settle()
         try:
             name = self._name

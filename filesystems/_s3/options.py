@@ -107,6 +107,16 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
     return client, botocore.credentials.Credentials(*keys)
 
 
+def have_changed(options: S3Options, credentials: Any) -> bool:
+    """Whether a new look through AWS's chain finds other credentials than these."""
+    import botocore.session
+
+    found = botocore.session.Session(profile=options.profile).get_credentials()
+    if found is None or credentials is None or hasattr(found, "refresh_needed"):
+        return found is not None
+    return bool(found.get_frozen_credentials() != credentials.get_frozen_credentials())
+
+
 @functools.lru_cache(maxsize=16)
 def parse_timestamp(text: str) -> datetime.datetime:
     """botocore's general parser takes a fifth of a GET, and most of a listing."""

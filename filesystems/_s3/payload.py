@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tfvfs.filesystems import _stopping
+
 
 def content_md5(pieces: Iterable[bytes | memoryview]) -> str:
     digest = hashlib.md5(usedforsecurity=False)
@@ -31,7 +33,20 @@ class Payload(io.RawIOBase):
         self._starts = list(itertools.accumulate(map(len, pieces), initial=0))
         self._at = 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        """For awscrt, which botocore signs with where it is installed."""
+        piece = self.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
     def read(self, size: int = -1, /) -> Any:
+        _stopping.check()
         if size < 0:
             return b"".join(iter(lambda: self.read(self._starts[-1]), b""))
         number = bisect.bisect_right(self._starts, self._at) - 1

@@ -4,6 +4,7 @@ import itertools
 import os
 from typing import Any
 
+from tfvfs.filesystems import _stopping
 from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
@@ -100,6 +101,7 @@ class S3Writer(Writer):
             self._upload.wait()
         if self._may_have_landed and (landed := self._landed()):
             return landed
+        _stopping.check()
         unsure, self._may_have_landed = self._may_have_landed, True
         try:
             reply = self._publish()
@@ -164,6 +166,6 @@ class S3Writer(Writer):
         if self._condition.if_absent and status == 412:
             return AlreadyExistsError("the file exists")
         if self._condition.if_match:
-            doubt = "; a reply was lost, so check whether it holds this append" if unsure else ""
-            return AbortedError(f"another client changed the file during the append{doubt}")
+            doubt = "; a reply was lost, so check whether it holds this write" if unsure else ""
+            return AbortedError(f"another client changed the file since it was read{doubt}")
         return error

@@ -9,14 +9,17 @@ import http.client
 import io
 import re
 import ssl
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfvfs.filesystems import _stopping
 from tfvfs.filesystems._fetching import DirectBody
 
 _FIRST_READ = 16 << 10
 _LONGEST_READ = 64 << 10  # recv allocates all that it is asked for, and TLS gives 16 KiB of it.
+_LONGEST_SEND = 1 << 20
 _LONGEST_REFUSAL = 1 << 20
 _PLAIN = (b"HTTP/1.1 206 ", b"HTTP/1.1 200 ", b"HTTP/1.1 304 ")
 _HEADER = re.compile(r"\r\n([\w-]+):[ \t]*([^\r\n]*)")
@@ -72,7 +75,8 @@ class Stream(DirectBody):
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             for piece in payload:
                 while piece:  # The timeout of sendall would be for the whole piece.
-                    piece = piece[self._socket.send(piece) :]
+                    _stopping.check()
+                    piece = piece[self._socket.send(piece[:_LONGEST_SEND]) :]
 
     def _plain_reply(self) -> Reply | None:
         head, complete, rest = self._early.partition(b"\r\n\r\n")
@@ -93,7 +97,8 @@ class Stream(DirectBody):
         return Reply(status, headers, self)
 
     def _other_reply(self) -> Reply:
-        response = http.client.HTTPResponse(_Incoming(self))  # type: ignore[arg-type]
+        incoming = _Incoming(self, time.monotonic() + self._pool.timeout.read_timeout)
+        response = http.client.HTTPResponse(incoming)  # type: ignore[arg-type]
         response.begin()
         headers = {name.lower(): value for name, value in response.getheaders()}
         lengths = response.headers.get_all("content-length")
@@ -121,17 +126,20 @@ class Stream(DirectBody):
         return data
 
     def read_into(self, view: memoryview) -> int:
-        """Fills ``view``, unless the reply ends or fails first."""
+        """Fills ``view``, unless the reply ends or fails first, or takes over a second."""
         if self._failure is not None:
             raise self._failure
         size, done = min(len(view), self._left), 0
         if self._early:
             early = self.read(size)
             view[: (done := len(early))] = early
+        deadline = time.monotonic() + 1
         try:
             while done < size and (count := self._socket.recv_into(view[done:size])):
                 done += count
                 self._left -= count
+                if done < size and time.monotonic() > deadline:
+                    break
         except OSError as error:
             self._failure = self._worded(error)
             if not done:  # Otherwise it waits for the next call, so that those bytes count.
@@ -151,8 +159,9 @@ class Stream(DirectBody):
 class _Incoming(io.RawIOBase):
     """A stream from its first byte, as the socket that ``http.client`` expects."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, deadline: float) -> None:
         self._stream = stream
+        self._deadline = deadline
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self, _FIRST_READ)
@@ -161,6 +170,8 @@ class _Incoming(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any, /) -> int:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the head of the reply arrives too slowly")
         data = self._stream.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)

@@ -5,7 +5,7 @@ import pytest
 from tfvfs import conformance
 
 UNDECLARED = {
-    "local": {"object_store", "conditional_writes"},
+    "local": {"object_store"},
     "memory": {"object_store"},
     "moto": set(),
     "minio": set(),

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfvfs
+from tfvfs import RecordWriter
 
 MIB = 1 << 20
 SIZES = [100, 9 * MIB]  # One PUT, and a multipart upload.
@@ -43,6 +44,66 @@ def test_a_wrapper_that_an_exception_closes_publishes_nothing(store):
     ):
         text.write("half")
         raise KeyError
+    assert_untouched(store)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [io.TextIOWrapper, io.BufferedWriter, contextlib.closing],
+    ids=lambda wrap: wrap.__name__,
+)
+def test_a_wrappers_own_block_that_raises_publishes_nothing(store, wrap, caplog):
+    store.env.write_bytes(store.uri("f"), b"old")
+    with pytest.raises(KeyError), wrap(store.env.open(store.uri("f"), "wb")) as file:
+        file.write("half" if wrap is io.TextIOWrapper else b"half")
+        raise KeyError
+    with pytest.raises(KeyError), contextlib.closing(RecordWriter(store.uri("f"), env=store.env)):
+        raise KeyError
+    assert_untouched(store)
+    assert "was not published" in caplog.text
+
+
+def test_a_wrapper_that_is_dropped_publishes_nothing(store):
+    store.env.write_bytes(store.uri("f"), b"old")
+    with pytest.warns(ResourceWarning, match="never closed"):
+        io.TextIOWrapper(store.env.open(store.uri("f"), "wb")).write("half")
+    assert_untouched(store)
+
+
+@pytest.mark.parametrize("mode", ["w", "wb"])
+def test_a_close_of_the_programs_own_publishes_in_except_and_finally(store, mode):
+    def save(name):
+        files = [store.env.open(store.uri(f"{name}{number}"), mode) for number in (1, 2)]
+        try:
+            raise KeyError
+        except KeyError:
+            files[0].close()
+            raise
+        finally:
+            files[1].close()
+
+    class SavesOnFailure(contextlib.AbstractContextManager):
+        def __exit__(self, *exception):
+            save("in-exit")
+
+    with pytest.raises(KeyError), SavesOnFailure():
+        save("plain")
+    assert store.env.get_children(store.root) == ["in-exit1", "in-exit2", "plain1", "plain2"]
+
+
+def test_the_next_write_removes_what_a_kill_before_the_rename_left(new_store):
+    store = new_store("local")
+    store.env.write_bytes(store.uri("f"), b"old")
+    for _ in range(2):
+        store.run("""
+            import os
+            os.replace = lambda *_: os.kill(os.getpid(), 9)
+            env.write_bytes(root + "/brand new", b"needs no rename")
+            env.write_bytes(root + "/f", b"lost")
+        """)
+        store.env.delete_file(store.uri("brand new"))
+        assert len(store.env.get_children(store.root)) == 2
+    store.env.write_bytes(store.uri("f"), b"old")
     assert_untouched(store)
 
 

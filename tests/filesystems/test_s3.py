@@ -131,3 +131,17 @@ def test_a_rename_keeps_a_source_that_changed_after_the_copy(any_s3):
     with pytest.raises(tfvfs.AbortedError):
         any_s3.env.rename_file(any_s3.uri("source"), any_s3.uri("target"))
     assert any_s3.get("source") == b"new"
+
+
+def test_small_and_large_writes_work_where_botocore_signs_with_awscrt(new_store, monkeypatch):
+    monkeypatch.setenv("BOTO_DISABLE_CRT", "false")
+    store = new_store("minio")
+    result = store.run("""
+        import botocore.compat
+        for size in (0, 5, 9 << 20):
+            env.write_bytes(f"{root}/d/{size}", bytes(size))
+            assert env.read_bytes(f"{root}/d/{size}") == bytes(size)
+        env.delete_recursively(f"{root}/d")
+        print(botocore.compat.HAS_CRT)
+    """)
+    assert result.stdout == "True\n" and store.keys() == [], result.stderr
