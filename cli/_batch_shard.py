@@ -14,7 +14,7 @@ from tfvfs.cli._run import evaluate, storable
 from tfvfs.filesystems._failures import reworded
 from tfvfs.filesystems._values import same_version
 from tfvfs.formats import TensorInfo, parse_example, read_records
-from tfvfs.formats._records.reading import Tally, read_shares
+from tfvfs.formats._records.reading import read_shares
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session
 from tfvfs.status import AbortedError, InvalidArgumentError, StatusError
@@ -27,7 +27,7 @@ def run_shard(
 ) -> None:
     """Safe to repeat: the file appears whole, and with the same content, or not at all."""
     try:
-        records = itertools.chain.from_iterable(read_shares(env, [shard.share], Tally(False)))
+        records = read_shares(env, [shard.share])
         inputs, results = session.signatures[signature].inputs, []
         while batch := list(itertools.islice(records, batch_size)):
             results.append(evaluate(session, signature, (), _feeds(inputs, feed, batch)))

@@ -17,7 +17,7 @@ from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._elements import Fill, read_numbers, split_strings, split_variants
-from tfvfs.formats._index import Entry, Index
+from tfvfs.formats._index import Entry, Index, Mark
 from tfvfs.formats._kinds import Kind, identify
 from tfvfs.formats._paths import anchored, scheme_of
 from tfvfs.formats._shards import Shards
@@ -45,6 +45,7 @@ class Bundle:
         self.prefix = index.uri.removesuffix(".index")
         self._anchor, self._env = anchored(self.prefix), env
         self._fingerprint, self._opened_nsec = index.fingerprint, time.time_ns()
+        self._signature = index.signature
         self._remote = scheme_of(self._anchor) not in ("file", "memory")
         self._index: Index | None = index
         self._shards = Shards(env, self._anchor, index.shards)
@@ -187,7 +188,7 @@ class Bundle:
         index_time = self._env.stat(self._anchor + ".index").mtime_nsec
         if stat.mtime_nsec > max(index_time, self._opened_nsec - _CLOCK_SLACK_NSEC):
             return False
-        if self._index_if_unchanged() is None:
+        if (now := self._index_if_unchanged()) is None or now.mark is Mark.OVERWRITING:
             return False
         if file.signature is not None:
             self._vouched[shard] = file.signature
@@ -206,7 +207,7 @@ class Bundle:
         The index in memory has a checksum for every piece, so no byte of a later version gets out.
         """
         uri, start = self._shards.uri(shard), f"cannot read tensor {name!r}"
-        if isinstance(error, AbortedError) or self._was_replaced():
+        if isinstance(error, AbortedError) or self._was_replaced(uri):
             return self._changed(f"{start} from {uri}", uri)
         if isinstance(error, NotFoundError):
             return NotFoundError(
@@ -221,7 +222,7 @@ class Bundle:
     def _changed(self, start: str, uri: str) -> AbortedError:
         return AbortedError(
             f"{start}: the checkpoint was overwritten or deleted after it was opened; "
-            "load it again",
+            "load it again. If this persists, a save with overwrite=True was cut short",
             filename=uri,
         )
 
@@ -237,9 +238,15 @@ class Bundle:
             return None
         return index if index.fingerprint == self._fingerprint else None
 
-    def _was_replaced(self) -> bool:
+    def _was_replaced(self, uri: str) -> bool:
         try:
-            return self._index_if_unchanged() is None
+            now = self._index_if_unchanged()
+            if now is None or now.mark is Mark.OVERWRITING:
+                return True
+            # Later overwrites may have brought the same tensors back. Their index came last.
+            return now.signature != self._signature and (
+                self._env.stat(uri).mtime_nsec <= self._env.stat(self._anchor + ".index").mtime_nsec
+            )
         except StatusError:
             # This only chooses between two errors, and the first is the one to report.
             return False

@@ -2,12 +2,13 @@
 
 import difflib
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from tfvfs.filesystems._iterators import RetryingMap
 from tfvfs.formats._bundle import Bundle
 from tfvfs.formats._dtypes import DType
 from tfvfs.formats._index import Index
@@ -67,6 +68,12 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._index.keys
+
+    def values(self) -> ValuesView[NDArray[Any]]:
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, NDArray[Any]]:
+        return _Items(self)
 
     # Mapping's comparison would download both sides.
     def __eq__(self, other: object) -> bool:
@@ -162,6 +169,20 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         if near:
             return f"did you mean {' or '.join(map(repr, near))}?"
         return f"list(checkpoint) or `tfvfs inspect` shows its {len(self)} names"
+
+
+class _Values(ValuesView[NDArray[Any]]):
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return RetryingMap(self._mapping.__getitem__, self._mapping)
+
+
+class _Items(ItemsView[str, NDArray[Any]]):
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        return RetryingMap(lambda name: (name, self._mapping[name]), self._mapping)
 
 
 def _text(name: str | bytes) -> str:

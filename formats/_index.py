@@ -1,12 +1,16 @@
 """A checkpoint's ``.index`` file: what each tensor is, and where in the shards its bytes lie."""
 
+import enum
 import hashlib
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
@@ -22,6 +26,18 @@ from tfvfs.status import DataLossError, UnimplementedError
 _FORMAT_VERSION = 1
 _MAX_BYTES = 1 << 30
 _MAX_RANK = 254  # TensorFlow's own limit
+
+
+_MARK_FIELD, _MARK_TAG = 2000, b"\x82\x7d"  # A field of the header that TensorFlow passes over.
+
+
+class Mark(enum.Enum):
+    """What a save that is under way, or was cut short, has noted in the index."""
+
+    UNFINISHED = "tfvfs: unfinished"
+    """The checkpoint is whole, but its saver has not been told that it won."""
+    OVERWRITING = "tfvfs: overwriting"
+    """Its shard is being replaced, so it may no longer fit."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +91,9 @@ class Index:
                 filename=uri,
             )
         # The index holds each tensor's checksum, so this stands for the whole checkpoint.
-        self.fingerprint = hashlib.sha256(data).digest()
+        self.mark = _mark_of(header)
+        self.fingerprint = hashlib.sha256(self.serialized() if self.mark else data).digest()
+        self.signature = file.signature
         self.shards = header.num_shards
         self.order: ByteOrder = "big" if header.endianness == header.BIG else "little"
         self.keys = {
@@ -83,6 +101,16 @@ class Index:
             for key in self._table
             if key and not is_slice_key(key)
         }
+
+    def serialized(self, mark: Mark | None = None) -> bytes:
+        """The same index with another mark, or none."""
+        header = BundleHeaderProto.FromString(self._table[b""])
+        header.DiscardUnknownFields()
+        return build_table({**self._table, b"": header.SerializeToString() + _mark_field(mark)})
+
+    def describes(self, entries: Mapping[bytes, bytes]) -> bool:
+        """Whether it has just these serialized entries, and so the same checksums."""
+        return {**self._table, b"": b""} == {**entries, b"": b""}
 
     def entry(self, name: str) -> Entry:
         """The tensor's entry, consistent in itself; only its shards can say if it fits them."""
@@ -120,10 +148,25 @@ class Index:
             ) from error
 
 
-def build_index(entries: Mapping[bytes, bytes], shards: int) -> bytes:
+def build_index(entries: Mapping[bytes, bytes], shards: int, mark: Mark | None = None) -> bytes:
     """The index of those keys and serialized entries."""
     header = BundleHeaderProto(num_shards=shards, version=VersionDef(producer=_FORMAT_VERSION))
-    return build_table({b"": header.SerializeToString(), **entries})
+    return build_table({b"": header.SerializeToString() + _mark_field(mark), **entries})
+
+
+def _mark_field(mark: Mark | None) -> bytes:
+    if mark is None:
+        return b""
+    # The random part gives each marked index a signature of its own.
+    text = f"{mark.value} {os.urandom(8).hex()}".encode()
+    return _MARK_TAG + bytes([len(text)]) + text
+
+
+def _mark_of(header: BundleHeaderProto) -> Mark | None:
+    unknown: Any = UnknownFieldSet(header)
+    fields = (field.data for field in unknown if field.field_number == _MARK_FIELD)
+    text = next((data for data in fields if isinstance(data, bytes)), b"")
+    return next((mark for mark in Mark if text.startswith(mark.value.encode())), None)
 
 
 def _shape(stored: BundleEntryProto) -> tuple[int, ...]:

@@ -1,7 +1,9 @@
 """From what a user passes to the index of one checkpoint."""
 
+import contextlib
 import re
 
+from tfvfs.filesystems._paths import one_slash_before_name
 from tfvfs.formats._index import Index
 from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._paths import given, is_top_level, join, scheme_of, split
@@ -10,9 +12,10 @@ from tfvfs.formats._state import STATE_FILE, candidates, is_absolute, read_state
 from tfvfs.formats._versions import MODEL_FILES, open_newest_version
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri
-from tfvfs.status import FailedPreconditionError, NotFoundError
+from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 BUNDLE_SUFFIX = re.compile(r"\.(index|data-\d{5,}-of-\d{5,})\Z")
+_SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}", re.DOTALL)
 _MAX_LISTED = 6
 
 
@@ -23,6 +26,7 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     a damaged state file or index, or checkpoints that the state file does not name.
     """
     folder = given(folder)
+    folder = one_slash_before_name(folder) if folder.endswith("/") else folder
     search = _Search(default_env() if env is None else env)
     named = search.read_state(folder)
     index = search.unnamed_in(folder) if named is None else search.named_in(folder, named)
@@ -33,24 +37,36 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
         out_of_reach = is_absolute(named) and scheme_of(named) not in ("file", scheme_of(folder))
         if out_of_reach or search.prefixes_in(folder):
             raise search.dangling(folder, named)
-    elif search.index_at(folder) is not None:
+    elif search.index_unless_foreign(folder) is not None:
         raise FailedPreconditionError(
             f"{folder} is a checkpoint's prefix; latest_checkpoint takes the folder that holds it",
             filename=folder,
         )
-    return None
+    index = search.behind_doubled_slash(folder)
+    return index.uri.removesuffix(".index") if index else None
 
 
 def find_index(uri: str, env: Env) -> Index:
     """The index of the checkpoint that ``uri`` means."""
+    if (tidy := one_slash_before_name(uri)) != uri:
+        try:
+            return find_index(tidy, env)
+        except NotFoundError as missing:
+            with contextlib.suppress(NotFoundError, InvalidArgumentError):
+                return _find_index(uri, env)  # Another program has kept the doubled slash.
+            raise missing from None
+    return _find_index(uri, env)
+
+
+def _find_index(uri: str, env: Env) -> Index:
     search = _Search(env)
     stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
-    if stem != uri and (index := search.index_at(stem)):
+    if stem != uri and (index := search.index_unless_foreign(stem)):
         return index
     # As in TensorFlow, a folder wins over a prefix of the same name.
     if (named := search.read_state(uri)) is not None:
         return search.follow(uri, named)
-    if index := search.index_at(uri) or search.unnamed_in(uri):
+    if index := search.index_unless_foreign(uri) or search.unnamed_in(uri):
         return index
 
     folder, name = split(uri)
@@ -58,13 +74,15 @@ def find_index(uri: str, env: Env) -> Index:
         with file:
             if (kind := identify(file)) is Kind.STATE or name == STATE_FILE:
                 return search.follow(folder, read_state(uri, file))
-        if not BUNDLE_SUFFIX.search(uri):
+        if not _SHARD.fullmatch(uri):
             raise wrong_kind(uri, kind, "a checkpoint")
         raise NotFoundError(
             f"cannot read the shard {uri} without {stem}.index; copy that beside it", filename=uri
         )
     search.refuse_sharded_v1(uri)
     search.probe.raise_if_denied("a checkpoint", uri)
+    if index := search.behind_doubled_slash(uri):
+        return index
     raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)
 
 
@@ -72,7 +90,8 @@ class _Search:
     """The places where a checkpoint may be. Each costs a request or two on an object store."""
 
     def __init__(self, env: Env) -> None:
-        self.probe = Probe(env)
+        self._env, self.probe = env, Probe(env)
+        self._sharded: dict[str, set[str]] = {}
 
     def index_at(self, prefix: str) -> Index | None:
         # A bucket's name with ".index" added is somebody else's bucket.
@@ -100,6 +119,16 @@ class _Search:
                 with file:
                     raise wrong_kind(prefix, identify(file), "a checkpoint's prefix")
         self.refuse_sharded_v1(join(folder, split(named)[1]).partition("-?????-of-")[0])
+        return self.behind_doubled_slash(folder, named)
+
+    def behind_doubled_slash(self, folder: str, named: str | None = None) -> Index | None:
+        """The checkpoint that was saved as ``folder//name`` by a writer that kept both slashes."""
+        if not self._env._capabilities_at(folder).object_store:
+            return None
+        doubled = folder.rstrip("/") + "//"
+        with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
+            named = named or self.read_state(doubled)
+            return self.index_at(doubled + split(named)[1]) if named else None
         return None
 
     def follow(self, folder: str, named: str) -> Index:
@@ -136,11 +165,36 @@ class _Search:
 
     def prefixes_in(self, folder: str) -> list[str]:
         """The names of the folder's checkpoints, with their numbers in order."""
-        names = self.probe.children(folder)
+        # macOS puts a "._" file beside each file on a disk that cannot keep its attributes.
+        names = [name for name in self.probe.children(folder) if not name.startswith("._")]
         indexes = {name.removesuffix(".index") for name in names if name.endswith(".index")}
+        found = {name for name in indexes if self._has_shards(join(folder, name))}
         # Other programs write .index files too.
-        with_shards = indexes & {name.rpartition(".data-")[0] for name in names}
-        return sorted(with_shards or indexes, key=_numeric_order)
+        found = found or {name for name in indexes if self._is_index(join(folder, name))}
+        return sorted(found, key=_numeric_order)
+
+    def _has_shards(self, prefix: str) -> bool:
+        folder, name = split(prefix)
+        if folder not in self._sharded:
+            shards = filter(None, map(_SHARD.fullmatch, self.probe.children(folder)))
+            self._sharded[folder] = {shard[1] for shard in shards}
+        return name in self._sharded[folder]
+
+    def _is_index(self, prefix: str) -> bool:
+        if (file := self.probe.open(prefix + ".index")) is None:
+            return False
+        with file:
+            return identify(file) in (Kind.INDEX, Kind.LFS_POINTER)
+
+    def index_unless_foreign(self, prefix: str) -> Index | None:
+        """As ``index_at``, but None for a file with neither an index's footer nor a shard."""
+        try:
+            return self.index_at(prefix)
+        except (DataLossError, InvalidArgumentError) as error:
+            ours = self._has_shards(prefix) or self.probe.denied or self._is_index(prefix)
+            if ours or error.filename != prefix + ".index":
+                raise
+            return None
 
     def refuse_sharded_v1(self, prefix: str) -> None:
         folder, name = split(prefix)

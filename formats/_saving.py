@@ -1,8 +1,4 @@
-"""Publishing a checkpoint: its shards, then its index, then the state file.
-
-A checkpoint exists once its index does. Until then its shards are only files, so a crash leaves
-nothing that looks whole, and a later attempt may replace them.
-"""
+"""Saving a checkpoint, alone or from many workers. ``_publishing`` decides among rivals."""
 
 import contextlib
 import uuid
@@ -12,22 +8,26 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
+from tfvfs.filesystems._paths import one_slash_before_name
 from tfvfs.filesystems._tasks import parallel_map
-from tfvfs.formats._index import build_index
-from tfvfs.formats._paths import create_parent, given, is_top_level, scheme_of, split
+from tfvfs.formats import _publishing
+from tfvfs.formats._paths import (
+    create_parent,
+    given,
+    is_top_level,
+    scheme_of,
+    split,
+)
+from tfvfs.formats._publishing import Claim
 from tfvfs.formats._shard_writing import index_keys, write_shard
 from tfvfs.formats._shards import shard_uri
-from tfvfs.formats._state import record_latest
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
-    DataLossError,
-    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
-    StatusError,
 )
 
 
@@ -39,7 +39,7 @@ class ShardReceipt:
     shard_count: int
     _name: str = field(repr=False)
     _suffix: str = field(repr=False)
-    """What follows the shard's name, if it waits for the merge to rename it."""
+    """What follows the shard's name, if it waits for the merge to put it in place."""
     _version: tuple[int, str | None] = field(repr=False)
     _entries: dict[bytes, bytes] = field(repr=False, hash=False)
 
@@ -54,24 +54,58 @@ def save_checkpoint(
     """Write a checkpoint that TensorFlow restores, and make it its folder's latest.
 
     Missing folders are created. The arrays are looked up one at a time, so ``arrays`` may be lazy.
-    Raises ALREADY_EXISTS if there is a checkpoint at ``prefix``, unless ``overwrite``, which is not
-    safe from a crash; INVALID_ARGUMENT for a name or a value that cannot be saved. Returns the
-    prefix.
+    Of several savers of one prefix, one wins. A save that a crash cut short can be repeated.
+
+    Raises ALREADY_EXISTS if there is a finished checkpoint at ``prefix``, unless ``overwrite``,
+    which is not safe from a crash; INVALID_ARGUMENT for a name or a value that cannot be saved.
+    Returns the prefix.
     """
     prefix, env = _checked(prefix), default_env() if env is None else env
-    if not overwrite:
-        receipt = save_checkpoint_shard(prefix, arrays, 0, 1, env=env)
-        try:
-            return merge_checkpoint_shards(prefix, [receipt], env=env)
-        finally:
-            if receipt._suffix:
-                _discard(shard_uri(prefix, 0, 1) + receipt._suffix, env)
     index_keys(arrays)
+    if overwrite:
+        create_parent(prefix, env)
+        _publishing.overwrite(prefix, arrays, env)
+        _publishing.make_latest(prefix, env)
+        return prefix
+    claim = Claim(prefix, env)
+    claim.refuse_if_finished()
     create_parent(prefix, env)
-    with env.open(shard_uri(prefix, 0, 1), "wb") as file:
-        entries = write_shard(file, arrays, 0)
-    env.write_bytes(prefix + ".index", build_index(entries, 1))
-    return _make_latest(prefix, env)
+    if (entries := _create(shard_uri(prefix, 0, 1), arrays, 0, env)) is not None:
+        claim.win(entries, 1)
+        return prefix
+    claim.refuse_if_finished()
+    with claim.spare_names(1) as spare:
+        with env.open(shard_uri(prefix, 0, spare), "wb") as file:
+            entries = write_shard(file, arrays, 0)
+        claim.win(entries, spare)
+    claim.take_usual_names(entries, spare, 1, [0])
+    return prefix
+
+
+def _create(
+    uri: str, arrays: Mapping[str, ArrayLike], shard: int, env: Env
+) -> dict[bytes, bytes] | None:
+    """Writes a shard under its usual name, and gives its entries. None if that name is taken."""
+    if env._capabilities_at(uri).exclusive_create:
+        try:
+            with env.open(uri, "xb") as file:
+                return write_shard(file, arrays, shard)
+        except AlreadyExistsError:
+            return None
+    if env.path_exists(uri):
+        return None
+    # The nearest that such a store allows: look again just before the file gets its name.
+    with env.open(staged := uri + _new_suffix(), "wb") as file:
+        entries = write_shard(file, arrays, shard)
+    if env.path_exists(uri):
+        _publishing.discard(staged, env)
+        return None
+    env.rename_file(staged, uri)
+    return entries
+
+
+def _new_suffix() -> str:
+    return f".tempstate{uuid.uuid4().hex}"
 
 
 def save_checkpoint_shard(
@@ -85,7 +119,7 @@ def save_checkpoint_shard(
     """Write one worker's tensors, for ``merge_checkpoint_shards`` to make a checkpoint of.
 
     It never replaces a file, so it may be run again, late or twice at once. Raises ALREADY_EXISTS
-    if there is a checkpoint at ``prefix``.
+    if there is a finished checkpoint at ``prefix``.
     """
     prefix, env = _checked(prefix), default_env() if env is None else env
     if not 0 <= shard_index < shard_count < 1 << 31:
@@ -93,26 +127,17 @@ def save_checkpoint_shard(
             f"there is no shard {shard_index} of {shard_count}; they are numbered from 0"
         )
     index_keys(arrays)
-    if env.path_exists(prefix + ".index"):
-        raise _exists(prefix)
+    claim = Claim(prefix, env)
+    claim.refuse_if_finished()
     create_parent(prefix, env)
-    uri = shard_uri(prefix, shard_index, shard_count)
-
-    def write(suffix: str, mode: str) -> ShardReceipt:
-        with env.open(uri + suffix, mode) as file:
+    uri, suffix = shard_uri(prefix, shard_index, shard_count), ""
+    if (entries := _create(uri, arrays, shard_index, env)) is None:
+        claim.refuse_if_finished()
+        # The name may be an earlier attempt's or a rival's. Only the merge knows which one counts.
+        with env.open(uri + (suffix := _new_suffix()), "wb") as file:
             entries = write_shard(file, arrays, shard_index)
-        version = _version(uri + suffix, env)
-        return ShardReceipt(shard_index, shard_count, split(prefix)[1], suffix, version, entries)
-
-    # Under its own name a shard needs no rename, which on an object store is a copy.
-    if env._capabilities_at(uri).exclusive_create:
-        try:
-            return write("", "xb")
-        except AlreadyExistsError:
-            if env.path_exists(prefix + ".index"):
-                raise _exists(prefix) from None
-    # The name may be an earlier attempt's or a rival's. Only the merge knows which one counts.
-    return write(f".tempstate{uuid.uuid4().hex}", "wb")
+    version = _version(uri + suffix, env)
+    return ShardReceipt(shard_index, shard_count, split(prefix)[1], suffix, version, entries)
 
 
 def merge_checkpoint_shards(
@@ -126,12 +151,33 @@ def merge_checkpoint_shards(
     """
     prefix, env = _checked(prefix), default_env() if env is None else env
     shards = list(receipts)
-    index = build_index(_merged_entries(prefix, shards), len(shards))
+    entries, count = _merged_entries(prefix, shards), len(shards)
+    claim = Claim(prefix, env)
+    if (found := claim.index()) is not None:
+        if found.describes(entries):  # These very tensors: an earlier run got that far.
+            claim.finish(entries, found.shards)
+            if found.shards in _publishing.SPARE_COUNTS:
+                claim.take_usual_names(entries, found.shards, count, list(range(count)))
+            return prefix
+        claim.refuse_if_finished()
 
-    if not _is_published(prefix, index, env):
-        list(parallel_map(partial(_check_untouched, prefix, env), shards))
-        _publish(prefix, [shard for shard in shards if shard._suffix], index, env)
-    return _make_latest(prefix, env)
+    def source(shard: ShardReceipt) -> str:
+        return shard_uri(prefix, shard.shard_index, count) + shard._suffix
+
+    def copy(spare: int, shard: ShardReceipt) -> None:
+        env.copy_file(source(shard), shard_uri(prefix, shard.shard_index, spare))
+
+    list(parallel_map(partial(_check_untouched, prefix, env), shards))
+    if not (waiting := [shard for shard in shards if shard._suffix]):
+        claim.win(entries, count)
+        return prefix
+    with claim.spare_names(count) as spare:
+        list(parallel_map(partial(copy, spare), shards))
+        claim.win(entries, spare)
+    claim.take_usual_names(entries, spare, count, [shard.shard_index for shard in waiting])
+    for shard in waiting:
+        _publishing.discard(source(shard), env)
+    return prefix
 
 
 def _check_untouched(prefix: str, env: Env, shard: ShardReceipt) -> None:
@@ -146,40 +192,8 @@ def _check_untouched(prefix: str, env: Env, shard: ShardReceipt) -> None:
     )
 
 
-def _publish(prefix: str, waiting: list[ShardReceipt], index: bytes, env: Env) -> None:
-    """Give the waiting shards their names, and write the index."""
-    # A file in the way is a dead attempt's or a rival's. It is kept until the index says which.
-    set_aside: dict[str, str] = {}
-
-    def move(shard: ShardReceipt) -> None:
-        uri = shard_uri(prefix, shard.shard_index, shard.shard_count)
-        with contextlib.suppress(NotFoundError):
-            env.rename_file(uri, aside := f"{uri}{shard._suffix}-old")
-            set_aside[aside] = uri
-        env.rename_file(uri + shard._suffix, uri)
-
-    list(parallel_map(move, waiting))
-    mode = "xb" if env._capabilities_at(prefix + ".index").exclusive_create else "wb"
-    try:
-        with env.open(prefix + ".index", mode) as file:
-            file.write(index)
-    except AlreadyExistsError:
-        if env.read_bytes(prefix + ".index") != index:
-            for aside, uri in set_aside.items():
-                env.rename_file(aside, uri)
-            raise _exists(prefix) from None
-    for aside in set_aside:
-        _discard(aside, env)
-
-
-def _discard(uri: str, env: Env) -> None:
-    # A file that stays costs only space, and must not hide how the save ended.
-    with contextlib.suppress(StatusError):
-        env.delete_file(uri)
-
-
 def _checked(uri: Uri) -> str:
-    prefix = given(uri)
+    prefix = one_slash_before_name(given(uri))
     name = split(prefix)[1]
     # A bucket's name with ".index" added is somebody else's bucket.
     if name in ("", ".", "..") or (is_top_level(prefix) and scheme_of(prefix) != "memory"):
@@ -221,32 +235,3 @@ def _merged_entries(prefix: str, shards: list[ShardReceipt]) -> dict[bytes, byte
 def _version(uri: str, env: Env) -> tuple[int, str | None]:
     stat = env.stat(uri)
     return stat.length, stat.signature
-
-
-def _is_published(prefix: str, index: bytes, env: Env) -> bool:
-    """Whether this very index is there already. Any other is ALREADY_EXISTS."""
-    if not env.path_exists(prefix + ".index"):
-        return False
-    if env.read_bytes(prefix + ".index") != index:
-        raise _exists(prefix)
-    return True
-
-
-def _exists(prefix: str) -> AlreadyExistsError:
-    return AlreadyExistsError(
-        f"there is a checkpoint at {prefix}; choose another prefix, "
-        "or pass overwrite=True to save_checkpoint",
-        filename=prefix,
-    )
-
-
-def _make_latest(prefix: str, env: Env) -> str:
-    try:
-        record_latest(prefix, env)
-    except (DataLossError, InvalidArgumentError, FailedPreconditionError) as error:
-        raise FailedPreconditionError(
-            f"the checkpoint {prefix} is saved whole, but could not be made the latest; "
-            f"repair or remove the state file: {error}",
-            filename=error.filename,
-        ) from error
-    return prefix

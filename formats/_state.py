@@ -11,8 +11,9 @@ from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._paths import anchored, has_scheme, join, scheme_of, split
 from tfvfs.formats._protos.bundle_pb2 import CheckpointState
 from tfvfs.formats._text import parse_text
+from tfvfs.formats._updating import SharedFile
 from tfvfs.plugins import Env
-from tfvfs.status import DataLossError, NotFoundError
+from tfvfs.status import DataLossError
 
 STATE_FILE = "checkpoint"
 _MAX_BYTES = 16 << 20
@@ -26,13 +27,27 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
 
 def record_latest(prefix: str, env: Env) -> None:
     """Make the state file beside ``prefix`` name it, after the checkpoints that it has listed."""
-    folder, name = split(prefix)
-    uri = join(folder, STATE_FILE)
-    try:
-        with env.new_random_access_file(uri) as file:
-            state = _parse(uri, file)
-    except NotFoundError:
-        state = CheckpointState()
+    shared = _state_beside(prefix, env)
+    for _ in shared.tries():
+        written = shared.replace(_with_latest(shared.read() or CheckpointState(), prefix))
+        # Where the store takes no condition, a second look finds most of the lost updates.
+        if written and (shared.is_guarded or is_listed(prefix, env)):
+            return
+
+
+def is_listed(prefix: str, env: Env) -> bool:
+    """Whether the state file beside ``prefix`` lists it, so that a job may have resumed from it."""
+    state = _state_beside(prefix, env).read() or CheckpointState()
+    paths = [state.model_checkpoint_path, *state.all_model_checkpoint_paths]
+    return any(split(path)[1] == split(prefix)[1] for path in paths)
+
+
+def _state_beside(prefix: str, env: Env) -> SharedFile[CheckpointState]:
+    return SharedFile(join(split(prefix)[0], STATE_FILE), env, _parse)
+
+
+def _with_latest(state: CheckpointState, prefix: str) -> bytes:
+    name = split(prefix)[1]
     paths, times = list(state.all_model_checkpoint_paths), state.all_model_checkpoint_timestamps
     # TensorFlow pairs the two lists, and takes either a time for each path or none at all.
     timed = len(times) == len(paths) > 0
@@ -48,7 +63,7 @@ def record_latest(prefix: str, env: Env) -> None:
         all_model_checkpoint_timestamps=list(history.values()) if timed else [],
         last_preserved_timestamp=state.last_preserved_timestamp,
     )
-    env.write_bytes(uri, text_format.MessageToString(updated).encode())
+    return text_format.MessageToString(updated).encode()
 
 
 def _parse(uri: str, file: RandomAccessFile) -> CheckpointState:

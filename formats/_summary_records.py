@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tfvfs.formats._paths import join
 from tfvfs.formats._protos.event_pb2 import Summary
 from tfvfs.formats._protos.example_pb2 import Feature, SequenceExample
 from tfvfs.formats._records.events import read_events
@@ -75,6 +76,8 @@ class _Sample:
 
 
 def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
+    if subject.runs:
+        return _summarize_runs(subject, env)
     count, steps = 0, None
     tags: dict[str, dict[str, Any]] = {}
     with read_events(subject.uri, skip_damaged=True, env=env) as events:
@@ -94,6 +97,20 @@ def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
         "damaged": events.skipped,
         "steps": steps,
         "tags": dict(sorted(tags.items())),
+    }
+
+
+def _summarize_runs(subject: Records, env: Env) -> dict[str, Any]:
+    runs = {
+        name: summarize_events(Records("events", join(subject.uri, name), files), env)
+        for name, files in subject.runs.items()
+    }
+    steps = [step for run in runs.values() for step in run["steps"] or ()]
+    return {
+        **{key: sum(run[key] for run in runs.values()) for key in ("files", "records", "damaged")},
+        "steps": [min(steps), max(steps)] if steps else None,
+        "tags": {},
+        "runs": runs,
     }
 
 

@@ -1,7 +1,7 @@
 """Which of TensorFlow's kinds of file is at a URI, for commands that take any of them."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint import Checkpoint
@@ -13,6 +13,7 @@ from tfvfs.formats._paths import given, join, split
 from tfvfs.formats._probe import Probe
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._records.framing import HEADER, Scanner
+from tfvfs.formats._records.log_files import runs_under
 from tfvfs.formats._records.source import compression_of
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -47,11 +48,12 @@ class Graphs:
 
 @dataclass(frozen=True)
 class Records:
-    """A TFRecord file, an event file, or a folder of event files."""
+    """A TFRecord file, an event file, a folder of event files, or a folder of such runs."""
 
     kind: str
     uri: str
     files: list[str]
+    runs: dict[str, list[str]] = field(default_factory=dict)
 
 
 Subject = Checkpoint | Graphs | Records
@@ -68,8 +70,9 @@ def find_subject(uri: str, env: Env) -> Subject:
     except (NotFoundError, PermissionDeniedError):
         if model := _saved_model(uri, probe):
             return model
-        if logs := [join(uri, name) for name in probe.children(uri) if "tfevents" in name]:
-            return Records("events", uri, logs)
+        if probe.children(uri) and (runs := runs_under(env, uri)):
+            files = [file for files in runs.values() for file in files]
+            return Records("events", uri, files, {} if "" in runs else runs)
         raise
     if index.uri.endswith(_VARIABLES) and not BUNDLE_SUFFIX.search(uri):
         model = _saved_model(uri, probe)

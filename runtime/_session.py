@@ -1,6 +1,5 @@
 """Running a model: feeds, fetches and signatures."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._saved_model import _INIT_SIGNATURE, SavedModel, Signature, _infos
 from tfvfs.formats._saving import save_checkpoint
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
+from tfvfs.plugins._uri import Uri, one_or_many
 from tfvfs.runtime import _tape
 from tfvfs.runtime._attributes import decode_tensor
 from tfvfs.runtime._cancellation import CancellationManager
@@ -58,8 +57,7 @@ def load(
 
 
 def _folders(allow: Uri | Iterable[Uri]) -> tuple[str, ...]:
-    folders = [allow] if isinstance(allow, str | bytes | os.PathLike) else allow
-    return tuple(anchored(given(folder)) for folder in folders)
+    return tuple(anchored(given(folder)) for folder in one_or_many(allow))
 
 
 class Session:

@@ -11,6 +11,7 @@ from typing import Any, Self, overload
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.filesystems._failures import Operation
+from tfvfs.filesystems._iterators import RetryingMap
 from tfvfs.filesystems._local.driver import LocalDriver
 from tfvfs.filesystems._local.reading import open_reader
 from tfvfs.formats._paths import anchored, given
@@ -100,6 +101,12 @@ class RecordFile(Sequence[bytes]):
             flaw = Flaw(start, "the checksum of its data no longer matches")
             raise self._source.data_loss(flaw, _ADVICE)
         return record
+
+    def __iter__(self) -> Iterator[bytes]:
+        return RetryingMap(self.__getitem__, range(len(self)))
+
+    def __reversed__(self) -> Iterator[bytes]:
+        return RetryingMap(self.__getitem__, reversed(range(len(self))))
 
     def close(self) -> None:
         self._file.close()

@@ -1,5 +1,6 @@
 """Opening a record file: telling its compression from its content, and undoing it."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Iterator
 
@@ -75,6 +76,7 @@ class Source:
         self._position = 0
         self._head = b""
         self._scanner: Scanner | None = None
+        self._unreported: list[Flaw] = []
 
     def close(self) -> None:
         self.file.close()
@@ -99,9 +101,11 @@ class Source:
         if (scanner := self.start()) is None:
             return
         try:
-            for item in scanner.scan(final=not self._follow):
+            for item in itertools.chain(self._unreported, scanner.scan(final=not self._follow)):
                 if isinstance(item, Flaw) and not item.offset:
+                    self._unreported = [item]  # The look at the file may fail, and be repeated.
                     self._refuse_another_kind()
+                    self._unreported = []
                 yield item
         except TooLarge as record:
             raise ResourceExhaustedError(

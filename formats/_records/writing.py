@@ -27,8 +27,7 @@ class RecordWriter:
                 f'compression is None, "gzip" or "zlib", not {compression!r}'
             )
         self._deflater = zlib.compressobj(wbits=bits) if bits else None
-        filesystem, text = (env or default_env())._route(given(uri))
-        self._file = filesystem.new_atomic_file(text)
+        self._file = (env or default_env()).open(given(uri), "wb")
         self._closed = False
 
     def write(self, record: "ReadableBuffer") -> None:
@@ -38,17 +37,19 @@ class RecordWriter:
             raise FailedPreconditionError("the RecordWriter is closed")
         data = byte_view(record)
         frame = b"".join((header_for(len(data)), data, footer_for(data)))
-        self._file.append(self._deflater.compress(frame) if self._deflater else frame)
+        self._file.write(self._deflater.compress(frame) if self._deflater else frame)
 
     def flush(self) -> None:
         """Reports any failure so far. It publishes nothing."""
-        self._file.flush()
+        if self._closed:
+            raise FailedPreconditionError("the RecordWriter is closed")
+        self._file.write(b"")
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             if self._deflater:
-                self._file.append(self._deflater.flush())
+                self._file.write(self._deflater.flush())
             self._file.close()
 
     def __enter__(self) -> Self:
@@ -59,4 +60,4 @@ class RecordWriter:
             self.close()
         else:
             self._closed = True
-            self._file.__exit__(kind)
+            self._file.__exit__(kind, None, None)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tfvfs.filesystems._glob import escape
 from tfvfs.formats._checkpoint import Checkpoint
-from tfvfs.formats._index import Index, build_index
+from tfvfs.formats._index import Index
 from tfvfs.formats._paths import create_parent, split
-from tfvfs.formats._shard_writing import write_shard
+from tfvfs.formats._publishing import overwrite
 from tfvfs.formats._shards import shard_uri
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._slices import assemble, parse_slice
@@ -80,12 +81,10 @@ def restore(
 
 def _write(step: Step, prefix: str, arrays: Mapping[str, Array]) -> None:
     # As TensorFlow's op, it replaces what is there and leaves the state file alone.
-    shard, index = map(step.files.writable, (shard_uri(prefix, 0, 1), prefix + ".index"))
-    env = step.files.env
-    create_parent(prefix, env)
-    with env.open(shard, "wb") as file:
-        entries = write_shard(file, arrays, 0)
-    env.write_bytes(index, build_index(entries, 1))
+    for uri in (shard_uri(prefix, 0, 1), prefix + ".index"):
+        step.files.writable(uri)
+    create_parent(prefix, step.files.env)
+    overwrite(prefix, arrays, step.files.env)
     step.checkpoints.pop(prefix, None)
 
 
@@ -119,8 +118,9 @@ def merge(
     _write(step, target, assemble(parts))
     for prefix, source in (entry for entry in sources if entry[0] != target):
         env.delete_file(prefix + ".index")
-        for shard in range(count := source._index.shards):
-            env.delete_file(step.files.writable(shard_uri(prefix, shard, count)))
+        shards = escape(prefix) + f".data-*-of-{source._index.shards:05d}"
+        for uri in env.get_matching_paths(shards):
+            env.delete_file(step.files.writable(uri))
         if delete_old_dirs and (folder := split(prefix)[0]) != split(target)[0]:
             # Another part may still be in it, and an object store drops it with its last file.
             with contextlib.suppress(NotFoundError, FailedPreconditionError):
