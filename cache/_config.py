@@ -31,14 +31,19 @@ class CacheConfig:
     disk_max_bytes: int = 10 << 30
     """The cap on that folder."""
 
+    read_ahead_max_bytes: int = 256 << 20
+    """The cap on what all readers together fetch ahead of their reads. 0 turns read-ahead off."""
+
     def __post_init__(self) -> None:
         require_not_negative(
             max_bytes=self.max_bytes,
             revalidate_after=self.revalidate_after,
             disk_max_bytes=self.disk_max_bytes,
+            read_ahead_max_bytes=self.read_ahead_max_bytes,
         )
         if self.disk_dir is not None and not (
             isinstance(self.disk_dir, str | os.PathLike)
+            and "://" not in str(self.disk_dir)
             and os.fspath(self.disk_dir)
             and "://" not in os.fspath(self.disk_dir)
         ):

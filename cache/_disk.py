@@ -13,7 +13,8 @@ from tfvfs.cache._read_ahead import BLOCK_SIZE
 from tfvfs.filesystems._fetching import read_up_to
 from tfvfs.filesystems._values import Body, FileStatistics
 
-_PATIENCE = 10.0  # For another process's download of one block. It may have been stopped.
+_BLOCK_SECONDS = 3.0  # For another process's download of one block. It may have been stopped.
+_ALONE_SECONDS = 60.0
 _POLL = 0.003
 
 
@@ -87,7 +88,9 @@ class DiskFile:
                 1 for _ in itertools.takewhile(lambda i: not folder.has(f"{prefix}-{i}"), after)
             )
             claim = (lock_base + index, count)
-            if not folder.try_lock(*claim) and time.monotonic() - waiting_since < _PATIENCE:
+            if not folder.try_lock(*claim) and time.monotonic() > folder.shares_downloads_from:
+                if time.monotonic() - waiting_since > _BLOCK_SECONDS:
+                    folder.shares_downloads_from = time.monotonic() + _ALONE_SECONDS
                 time.sleep(_POLL)
                 continue
             try:
@@ -105,7 +108,7 @@ class DiskFile:
                         yield block
                         if len(block) < due:
                             return
-                index += count
+                index, waiting_since = index + count, time.monotonic()
             finally:
                 folder.unlock(*claim)
 

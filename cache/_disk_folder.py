@@ -11,10 +11,12 @@ POSIX record locks, which die with their process and are not inherited.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import stat as modes
 import struct
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -28,7 +30,8 @@ FORMAT = 1
 
 _LEDGER = struct.Struct("<QQ")
 _PAGE = 4096
-_PATIENCE = 2.0
+_LOCK_SECONDS = 2.0
+_LARGEST_RESERVE = 2 << 30
 _KEPT_AFTER_EVICTION = 0.9
 
 
@@ -48,6 +51,9 @@ class DiskFolder:
         self._ledger_path = os.path.join(self.path, "ledger")
         self._ledger = -1
         self._warned = False
+        self._blocked = False
+        self.shares_downloads_from = 0.0
+        """Until this time, no download of another process is waited for: one has stalled."""
         self._reset_lock()
         _process.after_fork(self, DiskFolder._reset_lock)
 
@@ -80,29 +86,54 @@ class DiskFolder:
         return data if content[-4:] == _checksum(name, data) else None
 
     def write(self, name: str, data: bytes, cap: int) -> None:
+        try:
+            try:
+                self._write(name, data, cap)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                with self._changing():  # A quota, or no inodes: the free space did not show it.
+                    used = self._evict(sum(size for _, size, _ in self._scan()) // 2)
+                    self._record(used)
+                self._write(name, data, cap)
+        except OSError as error:
+            self._complain(error)
+
+    def _write(self, name: str, data: bytes, cap: int) -> None:
         needed, incoming = _space(len(data) + 4), os.path.join(self.path, "incoming")
         if needed > cap:
             return
-        try:
-            with self._changing():
-                used = self._used()
-                if used is None or used + needed > cap:
-                    used = self._evict(min(cap - needed, int(cap * _KEPT_AFTER_EVICTION)))
-                # Counted first: a writer that is killed leaves the ledger too high, never too low.
-                self._record(used + needed)
-                try:
-                    with open(
-                        os.open(incoming, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
-                    ) as file:
-                        file.writelines((data, _checksum(name, data)))
-                    self._place(incoming, self._entry(name), used + needed)
-                except OSError:
-                    with contextlib.suppress(OSError):
-                        os.unlink(incoming)
-                        self._record(used)
-                    raise
-        except OSError as error:
-            self._complain(error)
+        with self._changing():
+            if (used := self._used()) is None:
+                used = self._evict(cap)
+            cap = min(cap, used + self._spare_space())
+            if used + needed > cap and used:
+                used = self._evict(max(min(cap - needed, int(cap * _KEPT_AFTER_EVICTION)), 0))
+                self._record(used)
+            if needed > cap:
+                self._complain(OSError("its disk is nearly full, so nothing is added"))
+                return
+            # Counted first: a writer that is killed leaves the ledger too high, never too low.
+            self._record(used + needed)
+            try:
+                with open(
+                    os.open(incoming, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
+                ) as file:
+                    file.writelines((data, _checksum(name, data)))
+                self._place(incoming, self._entry(name), used + needed)
+            except OSError:
+                with contextlib.suppress(OSError):
+                    os.unlink(incoming)
+                    self._record(used)
+                raise
+
+    def _spare_space(self) -> int:
+        """The free space, less what is left for other programs. It may be negative."""
+        disk = os.fstatvfs(self._ledger)
+        if not disk.f_blocks:  # Some mounts do not say.
+            return sys.maxsize
+        reserve = min(disk.f_blocks * disk.f_frsize // 5, _LARGEST_RESERVE)
+        return disk.f_bavail * disk.f_frsize - reserve
 
     def _place(self, incoming: str, entry: str, used: int) -> None:
         try:
@@ -163,11 +194,14 @@ class DiskFolder:
     def _changing(self) -> Iterator[None]:
         with self._lock:
             self._open()
-            deadline = time.monotonic() + _PATIENCE
+            # A process that is stopped keeps the lock. It is waited for once, not for each block.
+            deadline = time.monotonic() + (0 if self._blocked else _LOCK_SECONDS)
             while not self.try_lock(0, 1):
-                if time.monotonic() > deadline:
+                if time.monotonic() >= deadline:
+                    self._blocked = True
                     raise TimeoutError("another process has kept the folder locked")
                 time.sleep(0.0005)
+            self._blocked = False
             try:
                 yield
             finally:

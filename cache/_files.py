@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tfvfs.cache._config import CacheConfig
 from tfvfs.cache._expiring import ExpiringLRUCache
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
+from tfvfs.cache._read_ahead_budget import ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
@@ -41,6 +42,10 @@ class FileCache:
     def __init__(self, config: CacheConfig, clock: Callable[[], float]) -> None:
         self.store = BlockStore(BLOCK_SIZE, config.max_bytes, 0, clock, resist_scans=True)
         self.config = config
+        budget = self._budget = ReadAheadBudget(
+            int(min(config.read_ahead_max_bytes, 1 << 60)) // BLOCK_SIZE
+        )
+        self.store.meters.read_ahead_bytes.set(lambda: budget.used() * BLOCK_SIZE)
         if config.disk_dir is not None:
             from tfvfs.cache._disk_folder import disk_folder
 
@@ -70,7 +75,11 @@ class FileCache:
             self.store.remove_file(name)
 
     def snapshot(self) -> dict[str, float]:
-        return {**self.store.meters.snapshot(), "max_bytes": self.store.max_bytes}
+        return {
+            **self.store.meters.snapshot(),
+            "max_bytes": self.store.max_bytes,
+            "read_ahead_max_bytes": self.config.read_ahead_max_bytes,
+        }
 
     def _disk(self, driver: Driver, path: str) -> "DiskFile | None":
         if self.config.disk_dir is None or (store_id := driver.store_id()) is None:
@@ -147,12 +156,12 @@ class FileCache:
         disk = self._disk(driver, path) if stat.signature is not None else None
         source = functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
         version = Version(name, signature, stat.length, source)
-        cursor = Cursor(self.store, version, 0)
+        cursor = Cursor(self.store, self._budget, version, 0)
         cursor.preload(head, fetched)
         if stat.signature is None:
             for index, block in enumerate(head):
                 self.store.put(name, signature, index, block)
-        return CachedReader(self.store, version, stat, cursor)
+        return CachedReader(self.store, self._budget, version, stat, cursor)
 
 
 def _signature(stat: FileStatistics) -> Hashable:

@@ -1,7 +1,9 @@
 """Cursor: one forward pass over a file, which fetches in parallel ahead of where it is."""
 
+import math
 from collections.abc import Iterator, Sequence
 
+from tfvfs.cache._read_ahead_budget import Holding, ReadAheadBudget
 from tfvfs.cache._run import Block, Run, Version
 from tfvfs.cache._slabs import SLOT
 from tfvfs.cache._store import BlockStore
@@ -21,16 +23,22 @@ class Cursor:
     """Serves reads that follow one another. A seek takes a new cursor, with no read-ahead.
 
     It holds on to what it has asked for until that is read, so nothing is fetched twice even if
-    the cache is smaller than the window. One thread uses it at a time.
+    the cache is smaller than the window. That counts against the Env's budget, apart from the one
+    fetch that a read is waiting for. One thread uses it at a time.
     """
 
-    def __init__(self, store: BlockStore, version: Version, start: int) -> None:
+    def __init__(
+        self, store: BlockStore, budget: ReadAheadBudget, version: Version, start: int
+    ) -> None:
+        self.holding = Holding()
+        self._budget = budget
         self._store = store
         self._version = version
         self._start = start
         self._next = start  # The first block not yet read.
         self._planned = start  # The first block not yet claimed.
         self._ahead = 0
+        self._ask_at = 0  # Before this block, the budget would only refuse again.
         self._pending: dict[int, Block | Run] = {}
         self._own: set[Run] = set()
         self._fetched = 0  # Blocks below this came with the opening read: misses, not hits.
@@ -59,6 +67,7 @@ class Cursor:
         for index in range(self._next, stop):
             self._last = self._take(index, stop, goal, run_length)
             self._next = index + 1
+            self.holding.blocks = min(self.holding.blocks, len(self._pending))
             yield self._last
 
     def close(self) -> None:
@@ -68,6 +77,7 @@ class Cursor:
         self._own = set()
         self._pending = {}
         self._planned = self._next
+        self.holding.blocks, self.holding.used_at = 0, -math.inf
 
     def _take(self, index: int, stop: int, goal: int, run_length: int) -> Block:
         second_try = False
@@ -99,6 +109,20 @@ class Cursor:
             scrap = self._planned >= stop and end - self._planned < run_length
             if end > index + _WINDOW or (scrap and end < self._file_end):
                 return
+            needed = self._planned == index
+            if not (needed and end <= min(stop, index + _SMALLEST_RUN)):
+                if not needed and index < self._ask_at:
+                    return
+                allowed = self._budget.allowance(self.holding)
+                # With a small share, several short runs keep the link busier than one long one.
+                end = min(end, self._planned + max(allowed // 2, _SMALLEST_RUN))
+                if end - index <= allowed:
+                    self.holding.blocks = end - index
+                elif needed:
+                    end = min(end, stop, index + _SMALLEST_RUN)
+                else:
+                    self._ask_at = index + min(end - index - allowed, _SMALLEST_RUN)
+                    return
             found, new = self._store.claim(self._version, range(self._planned, end))
             self._pending.update(found)
             self._own.update(new)

@@ -1,8 +1,11 @@
 """A Reader that gets its bytes block by block, through the store."""
 
+import functools
+import weakref
 from collections.abc import Generator, Iterator
 
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
+from tfvfs.cache._read_ahead_budget import ReadAheadBudget
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import BlockStore
 from tfvfs.filesystems._readers import Reader
@@ -13,14 +16,21 @@ _JOINED = 1 << 20  # A longer read is copied as it arrives.
 
 class CachedReader(Reader):
     def __init__(
-        self, store: BlockStore, version: Version, stat: FileStatistics, cursor: Cursor
+        self,
+        store: BlockStore,
+        budget: ReadAheadBudget,
+        version: Version,
+        stat: FileStatistics,
+        cursor: Cursor,
     ) -> None:
         self.stat = stat
         self._store = store
+        self._budget = budget
         self._version = version
         # A read takes the cursor out and puts it back, so threads never share one.
         self._idle = [cursor]
         self._next_index = 0
+        self._give_back = functools.partial(_close_if_alive, weakref.ref(self))
         self._name, self._signature = version.name, version.signature
         self._count_hit = store.meters.hits._tick
 
@@ -74,7 +84,8 @@ class CachedReader(Reader):
         if cursor is None or not cursor.continues_at(first):
             if cursor is not None:
                 cursor.close()
-            cursor = Cursor(self._store, self._version, first)
+            cursor = Cursor(self._store, self._budget, self._version, first)
+        cursor.holding.give_back = self._give_back
         try:
             yield from cursor.blocks(first, stop)
         except BaseException:
@@ -83,3 +94,9 @@ class CachedReader(Reader):
         self.close()
         self._idle.append(cursor)
         self._next_index = stop
+
+
+def _close_if_alive(reference: weakref.ref[CachedReader]) -> None:
+    """Closing only drops the cursor that is not in use, so the reader goes on working."""
+    if (reader := reference()) is not None:
+        reader.close()

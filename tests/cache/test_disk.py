@@ -6,6 +6,8 @@ import shutil
 import signal
 import stat
 import subprocess
+import time
+import types
 import zlib
 from pathlib import Path
 
@@ -156,3 +158,49 @@ def test_a_misspelt_cache_variable_is_refused(monkeypatch):
     monkeypatch.setenv("TFVFS_CACHE_DIR", "somewhere")
     with pytest.raises(tfvfs.InvalidArgumentError, match="TFVFS_CACHE_DISK_DIR"):
         tfvfs.Env()
+
+
+def test_a_stopped_process_is_waited_for_once_and_not_for_each_block(s3, folder, monkeypatch):
+    s3.put("f", DATA)
+    env = s3.new_env()
+    env.write_bytes(s3.uri("first"), b"x")
+    env.read_bytes(s3.uri("first"))
+    (ledger,) = folder.glob("*/ledger")
+    code = f"import fcntl, time; fcntl.lockf(f := open({str(ledger)!r}, 'r+'), fcntl.LOCK_EX)"
+    now = [0.0]
+
+    def sleep(seconds):
+        now[0] += 0.1
+
+    clock = types.SimpleNamespace(monotonic=lambda: time.monotonic() + now[0], sleep=sleep)
+    for module in ("_disk", "_disk_folder"):
+        monkeypatch.setattr(f"tfvfs.cache.{module}.time", clock)
+    with start(s3, code + "; print(flush=True); time.sleep(100)") as holder:
+        try:
+            holder.stdout.readline()
+            assert env.read_bytes(s3.uri("f")) == DATA
+        finally:
+            holder.kill()
+    assert 0 < now[0] < 8
+
+
+@pytest.mark.parametrize("limit", ["disk", "quota"])
+def test_a_small_disk_is_not_filled_and_keeps_the_newest_blocks(s3, folder, monkeypatch, limit):
+    def used():
+        return sum(path.stat().st_size for path in entries(folder))
+
+    def free_space(descriptor):
+        return types.SimpleNamespace(f_frsize=1, f_blocks=5 * MIB, f_bavail=5 * MIB - used())
+
+    def replace(source, target, original=os.replace):
+        if used() > 3.8 * MIB:
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        original(source, target)
+
+    monkeypatch.setattr(os, *("fstatvfs", free_space) if limit == "disk" else ("replace", replace))
+    env = s3.new_env(CacheConfig(max_bytes=0, disk_dir=folder))
+    for number in range(8):
+        s3.put(str(number), DATA[:MIB])
+        assert env.read_bytes(s3.uri(number)) == DATA[:MIB] and used() <= 4 * MIB
+    s3.proxy.reset()
+    assert env.read_bytes(s3.uri(7)) == DATA[:MIB] and s3.proxy.bytes_out == 0
