@@ -4,6 +4,8 @@ import contextlib
 import functools
 import itertools
 import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ import click
 
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._progress import Progress
+from tfvfs.filesystems import _stopping
 from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._paths import split_uri
 from tfvfs.plugins import Env
@@ -26,6 +29,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _SUBMITTED = 4096  # At once, so that a million files do not swamp the scheduler.
 _WAIT_FOR_A_WORKER = 60
+
+# On a worker: each job's request to stop, and the threads that are running its tasks.
+_jobs: dict[str, tuple[_stopping.Stop, set[int]]] = {}
 
 
 def cluster_options(command: F) -> F:
@@ -79,13 +85,29 @@ def cluster(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield client
 
 
-def _outcome(call: Callable[..., object], arguments: tuple[Any, ...]) -> StatusError | None:
+def _outcome(
+    job: str, call: Callable[..., object], arguments: tuple[Any, ...]
+) -> StatusError | None:
     """Returned and not raised, or the worker would log a traceback for it."""
+    stop, running = _jobs.setdefault(job, (_stopping.Stop(), set()))
+    running.add(threading.get_ident())
     try:
-        call(*arguments)
+        with _stopping.under(stop):
+            call(*arguments)
     except StatusError as error:
         return error
+    finally:
+        running.discard(threading.get_ident())
     return None
+
+
+def _stop_job(job: str) -> None:
+    """Runs on each worker. Dask cannot stop a task that has started."""
+    stop, running = _jobs.setdefault(job, (_stopping.Stop(), set()))
+    stop.request()
+    deadline = time.monotonic() + 1
+    while running and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def spread(
@@ -101,29 +123,37 @@ def spread(
 
     dask: Any = distributed
     waiting, running = iter(items), dask.as_completed(loop=client.loop)
+    job = os.urandom(12).hex()
 
     def submit(count: int) -> None:
         for item in itertools.islice(waiting, count):
-            task = functools.partial(_outcome, call, item)
+            task = functools.partial(_outcome, job, call, item)
             running.add(client.submit(task, key=f"{unit}-{os.urandom(12).hex()}"))
 
-    submit(_SUBMITTED)
-    with Progress(env, len(items), unit) as progress:
-        while not running.is_empty():
-            if not running.has_ready():
-                _wait(client, running)
-                continue
-            try:
-                error = next(running).result()
-            except Exception as failure:
-                error = UnknownError(
-                    redact(f"a worker failed: {type(failure).__name__}: {failure}")
-                )
-            if error is not None:
-                with progress.hidden():
-                    failures.report(error)
-            progress.advance()
-            submit(1)
+    try:
+        submit(_SUBMITTED)
+        with Progress(env, len(items), unit) as progress:
+            while not running.is_empty():
+                if not running.has_ready():
+                    _wait(client, running)
+                    continue
+                if (error := _failure(next(running))) is not None:
+                    with progress.hidden():
+                        failures.report(error)
+                progress.advance()
+                submit(1)
+    except KeyboardInterrupt:
+        with contextlib.suppress(Exception):
+            client.run(_stop_job, job, on_error="ignore")
+        raise
+
+
+def _failure(future: Any) -> StatusError | None:
+    try:
+        error: StatusError | None = future.result()
+    except Exception as failure:
+        return UnknownError(redact(f"a worker failed: {type(failure).__name__}: {failure}"))
+    return error
 
 
 def _wait(client: Any, running: Any) -> None:

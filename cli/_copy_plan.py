@@ -143,4 +143,5 @@ class _Planner:
                 parents.add(name.rpartition("/")[0])
         # A prefix needs a marker only if nothing will be under it.
         needed = directories | parents if filesystem.guards.strict else directories - parents
+        needed -= {name.rpartition("/")[0] for name in needed if name}  # Its child will make it.
         self._plan.directories += [under(target, name) for name in sorted(needed)]

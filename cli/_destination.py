@@ -27,6 +27,8 @@ class Destination:
         self._filesystem = env._route(uri)[0]
         self._object_store = self._filesystem.driver.capabilities.object_store
         self._links: dict[str, set[str]] = {}
+        self._ways: dict[tuple[str, str], str | None] = {}
+        self._missing: set[str] = set()
         self._claims: dict[str, str] = {}
         self._exists = self._is_directory = False
         try:
@@ -69,15 +71,25 @@ class Destination:
                 f"left out {source}: its name is not a plain path under {folder}; "
                 "give it a target of its own"
             )
-        above = folder
-        for part in () if self._object_store else parts:
-            if _loosely(part) in self._links_in(above):  # The target may ignore case.
-                raise FailedPreconditionError(
-                    f"left out {source}: {under(above, part)} is a symbolic link, "
-                    "which could lead out of the target"
-                )
-            above = under(above, part)
+        if not self._object_store and (link := self._link_on_the_way(folder, name)):
+            raise FailedPreconditionError(
+                f"left out {source}: {link} is a symbolic link, which could lead out of the target"
+            )
         return under(folder, name)
+
+    def _link_on_the_way(self, folder: str, name: str) -> str | None:
+        """The first link from ``folder`` down to ``name``. Each directory is looked at once."""
+        unknown = [name]
+        while (above := unknown[-1].rpartition("/")[0]) and (folder, above) not in self._ways:
+            unknown.append(above)
+        link = self._ways.get((folder, above))
+        for path in reversed(unknown):
+            above, _, last = path.rpartition("/")
+            # The target may ignore case.
+            if link is None and _loosely(last) in self._links_in(under(folder, above)):
+                link = under(folder, path)
+            self._ways[folder, path] = link
+        return link
 
     def claim(self, place: str, source: str, target: str) -> None:
         """Gives the target, whose ``identity`` is ``place``, to the first source that asks."""
@@ -89,9 +101,13 @@ class Destination:
 
     def _links_in(self, folder: str) -> set[str]:
         if folder not in self._links:
-            try:
-                entries = self._filesystem.entries(folder)
-            except (NotFoundError, NotDirectoryError):
-                entries = []
+            entries = []
+            if folder.rpartition("/")[0] in self._missing:
+                self._missing.add(folder)
+            else:
+                try:
+                    entries = self._filesystem.entries(folder)
+                except (NotFoundError, NotDirectoryError):
+                    self._missing.add(folder)
             self._links[folder] = {_loosely(entry.name) for entry in entries if entry.is_link}
         return self._links[folder]

@@ -26,7 +26,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
     """Show what a checkpoint, a graph, a model or a record file holds.
 
     URI is a checkpoint (its prefix, its folder or one of its files), a GraphDef, a .meta file, a
-    SavedModel, a TFRecord file, or an event file or a folder of them.
+    SavedModel, a TFRecord file, an event file, or a folder of event files or of runs.
     """
     # Imported here so that --help does not wait for NumPy.
     from tfvfs.cli._tensor_values import show_tensor
@@ -74,6 +74,8 @@ def _headline(summary: _Summary) -> Iterator[str]:
             yield "not Examples"
     if summary["kind"] == "events":
         yield from (counted(summary["records"], "event"), counted(summary["files"], "file"))
+        if "runs" in summary:
+            yield counted(len(summary["runs"]), "run")
         if summary["steps"]:
             yield f"steps {_span(summary['steps'])}"
     if "ops" in summary:
@@ -109,7 +111,9 @@ def _sections(summary: _Summary) -> Iterator[_Section]:
             sample = counted(summary["sampled"], "record")
             yield f"{key.replace('_', ' ')} of the first {sample}", rows, "<<<<"
     if summary["kind"] == "events":
-        yield "tags", [_tag(name, facts) for name, facts in summary["tags"].items()], "<<><<"
+        runs = {f"run {name}": run for name, run in summary.get("runs", {}).items()}
+        for title, run in (runs or {"tags": summary}).items():
+            yield title, [_tag(name, facts) for name, facts in run["tags"].items()], "<<><<"
 
 
 def _model(summary: _Summary) -> Iterator[_Section]:

@@ -17,6 +17,7 @@ from tfvfs.cli._env_options import configured_env, env_options, wants_stats
 from tfvfs.cli._export import export
 from tfvfs.cli._failures import FAILED, described, say
 from tfvfs.cli._inspect import inspect
+from tfvfs.cli._interrupts import Interrupted, interruptible
 from tfvfs.cli._listing import ls, stat
 from tfvfs.cli._mkdir import mkdir
 from tfvfs.cli._mv import mv
@@ -57,8 +58,11 @@ def _equipped(command: click.Command) -> click.Command:
     def guarded(**arguments: Any) -> None:
         context = click.get_current_context()
         try:
-            context.obj = configured_env(context, arguments)
-            run(**arguments)
+            with interruptible(patient=command is conformance):
+                context.obj = configured_env(context, arguments)
+                run(**arguments)
+        except Interrupted as interruption:
+            context.exit(interruption.status)
         except (StatusError, MemoryError) as error:
             say(described(error))
             context.exit(failed)

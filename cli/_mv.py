@@ -6,10 +6,9 @@ from tfvfs.cli._destination import Destination, identity
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._operands import NAME, last_name, without_final_slash
 from tfvfs.cli._parallel import for_each
-from tfvfs.filesystems._failures import Operation
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError
+from tfvfs.status import InvalidArgumentError
 from tfvfs.status._errors import NotDirectoryError
 
 
@@ -42,13 +41,5 @@ def mv(env: Env, sources: tuple[str, ...], target: str) -> None:
 
 
 def _move_tree(env: Env, source: str, target: str) -> None:
-    origin, source = env._route(without_final_slash(source))
-    destination, target = env._route(without_final_slash(target))
-    with Operation(origin.driver, "rename", source, target):
-        if not origin.driver._stat_link(origin.path(source)).is_directory:
-            # Moving file by file would empty the directory that the link points to.
-            if origin.driver is not destination.driver:
-                raise FailedPreconditionError("a link to a directory cannot go to another scheme")
-            origin.driver.rename(origin.path(source), origin.path(target))
-            return
-    move_directory(origin, source, destination, target)
+    source, target = without_final_slash(source), without_final_slash(target)
+    move_directory(*env._route(source), *env._route(target))

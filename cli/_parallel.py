@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._progress import Progress
-from tfvfs.filesystems._tasks import Task
+from tfvfs.filesystems import _stopping
+from tfvfs.filesystems._tasks import Task, settle_all
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,
@@ -34,10 +35,11 @@ def for_each(
     """Shows progress, and reports each failure. A slow item holds up no other."""
     waiting = collections.deque(items)
     outages = 0
+    stop = _stopping.Stop()
 
     def work() -> None:
         nonlocal outages
-        while outages < _OUTAGES_IN_A_ROW:
+        while outages < _OUTAGES_IN_A_ROW and not stop.requested:
             try:
                 item = waiting.popleft()
             except IndexError:
@@ -46,6 +48,8 @@ def for_each(
                 call(item)
                 outages = 0
             except StatusError as error:
+                if stop.requested:
+                    return
                 with progress.hidden():
                     outages = outages + 1 if isinstance(error, _OUTAGE) else 0
                     failures.report(error)
@@ -54,7 +58,7 @@ def for_each(
     if not items:
         return
     with Progress(env, len(items), unit) as progress:
-        others = [Task(work).start() for _ in range(min(width, len(items)) - 1)]
+        others = [Task(work, stop).start() for _ in range(min(width, len(items)) - 1)]
         try:
             work()
             for task in others:
@@ -62,7 +66,6 @@ def for_each(
             left = len(waiting)
         finally:
             waiting.clear()
-            for task in others:
-                task.settle()
+            settle_all(others, _stopping.GRACE if stop.requested else None)
     if left:
         raise CancelledError(f"the store keeps failing, so {left:,} more were not tried")

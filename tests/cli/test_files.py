@@ -231,3 +231,18 @@ def test_a_pipe_in_a_tree_is_reported_and_never_opened(tfvfs, tmp_path, new_stor
     )
     assert tfvfs("mv", tmp_path / "tree", store.uri("moved"))[0] == 1
     assert sorted(os.listdir(tmp_path / "tree")) == ["file", "pipe"]
+
+
+def test_copying_a_deep_tree_looks_at_each_folder_a_few_times(tfvfs, tmp_path, monkeypatch):
+    (leaf := tmp_path.joinpath("source", *"d" * 200)).mkdir(parents=True)
+    (leaf / "f").write_bytes(b"x")
+    calls = []
+
+    def counted(call):
+        return lambda *arguments, **options: calls.append(1) or call(*arguments, **options)
+
+    for name in ("stat", "lstat", "scandir"):
+        monkeypatch.setattr(os, name, counted(getattr(os, name)))
+    assert tfvfs("cp", "-r", tmp_path / "source", tmp_path / "copy")[0] == 0
+    assert len(calls) < 200 * 12
+    assert tmp_path.joinpath("copy", *"d" * 200, "f").read_bytes() == b"x"

@@ -11,8 +11,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.formats.logs import write_log
 from tests.formats.samples import EXAMPLES, bundle, upload
 from tests.requirements import corpus_cases
+from tfvfs import Env
 from tfvfs.formats import GraphDef, RecordWriter, save_checkpoint, serialize_example
 from tfvfs.formats._protos.event_pb2 import Event
 from tfvfs.formats._protos.model_pb2 import SavedModel
@@ -256,3 +258,17 @@ def test_help_and_version_load_nothing_heavy(option, words):
     assert words in run.stdout
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "click" in loaded and not loaded & {"numpy", "google.protobuf", "botocore"}
+
+
+def test_a_folder_of_runs_shows_each_run_whatever_else_is_there(tfvfs, as_json, tmp_path):
+    env = Env()
+    for run, steps in {"train": [1, 2, 3], "nested/validation": [3]}.items():
+        (tmp_path / run).mkdir(parents=True)
+        write_log(env, tmp_path / run / "events.out.tfevents.1.host", steps)
+        (tmp_path / run / "output.index").write_bytes(bytes(range(27)))
+    status, summary = as_json("inspect", tmp_path)
+    assert (status, summary["files"], summary["steps"]) == (0, 2, [1, 3])
+    counts = {name: run["tags"]["loss"]["count"] for name, run in summary["runs"].items()}
+    assert counts == {"nested/validation": 1, "train": 3}
+    assert "run train:" in tfvfs("inspect", tmp_path)[1]
+    assert tfvfs("verify", tmp_path, tmp_path / "train")[0] == 0
