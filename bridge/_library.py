@@ -1,14 +1,20 @@
 """Loading the C library, and the one structure that it shares with Python."""
 
+import contextlib
 import ctypes
+import gc
 import glob
 import os
 import threading
+import time
 from collections.abc import Callable
 
+from tfvfs.filesystems import _process
 from tfvfs.status import FailedPreconditionError, UnimplementedError
 
 PATH = os.path.join(os.path.dirname(__file__), "_tfvfs.plugin.so")
+
+_YOUNG_COLLECTIONS = 30  # For each full one, which takes long in a process with TensorFlow.
 
 
 class Call(ctypes.Structure):
@@ -61,7 +67,34 @@ class Library:
         self._c.tfvfs_reply.restype = ctypes.c_bool
         self._callback = _Callback(dispatch)
         main_thread = ctypes.c_size_t(threading.main_thread().ident or 0)
-        self._c.tfvfs_connect(_set_status(tensorflow_folder), self._callback, main_thread)
+        names = ("PyGILState_Ensure", "PyGILState_Release", "PyGC_Disable", "PyGC_Enable")
+        python = (ctypes.c_void_p * 4)(
+            *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in names)
+        )
+        self._c.tfvfs_connect(_set_status(tensorflow_folder), self._callback, main_thread, python)
+        self._with_gil = ctypes.PyDLL(PATH)
+        self._with_gil.tfvfs_collector_is_paused.restype = ctypes.c_bool
+        self._collecting = False
+        _process.after_fork(self, Library._after_fork)
+
+    def _after_fork(self) -> None:
+        self._with_gil.tfvfs_resume_collector()
+        self._collecting = False
+
+    def keep_collecting(self) -> None:
+        """The reads of an input pipeline can overlap for hours, and so keep the collector off.
+        A thread that nobody waits for then does its work."""
+        if not self._collecting:
+            self._collecting = True
+            with contextlib.suppress(RuntimeError):  # Python refuses new threads at exit.
+                threading.Thread(target=self._collect, name="tfvfs-gc", daemon=True).start()
+
+    def _collect(self) -> None:
+        while threading.main_thread().is_alive():
+            counts, limits = gc.get_count(), gc.get_threshold()
+            if self._with_gil.tfvfs_collector_is_paused() and counts[0] > limits[0] > 0:
+                gc.collect(2 if counts[2] > _YOUNG_COLLECTIONS else 1)
+            time.sleep(1)
 
     def offer(self, scheme: str) -> None:
         self._scheme = scheme.encode()

@@ -1,18 +1,28 @@
 """TensorFlow's filesystem operations, on an Env. ``plugin.c`` calls each by its name."""
 
+import contextlib
 import itertools
 import logging
 import os
+import re
+import threading
 from typing import Any
 
 from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
 from tfvfs.filesystems._buffers import ask_for_huge_pages
 from tfvfs.filesystems._failures import builtin_code, redact
-from tfvfs.filesystems._paths import split_uri
+from tfvfs.filesystems._paths import one_slash_before_name, split_uri
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env
-from tfvfs.status import CancelledError, Code, NotFoundError, OutOfRangeError, StatusError
+from tfvfs.status import (
+    CancelledError,
+    Code,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    StatusError,
+)
 
 _log = logging.getLogger("tfvfs")
 
@@ -20,11 +30,27 @@ _log = logging.getLogger("tfvfs")
 _WORTH_A_WARNING = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNAVAILABLE)
 
 
+_CHECKPOINT_FILE = re.compile(r"\.(index|meta|data-[\d?*]+-of-[\d?*]+)(\.tempstate\d+|\.tmp\w+)?\Z")
+
+
+def _tidy(uri: str) -> str:
+    """TensorFlow saves ``run//ckpt-1``, and then looks for ``run/ckpt-1`` when it resumes."""
+    return one_slash_before_name(uri) if _CHECKPOINT_FILE.search(uri) else uri
+
+
+def _is_only_at(env: Env, uri: str, tidy: str) -> bool:
+    with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
+        return not env.path_exists(tidy) and env.path_exists(uri)
+    return False
+
+
 class Operations:
     def __init__(self, tensorflow_folder: str) -> None:
         self.envs: dict[str, Env] = {}
         self._files: dict[int, Any] = {}
         self._handles = itertools.count(1)
+        self.read_failures: dict[int, tuple[Code, str] | None] = {}
+        """How a read failed in each thread that has put itself here."""
         self._warned: set[Code] = set()
         self.library = Library(tensorflow_folder, self._dispatch)
 
@@ -56,7 +82,12 @@ class Operations:
 
     def _route(self, call: Call) -> tuple[Env, str]:
         uri = os.fsdecode(call.path)
-        return self.envs[split_uri(uri)[0]], uri
+        env = self.envs[split_uri(uri)[0]]
+        tidy = _tidy(uri)
+        # What another program has saved under the doubled slash stays within reach.
+        if tidy != uri and call.operation != b"new_writer" and _is_only_at(env, uri, tidy):
+            return env, uri
+        return env, tidy
 
     def _keep(self, call: Call, file: object) -> None:
         handle = call.results[0] = next(self._handles)
@@ -70,6 +101,7 @@ class Operations:
 
     def new_reader(self, call: Call) -> None:
         env, uri = self._route(call)
+        self.library.keep_collecting()
         # TensorBoard keeps a log open, and expects to see it grow.
         self._keep(
             call, env.new_random_access_file(uri, follow="tfevents" in os.path.basename(uri))
@@ -79,7 +111,12 @@ class Operations:
         file, buffer = self._files[call.handle], buffer_of(call)
         # A tensor or a whole file goes into fresh memory.
         ask_for_huge_pages(buffer[: max(file.size - call.offset, 0)])
-        count = call.results[0] = file.read_into(call.offset, buffer)
+        try:
+            count = call.results[0] = file.read_into(call.offset, buffer)
+        except StatusError as error:
+            if threading.get_ident() in self.read_failures:
+                self.read_failures[threading.get_ident()] = error.code, error.message
+            raise
         if count < call.size:
             raise OutOfRangeError("read fewer bytes than requested")
 
@@ -147,7 +184,7 @@ class Operations:
         call.results[:2] = 0, 0
 
     def rename_file(self, call: Call) -> None:
-        (env, source), target = self._route(call), os.fsdecode(call.target)
+        (env, source), target = self._route(call), _tidy(os.fsdecode(call.target))
         try:
             env.rename_file(source, target)
         except IsADirectoryError:
@@ -156,7 +193,7 @@ class Operations:
             move_directory(*env._route(source), *env._route(target))  # As on a local disk.
 
     def copy_file(self, call: Call) -> None:
-        Env.copy_file(*self._route(call), os.fsdecode(call.target))
+        Env.copy_file(*self._route(call), _tidy(os.fsdecode(call.target)))
 
     def path_exists(self, call: Call) -> None:
         env, uri = self._route(call)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfvfs.bridge import _library
 from tfvfs.bridge._large_tensors import read_large_tensors_without_the_gil
+from tfvfs.bridge._line_reading import raise_failures_of_readline
 from tfvfs.bridge._operations import Operations
 from tfvfs.bridge._record_buffer import shrink_the_record_buffer
 from tfvfs.filesystems import _process
@@ -59,6 +60,7 @@ def register(scheme: str, *, env: Env | None = None) -> None:
             _operations = Operations(tf.sysconfig.get_lib())
             _process.at_exit(_operations, _shut)
             read_large_tensors_without_the_gil(tf, _operations.envs)
+            raise_failures_of_readline(_operations.read_failures)
         _operations.envs[name] = env
         if bridged is None:
             try:

@@ -1,7 +1,7 @@
 /* A TensorFlow filesystem plugin that hands each operation to one Python callback.
  *
  * It needs neither TensorFlow's headers nor Python's: the tables below restate the layout of
- * TensorFlow's plugin ABI 0, and Python passes in TF_SetStatus and the callback at run time.
+ * TensorFlow's plugin ABI 0, and Python passes in the functions that it calls at run time.
  */
 
 #include <pthread.h>
@@ -41,7 +41,7 @@ typedef struct Writer {
 } Writer;
 
 static void (*set_status)(Status *, int, const char *);
-static void (*dispatch)(Call *);
+static void (*callback)(Call *);
 static const char *next_scheme;
 
 /* The gate. A thread that asks for the GIL while Python shuts down never comes back, and
@@ -74,6 +74,38 @@ static void in_child(void) {
   in_flight = 0;
   writers = NULL; /* They are the parent's to publish. */
   pthread_mutex_unlock(&mutex);
+}
+
+/* Python's collector is off while any callback runs. TensorFlow may hold a lock of its own as it
+ * calls us, and collecting a tf.Variable or an iterator would then wait for that lock for good.
+ * This is done here because even the first line of the callback could start a collection. */
+
+typedef struct {
+  int (*take_gil)(void);
+  void (*release_gil)(int);
+  int (*disable)(void), (*enable)(void);
+} Python;
+
+static Python python;
+static int callbacks; /* These two are guarded by the GIL. */
+static bool collector_was_on;
+
+EXPORT bool tfvfs_collector_is_paused(void) { return collector_was_on; }
+
+/* Also called in a forked child, where the parent's callbacks never end. */
+EXPORT void tfvfs_resume_collector(void) {
+  if (collector_was_on) python.enable();
+  collector_was_on = false;
+  callbacks = 0;
+}
+
+static void dispatch(Call *call) {
+  int gil = python.take_gil();
+  callbacks++;
+  collector_was_on |= python.disable();
+  callback(call);
+  if (--callbacks <= 0) tfvfs_resume_collector();
+  python.release_gil(gil);
 }
 
 /* A signal handler's exception cannot cross TensorFlow's frames. So, as with TensorFlow's own
@@ -383,10 +415,12 @@ EXPORT void TF_InitPlugin(PluginInfo *info) {
 /* Called from Python. */
 
 EXPORT void tfvfs_connect(void (*status_setter)(Status *, int, const char *),
-                          void (*callback)(Call *), uintptr_t python_main_thread) {
+                          void (*python_callback)(Call *), uintptr_t python_main_thread,
+                          const Python *python_functions) {
+  python = *python_functions;
   main_thread = python_main_thread;
   set_status = status_setter;
-  dispatch = callback;
+  callback = python_callback;
   pthread_atfork(before_fork, in_parent, in_child);
 }
 

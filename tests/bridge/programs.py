@@ -3,6 +3,7 @@
 python -m tfvfs.bridge tests/bridge/programs.py ROOT NAME...
 """
 
+import gc
 import json
 import os
 import sys
@@ -13,6 +14,10 @@ import pytest
 import tensorflow as tf
 
 import tfvfs
+import tfvfs.bridge
+
+sys.path.insert(0, os.getcwd())
+from tests.conformance.drivers import Versioned, serving
 
 gfile = tf.io.gfile
 ALIVE = []  # What the interpreter still holds when it exits.
@@ -150,6 +155,47 @@ def summaries(root):
         writer.flush()
         assert [tf.compat.v1.Event.FromString(record).step for record in records] == [step]
     writer.close()
+
+
+def a_doubled_slash(root):
+    checkpoint = tf.train.Checkpoint(w=tf.Variable(7.0))
+    checkpoint.save(f"{root}/" + "/ckpt")
+    for latest in (tf.train.latest_checkpoint(f"{root}/"), tfvfs.latest_checkpoint(root)):
+        checkpoint.w.assign(0)
+        checkpoint.restore(latest).assert_consumed()
+        assert checkpoint.w == 7
+
+
+def garbage_during_a_callback(root):
+    """TensorFlow holds the lock that freeing a variable needs, while it makes a summary writer."""
+
+    class Littering(Versioned):
+        def stat(self, path):
+            cycle = [variables.pop()] if variables else []
+            cycle.append(cycle)
+            del cycle
+            litter.append([[] for _ in range(5000)])
+            return super().stat(path)
+
+    variables, litter = [tf.Variable(1.0) for _ in range(20)], []
+    tfvfs.bridge.register("lab", env=serving(Littering))
+    tf.summary.create_file_writer("lab://logs").close()
+    assert litter and gc.isenabled()
+
+
+def a_failed_read_is_not_the_last_line(root):
+    class Failing(Versioned):
+        def read(self, path, offset, length, condition):
+            if offset > 1 << 20:
+                raise ConnectionError("down")
+            return super().read(path, offset, length, condition)
+
+    tfvfs.bridge.register("lab", env=(env := serving(Failing)))
+    env.write_bytes("lab://text", b"a line\n" * 500_000)
+    file = gfile.GFile("lab://text")
+    for _ in range(2):
+        with pytest.raises(tf.errors.UnavailableError):
+            list(file)
 
 
 def leave_things_open(root):

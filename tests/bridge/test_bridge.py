@@ -57,6 +57,7 @@ def assert_nothing_was_lost(env, root):
 def test_unchanged_tensorflow_code_works_and_exits_cleanly(target):
     env, root = target
     names = ["all_of_gfile", "whole_files", "checkpoints", "saved_models", "datasets", "summaries"]
+    names += ["a_doubled_slash", "garbage_during_a_callback", "a_failed_read_is_not_the_last_line"]
     names += ["a_tensor_that_tensorflow_reads_on_threads", "leave_things_open"]
     result = run([*BRIDGE, PROGRAMS, root, *names])
     assert result.returncode == 0, result.stderr
