@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import os
-import re
 import threading
 from typing import Any
 
@@ -12,7 +11,7 @@ from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
 from tfvfs.filesystems._buffers import ask_for_huge_pages
 from tfvfs.filesystems._failures import builtin_code, redact
-from tfvfs.filesystems._paths import one_slash_before_name, split_uri
+from tfvfs.filesystems._paths import as_saved, split_uri
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import (
@@ -28,14 +27,6 @@ _log = logging.getLogger("tfvfs")
 
 # TensorFlow's own code reads some of these as "no checkpoint" or "not a directory".
 _WORTH_A_WARNING = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNAVAILABLE)
-
-
-_CHECKPOINT_FILE = re.compile(r"\.(index|meta|data-[\d?*]+-of-[\d?*]+)(\.tempstate\d+|\.tmp\w+)?\Z")
-
-
-def _tidy(uri: str) -> str:
-    """TensorFlow saves ``run//ckpt-1``, and then looks for ``run/ckpt-1`` when it resumes."""
-    return one_slash_before_name(uri) if _CHECKPOINT_FILE.search(uri) else uri
 
 
 def _is_only_at(env: Env, uri: str, tidy: str) -> bool:
@@ -83,7 +74,7 @@ class Operations:
     def _route(self, call: Call) -> tuple[Env, str]:
         uri = os.fsdecode(call.path)
         env = self.envs[split_uri(uri)[0]]
-        tidy = _tidy(uri)
+        tidy = as_saved(uri)
         # What another program has saved under the doubled slash stays within reach.
         if tidy != uri and call.operation != b"new_writer" and _is_only_at(env, uri, tidy):
             return env, uri
@@ -184,7 +175,7 @@ class Operations:
         call.results[:2] = 0, 0
 
     def rename_file(self, call: Call) -> None:
-        (env, source), target = self._route(call), _tidy(os.fsdecode(call.target))
+        (env, source), target = self._route(call), as_saved(os.fsdecode(call.target))
         try:
             env.rename_file(source, target)
         except IsADirectoryError:
@@ -193,7 +184,7 @@ class Operations:
             move_directory(*env._route(source), *env._route(target))  # As on a local disk.
 
     def copy_file(self, call: Call) -> None:
-        Env.copy_file(*self._route(call), _tidy(os.fsdecode(call.target)))
+        Env.copy_file(*self._route(call), as_saved(os.fsdecode(call.target)))
 
     def path_exists(self, call: Call) -> None:
         env, uri = self._route(call)

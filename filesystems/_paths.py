@@ -4,6 +4,7 @@ import posixpath
 import re
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
+_CHECKPOINT_FILE = r"\.(index|meta|data-[\d?*]+-of-[\d?*]+)(\.tempstate\d+|\.tmp\w+)?\Z"
 
 
 def is_scheme(text: str) -> bool:
@@ -48,3 +49,8 @@ def one_slash_before_name(uri: str) -> str:
     if scheme == "file" or not path.rpartition("/")[0].strip("/"):
         return uri
     return f"{folder.rstrip('/')}/{name}"
+
+
+def as_saved(uri: str) -> str:
+    """The URI at which a save puts this file, if it is one of a checkpoint's."""
+    return one_slash_before_name(uri) if re.search(_CHECKPOINT_FILE, uri) else uri

@@ -11,10 +11,9 @@ import functools
 from tfvfs.monitoring._log import logger
 
 
-def is_ending_a_with_block(error: BaseException) -> bool:
-    """Whether ``error``, which is being handled, is in the ``__exit__`` of a ``with`` block."""
-    instruction = _exit_instruction()
-    return instruction is not None and instruction in _instructions(error)
+def ending_blocks(error: BaseException | None) -> int:
+    """How many ``with`` blocks are in their ``__exit__`` for ``error``, which is being handled."""
+    return 0 if error is None else _instructions(error).count(_exit_instruction() or -1)
 
 
 def _instructions(error: BaseException) -> list[int]:

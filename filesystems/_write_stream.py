@@ -8,7 +8,7 @@ import io
 import sys
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs.filesystems._unwinding import is_ending_a_with_block
+from tfvfs.filesystems._unwinding import ending_blocks
 from tfvfs.filesystems._writable_file import WritableFile, byte_view
 from tfvfs.monitoring._log import logger
 from tfvfs.status import InvalidArgumentError
@@ -31,6 +31,7 @@ class WriteStream(io.BufferedIOBase):
         self.mode = mode
         self._in_block = False
         self._ambient = sys.exception()  # What was being handled already is not our failure.
+        self._ambient_blocks = ending_blocks(self._ambient)
         self._closed = False
         self._wrapper_dropped = False
 
@@ -63,14 +64,12 @@ class WriteStream(io.BufferedIOBase):
         error = sys.exception()
         if self._wrapper_dropped:
             self._wrapper_dropped = False
-        elif error is None or error is self._ambient:
-            self._end(failed=False)
-        elif is_ending_a_with_block(error):
+        elif ending_blocks(error) > (self._ambient_blocks if error is self._ambient else 0):
             if not (self.closed or self._in_block or self._file._keep_on_drop):
                 message = "%s was closed by a with block that raised %s, so it was not published"
                 logger().warning(message, self.name, type(error).__name__)
             self._end(failed=True)
-        elif self._in_block:
+        elif self._in_block and error not in (None, self._ambient):
             self._closed = True  # The end of our own block shows whether the exception was caught.
         else:
             self._end(failed=False)
@@ -87,6 +86,7 @@ class WriteStream(io.BufferedIOBase):
     def __enter__(self) -> Self:
         self._check_open()
         self._in_block, self._ambient = True, sys.exception()
+        self._ambient_blocks = ending_blocks(self._ambient)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:

@@ -29,7 +29,7 @@ from tfvfs.formats._index import Index, Mark, build_index
 from tfvfs.formats._paths import split
 from tfvfs.formats._shard_writing import write_shard
 from tfvfs.formats._shards import shard_uri
-from tfvfs.formats._state import is_listed, record_latest
+from tfvfs.formats._state import is_latest, record_latest
 from tfvfs.formats._updating import SharedFile
 from tfvfs.monitoring._log import logger
 from tfvfs.plugins import Env
@@ -97,7 +97,7 @@ class Claim:
                     raise exists(self._prefix)
                 if time.monotonic() < deadline:
                     continue
-                if not found.describes(entries) and self._is_listed():
+                if not found.describes(entries) and self._is_latest():
                     raise exists(self._prefix)
             if self._file.replace(build_index(entries, count, Mark.UNFINISHED)):
                 break
@@ -122,9 +122,9 @@ class Claim:
             if found.mark is not Mark.UNFINISHED or self._file.replace(found.serialized()):
                 return
 
-    def _is_listed(self) -> bool:
+    def _is_latest(self) -> bool:
         try:
-            return is_listed(self._prefix, self._env)
+            return is_latest(self._prefix, self._env)
         except _UNREADABLE:
             return False
 
@@ -138,10 +138,14 @@ class Claim:
             env.copy_file(shard_uri(prefix, shard, spare), shard_uri(prefix, shard, count))
 
         try:
-            list(parallel_map(copy, shards))
-            found = self.index()
-            if found and found.shards == spare and self._file.replace(build_index(entries, count)):
-                self._discard_spares()
+            if (found := self.index()) and found.shards == spare and found.mark is None:
+                list(parallel_map(copy, shards))
+                for _ in self._file.tries():
+                    if self._file.replace(build_index(entries, count)):
+                        self._discard_spares()
+                        break
+                    if not (found := self.index()) or found.shards != spare or found.mark:
+                        break
         except StatusError as error:  # The checkpoint is whole under either set of names.
             logger().warning(
                 "%s is saved, but its shards may keep unusual names: %s", prefix, error

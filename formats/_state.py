@@ -27,19 +27,21 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
 
 def record_latest(prefix: str, env: Env) -> None:
     """Make the state file beside ``prefix`` name it, after the checkpoints that it has listed."""
-    shared = _state_beside(prefix, env)
+    shared, name = _state_beside(prefix, env), split(prefix)[1]
     for _ in shared.tries():
-        written = shared.replace(_with_latest(shared.read() or CheckpointState(), prefix))
+        written = shared.replace(_with_latest(_read(shared), prefix))
         # Where the store takes no condition, a second look finds most of the lost updates.
-        if written and (shared.is_guarded or is_listed(prefix, env)):
+        if written and (shared.is_guarded or name in _read(shared).all_model_checkpoint_paths):
             return
 
 
-def is_listed(prefix: str, env: Env) -> bool:
-    """Whether the state file beside ``prefix`` lists it, so that a job may have resumed from it."""
-    state = _state_beside(prefix, env).read() or CheckpointState()
-    paths = [state.model_checkpoint_path, *state.all_model_checkpoint_paths]
-    return any(split(path)[1] == split(prefix)[1] for path in paths)
+def is_latest(prefix: str, env: Env) -> bool:
+    """Whether the state file beside ``prefix`` names it, so that a job would resume from it."""
+    return split(_read(_state_beside(prefix, env)).model_checkpoint_path)[1] == split(prefix)[1]
+
+
+def _read(shared: SharedFile[CheckpointState]) -> CheckpointState:
+    return shared.read() or CheckpointState()
 
 
 def _state_beside(prefix: str, env: Env) -> SharedFile[CheckpointState]:

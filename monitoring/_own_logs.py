@@ -29,9 +29,12 @@ def as_storage_call(call: Callable[..., T], *arguments: Any) -> T:
     # logging lists its handlers only in this private place. Without it, the root's are covered.
     if logging := sys.modules.get("logging"):
         known = getattr(logging, "_handlerList", None)
-        for handler in logging.root.handlers if known is None else [one() for one in known[:]]:
-            if _writes_through_us(handler) and not any(type(f) is _Hold for f in handler.filters):
-                handler.addFilter(_Hold(handler))
+        handlers = logging.root.handlers if known is None else [one() for one in known[:]]
+        if ours := [handler for handler in handlers if _writes_through_us(handler)]:
+            # A QueueHandler may be what feeds them.
+            for handler in ours + [handler for handler in handlers if hasattr(handler, "queue")]:
+                if not any(type(one) is _Hold for one in handler.filters):
+                    handler.addFilter(_Hold(handler))
     token = _in_storage.set(True)
     try:
         return call(*arguments)

@@ -5,7 +5,7 @@ from typing import IO, Any, Self
 
 from tfvfs.filesystems import WritableFile
 from tfvfs.filesystems._failures import redact
-from tfvfs.gfile._functions import Path, as_text
+from tfvfs.gfile._functions import Path, as_text, existing
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import (
     InvalidArgumentError,
@@ -144,7 +144,7 @@ class GFile:
         if self._reader is None:
             if not self._may("r"):
                 raise self._error(PermissionDeniedError, "the file is not open for reading")
-            self._reader = self._env.open(self._uri, "rb")
+            self._reader = self._env.open(existing(self._uri, self._env)[1], "rb")
         return self._reader
 
     def _writing(self) -> WritableFile:

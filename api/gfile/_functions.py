@@ -10,10 +10,11 @@ from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
 from tfvfs.filesystems._iterators import Walk
+from tfvfs.filesystems._paths import as_saved
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._uri import Uri, one_or_many, spelt_uri, uri_text
-from tfvfs.status import AlreadyExistsError, NotFoundError, StatusError
+from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
 
 Path = Uri | bytes
 
@@ -22,9 +23,19 @@ def as_text(path: Path) -> str:
     return uri_text(cast(Uri, path))
 
 
+def existing(path: Path, env: Env | None) -> tuple[Env, str]:
+    """Finds a checkpoint's file by the doubled slash that it was saved with, as the bridge does."""
+    env, uri = env or default_env(), as_text(path)
+    with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
+        if as_saved(uri) == uri or env.path_exists(uri):
+            return env, uri
+    return env, as_saved(uri)
+
+
 def exists(path: Path, *, env: Env | None = None) -> bool:
     """Whether a file or a directory is there."""
-    return (env or default_env()).path_exists(as_text(path))
+    env, uri = existing(path, env)
+    return env.path_exists(uri)
 
 
 def isdir(path: Path, *, env: Env | None = None) -> bool:
@@ -37,7 +48,8 @@ def isdir(path: Path, *, env: Env | None = None) -> bool:
 
 def stat(path: Path, *, env: Env | None = None) -> FileStatistics:
     """``length``, ``mtime_nsec`` and ``is_directory``."""
-    return (env or default_env()).stat(as_text(path))
+    env, uri = existing(path, env)
+    return env.stat(uri)
 
 
 def listdir(path: Path, *, env: Env | None = None) -> list[str]:
@@ -103,7 +115,8 @@ def makedirs(path: Path, *, env: Env | None = None) -> None:
 
 def remove(path: Path, *, env: Env | None = None) -> None:
     """Deletes a file."""
-    (env or default_env()).delete_file(as_text(path))
+    env, uri = existing(path, env)
+    env.delete_file(uri)
 
 
 def rmtree(path: Path, *, env: Env | None = None) -> None:
@@ -114,14 +127,14 @@ def rmtree(path: Path, *, env: Env | None = None) -> None:
 
 def copy(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Copies a file. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
-    env = env or default_env()
+    env, source = existing(src, env)
     _refuse_to_overwrite(env, "copy", as_text(dst), overwrite)
-    env.copy_file(as_text(src), as_text(dst))
+    env.copy_file(source, as_text(dst))
 
 
 def rename(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Moves a file or a directory. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
-    env, source, target = env or default_env(), as_text(src), as_text(dst)
+    (env, source), target = existing(src, env), as_text(dst)
     _refuse_to_overwrite(env, "rename", target, overwrite)
     if env.is_directory(source):
         move_directory(*env._route(source), *env._route(target))

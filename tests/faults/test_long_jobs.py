@@ -127,6 +127,7 @@ LOGS = {
     "GFile": "logging.StreamHandler(stream := gfile.GFile(root + '/log', 'a', env=env))",
     "open": "logging.StreamHandler(stream := env.open(root + '/log', 'a'))",
     "own": "Appending()",
+    "queued": "queued(logging.StreamHandler(gfile.GFile(root + '/log', 'a', env=env)))",
 }
 
 
@@ -137,7 +138,7 @@ def test_a_log_on_s3_neither_hangs_nor_loses_a_line(new_store, handler, level):
     store.put("log", b"\n" * 6 * MIB)  # Appending to this much takes other threads.
     store.proxy.inject("PUT", status=503, times=2)
     result = store.run(f"""
-        import logging, threading
+        import logging.handlers, queue, threading
         from tfvfs import gfile
 
         class Appending(logging.Handler):
@@ -145,7 +146,12 @@ def test_a_log_on_s3_neither_hangs_nor_loses_a_line(new_store, handler, level):
                 with lock, env.open(root + "/log", "a") as file:
                     file.write(self.format(record) + "\\n")
 
-        lock = threading.RLock()
+        def queued(handler):
+            listener = logging.handlers.QueueListener(records, handler)
+            listener.start()
+            return logging.handlers.QueueHandler(records)
+
+        lock, records = threading.RLock(), queue.Queue()
         logging.basicConfig(handlers=[{LOGS[handler]}], level="{level}")
         for step in range(2):
             logging.warning("step %d", step)
@@ -153,6 +159,7 @@ def test_a_log_on_s3_neither_hangs_nor_loses_a_line(new_store, handler, level):
             other.start()
             logging.warning("beside %d", step)
             other.join()
+        records.join()
     """)
     assert result.returncode == 0 and not result.stderr, result.stderr
     lines = [line for line in store.get("log").decode().splitlines() if ":root:" in line]

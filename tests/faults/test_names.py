@@ -53,6 +53,7 @@ def test_a_doubled_slash_before_a_checkpoints_name_does_not_lose_it(store):
         for spelling in (folder, folder[:-1], folder + "/", f"{folder}/c-{step}"):
             assert load_checkpoint(spelling, env=env)["w"] == step
         assert load_checkpoint(latest_checkpoint(folder + "/", env=env), env=env)["w"] == step
+    assert gfile.exists(f"{folder}/c-2.index", env=env)
     with pytest.raises(tfvfs.AlreadyExistsError):
         save_checkpoint(f"{folder}c-2", {"w": 3}, env=env)
 

@@ -63,6 +63,17 @@ def test_a_wrappers_own_block_that_raises_publishes_nothing(store, wrap, caplog)
     assert "was not published" in caplog.text
 
 
+def test_a_wrapper_whose_block_raises_the_exception_in_hand_publishes_nothing(store):
+    store.env.write_bytes(store.uri("f"), b"old")
+    with pytest.raises(KeyError):
+        try:
+            raise KeyError
+        except KeyError:
+            with io.TextIOWrapper(store.env.open(store.uri("f"), "wb")):
+                raise
+    assert_untouched(store)
+
+
 def test_a_wrapper_that_is_dropped_publishes_nothing(store):
     store.env.write_bytes(store.uri("f"), b"old")
     with pytest.warns(ResourceWarning, match="never closed"):

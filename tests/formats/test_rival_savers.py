@@ -236,6 +236,21 @@ def test_a_finished_checkpoint_that_no_state_file_lists_is_not_replaced():
     assert value_at(store, "lab://run/c-1") == 0
 
 
+def test_a_save_after_a_rollback_can_be_repeated_although_the_state_file_lists_its_name():
+    store = new_run(Hashed)
+    for name in ("c-2", "c-3"):
+        alone(client(store), 1, f"lab://run/{name}")
+    del store.files["run/c-2.index"], store.files[f"run/c-2{SHARD}"]
+
+    def die_after_the_index(number):
+        if "run/c-2.index" in store.files:
+            raise ConnectionError("down")
+
+    assert not succeeds(alone, client(store, die_after_the_index), 2)
+    alone(client(store), 3)
+    assert value_at(store, "lab://run") == 3
+
+
 def test_tensorflow_reads_what_a_crash_leaves_at_any_call(tf, tmp_path):
     marked = 0
     for at in itertools.count():
