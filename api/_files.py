@@ -2,8 +2,8 @@
 
 from typing import IO, TYPE_CHECKING, Any
 
+from tfvfs._system.paths import Uri
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

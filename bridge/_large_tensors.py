@@ -11,7 +11,7 @@ import os
 from collections.abc import Container
 from typing import Any
 
-from tfvfs.filesystems._paths import split_uri
+from tfvfs._system.paths import split_uri
 
 THREADED_BYTES = 1 << 32
 

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.status import FailedPreconditionError, UnimplementedError
 
 PATH = os.path.join(os.path.dirname(__file__), "_tfvfs.plugin.so")
@@ -75,7 +75,7 @@ class Library:
         self._with_gil = ctypes.PyDLL(PATH)
         self._with_gil.tfvfs_collector_is_paused.restype = ctypes.c_bool
         self._collecting = False
-        _process.after_fork(self, Library._after_fork)
+        process.after_fork(self, Library._after_fork)
 
     def _after_fork(self) -> None:
         self._with_gil.tfvfs_resume_collector()

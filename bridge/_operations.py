@@ -7,11 +7,12 @@ import os
 import threading
 from typing import Any
 
+from tfvfs._system.buffers import ask_for_huge_pages
+from tfvfs._system.paths import as_saved, split_uri
+from tfvfs._system.secrets import redact
 from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
-from tfvfs.filesystems._buffers import ask_for_huge_pages
-from tfvfs.filesystems._failures import builtin_code, redact
-from tfvfs.filesystems._paths import as_saved, split_uri
+from tfvfs.filesystems._failures import builtin_code
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import (

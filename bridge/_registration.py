@@ -7,12 +7,12 @@ import re
 import threading
 from typing import Any
 
+from tfvfs._system import process
 from tfvfs.bridge import _library
 from tfvfs.bridge._large_tensors import read_large_tensors_without_the_gil
 from tfvfs.bridge._line_reading import raise_failures_of_readline
 from tfvfs.bridge._operations import Operations
 from tfvfs.bridge._record_buffer import shrink_the_record_buffer
-from tfvfs.filesystems import _process
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._registry import scheme_name
 from tfvfs.status import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
@@ -58,7 +58,7 @@ def register(scheme: str, *, env: Env | None = None) -> None:
         env._registry.find(name)
         if _operations is None:
             _operations = Operations(tf.sysconfig.get_lib())
-            _process.at_exit(_operations, _shut)
+            process.at_exit(_operations, _shut)
             read_large_tensors_without_the_gil(tf, _operations.envs)
             raise_failures_of_readline(_operations.read_failures)
         _operations.envs[name] = env

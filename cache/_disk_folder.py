@@ -23,8 +23,8 @@ from collections.abc import Iterator
 
 from crc32c import crc32c
 
-from tfvfs.filesystems import _process
-from tfvfs.monitoring._log import logger
+from tfvfs._system import process
+from tfvfs._system.logs import logger
 
 FORMAT = 1
 
@@ -55,7 +55,7 @@ class DiskFolder:
         self.shares_downloads_from = 0.0
         """Until this time, no download of another process is waited for: one has stalled."""
         self._reset_lock()
-        _process.after_fork(self, DiskFolder._reset_lock)
+        process.after_fork(self, DiskFolder._reset_lock)
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()

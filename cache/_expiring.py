@@ -8,8 +8,8 @@ from typing import Generic, TypeVar, overload
 
 import cachetools
 
+from tfvfs._system import process
 from tfvfs.cache._config import require_not_negative
-from tfvfs.filesystems import _process
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -34,7 +34,7 @@ class ExpiringLRUCache(Generic[K, V]):
         self._entries: cachetools.LRUCache[K, tuple[float, V]] = self._empty()
         self._computing: dict[K, object] = {}
         self._next_sweep = 1024
-        _process.after_fork(self, ExpiringLRUCache._after_fork)
+        process.after_fork(self, ExpiringLRUCache._after_fork)
 
     def insert(self, key: K, value: V) -> None:
         with self._lock:

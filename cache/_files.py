@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tfvfs._system import process
 from tfvfs.cache._config import CacheConfig
 from tfvfs.cache._expiring import ExpiringLRUCache
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
@@ -15,7 +16,6 @@ from tfvfs.cache._read_ahead_budget import ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
-from tfvfs.filesystems import _process
 from tfvfs.filesystems._driver import Driver
 from tfvfs.filesystems._fetching import fetch, open_version
 from tfvfs.filesystems._readers import Reader
@@ -54,7 +54,7 @@ class FileCache:
         self._clock = clock
         self._seen: ExpiringLRUCache[Hashable, _Seen] = ExpiringLRUCache(math.inf, MAX_FILES, clock)
         self._reset()
-        _process.after_fork(self, FileCache._reset)
+        process.after_fork(self, FileCache._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()

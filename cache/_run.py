@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
+from tfvfs._system import process
+from tfvfs._system.tasks import Task
 from tfvfs.cache._slabs import SLOT, new_slot
-from tfvfs.filesystems import _process
 from tfvfs.filesystems._fetching import read_into, read_up_to
-from tfvfs.filesystems._tasks import Task
 from tfvfs.filesystems._values import Body
 from tfvfs.status import DataLossError
 
@@ -47,7 +47,7 @@ class Run:
         self._blocks: list[Block] = []
         self._error: Exception | None = None
         self._progress = threading.Condition()
-        self._generation = _process.generation
+        self._generation = process.generation
         self._task = Task(self._work)
 
     def start(self) -> None:
@@ -57,7 +57,7 @@ class Run:
     def block(self, index: int) -> Block | None:
         """Waits for a block. None if this run will not bring it, through no fault of the store."""
         at = index - self.indices.start
-        if at >= len(self._blocks) and self._generation == _process.generation:
+        if at >= len(self._blocks) and self._generation == process.generation:
             self.wanted = True
             self._task.run()
             with self._progress:

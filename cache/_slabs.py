@@ -12,7 +12,7 @@ import mmap
 import sys
 import weakref
 
-from tfvfs.filesystems._buffers import HUGE_PAGE
+from tfvfs._system.buffers import HUGE_PAGE
 
 SLOT = 128 << 10
 _SLAB = 2 * HUGE_PAGE

@@ -8,10 +8,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from tfvfs._system import process
 from tfvfs.cache._admission import Admission
 from tfvfs.cache._meters import CacheMeters
 from tfvfs.cache._run import Block, Run, Version
-from tfvfs.filesystems import _process
 
 MAX_FILES = 100_000
 _READMISSIONS = 16
@@ -66,7 +66,7 @@ class BlockStore:
         self._clock = clock
         self._lock = threading.RLock()
         self.flush()
-        _process.after_fork(self, BlockStore._after_fork)
+        process.after_fork(self, BlockStore._after_fork)
 
     def flush(self) -> None:
         with self._lock:

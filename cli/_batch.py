@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from tfvfs._system.tasks import parallel_map
 from tfvfs.cli._batch_plan import describe_job, plan_shards, unfinished
 from tfvfs.cli._batch_shard import choose_feed, run_shard
 from tfvfs.cli._cluster import cluster, portable, spread
@@ -14,7 +15,6 @@ from tfvfs.cli._failures import Failures, say
 from tfvfs.cli._parallel import for_each
 from tfvfs.cli._terminal import counted, printable
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.formats._paths import anchored, given
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session

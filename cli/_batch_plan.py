@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._failures import redact
 from tfvfs.formats._paths import join
 from tfvfs.formats._records.shares import Share
 from tfvfs.formats._records.source import compression_of

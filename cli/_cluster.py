@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import click
 
+from tfvfs._system import stopping
+from tfvfs._system.paths import split_uri
+from tfvfs._system.secrets import redact
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._progress import Progress
-from tfvfs.filesystems import _stopping
-from tfvfs.filesystems._failures import redact
-from tfvfs.filesystems._paths import split_uri
 from tfvfs.plugins import Env
 from tfvfs.status import (
     InvalidArgumentError,
@@ -31,7 +31,7 @@ _SUBMITTED = 4096  # At once, so that a million files do not swamp the scheduler
 _WAIT_FOR_A_WORKER = 60
 
 # On a worker: each job's request to stop, and the threads that are running its tasks.
-_jobs: dict[str, tuple[_stopping.Stop, set[int]]] = {}
+_jobs: dict[str, tuple[stopping.Stop, set[int]]] = {}
 
 
 def cluster_options(command: F) -> F:
@@ -89,10 +89,10 @@ def _outcome(
     job: str, call: Callable[..., object], arguments: tuple[Any, ...]
 ) -> StatusError | None:
     """Returned and not raised, or the worker would log a traceback for it."""
-    stop, running = _jobs.setdefault(job, (_stopping.Stop(), set()))
+    stop, running = _jobs.setdefault(job, (stopping.Stop(), set()))
     running.add(threading.get_ident())
     try:
-        with _stopping.under(stop):
+        with stopping.under(stop):
             call(*arguments)
     except StatusError as error:
         return error
@@ -103,7 +103,7 @@ def _outcome(
 
 def _stop_job(job: str) -> None:
     """Runs on each worker. Dask cannot stop a task that has started."""
-    stop, running = _jobs.setdefault(job, (_stopping.Stop(), set()))
+    stop, running = _jobs.setdefault(job, (stopping.Stop(), set()))
     stop.request()
     deadline = time.monotonic() + 1
     while running and time.monotonic() < deadline:

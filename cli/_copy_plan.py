@@ -5,10 +5,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tfvfs._system.tasks import Task
 from tfvfs.cli._destination import Destination, identity
 from tfvfs.cli._operands import last_name, under, without_final_slash
 from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._tasks import Task
 from tfvfs.filesystems._trees import list_tree
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError

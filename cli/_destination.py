@@ -2,8 +2,8 @@
 
 import os
 
+from tfvfs._system.paths import split_uri
 from tfvfs.cli._operands import last_name, under
-from tfvfs.filesystems._paths import split_uri
 from tfvfs.filesystems._transfer import _loosely
 from tfvfs.plugins import Env
 from tfvfs.status import (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import click
 
-from tfvfs.filesystems._paths import split_uri
+from tfvfs._system.paths import split_uri
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError, NotFoundError
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import click
 
+from tfvfs._system.secrets import redact
 from tfvfs.cli._terminal import printable
-from tfvfs.filesystems._failures import redact
 from tfvfs.status import StatusError
 
 FAILED = 1

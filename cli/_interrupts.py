@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 
 _CLEAN_UP_SECONDS = 3  # After that, a store that does not answer is no longer waited for.
 
@@ -23,7 +23,7 @@ def interruptible(patient: bool) -> Iterator[None]:
     A second signal would cut the clean-up short, so it is ignored. A ``patient`` command has no
     limit on its clean-up, and there a second signal does cut it short.
     """
-    stop = _stopping.Stop()
+    stop = stopping.Stop()
 
     def handle(number: int, frame: object) -> None:
         if stop.requested and not patient:
@@ -41,7 +41,7 @@ def interruptible(patient: bool) -> Iterator[None]:
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 replaced[number] = signal.signal(number, handle)
     try:
-        with _stopping.under(stop):
+        with stopping.under(stop):
             yield
     finally:
         for number, handler in replaced.items() if not stop.requested else ():

@@ -2,7 +2,7 @@
 
 import click
 
-from tfvfs.filesystems._paths import join, split_uri
+from tfvfs._system.paths import join, split_uri
 
 
 class _Name(click.ParamType):  # type: ignore[type-arg, unused-ignore]

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from tfvfs._system import stopping
+from tfvfs._system.tasks import Task, settle_all
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._progress import Progress
-from tfvfs.filesystems import _stopping
-from tfvfs.filesystems._tasks import Task, settle_all
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,
@@ -35,7 +35,7 @@ def for_each(
     """Shows progress, and reports each failure. A slow item holds up no other."""
     waiting = collections.deque(items)
     outages = 0
-    stop = _stopping.Stop()
+    stop = stopping.Stop()
 
     def work() -> None:
         nonlocal outages
@@ -66,6 +66,6 @@ def for_each(
             left = len(waiting)
         finally:
             waiting.clear()
-            settle_all(others, _stopping.GRACE if stop.requested else None)
+            settle_all(others, stopping.GRACE if stop.requested else None)
     if left:
         raise CancelledError(f"the store keeps failing, so {left:,} more were not tried")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import click
 
+from tfvfs._system.paths import split_uri
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._operands import under
 from tfvfs.cli._parallel import for_each
 from tfvfs.cli._terminal import byte_size, counted
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._paths import split_uri
 from tfvfs.filesystems._trees import list_tree
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, ResourceExhaustedError

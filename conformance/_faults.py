@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from tfvfs._system import paths
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import Driver, _paths
+from tfvfs.filesystems import Driver
 from tfvfs.filesystems._layer import Layer
 from tfvfs.plugins import Env
 from tfvfs.status import Code, UnimplementedError, error_class
@@ -43,7 +44,7 @@ class Faulty:
         env = Env(options={SCHEME: {"strict": trial.strict}})
         env.register(SCHEME, _FaultLayer(trial.driver("")[0], code, trigger))
         self.env = trial.journal.watch(env, f"env_with_{code.name}")
-        self._folder = f"{SCHEME}://{_paths.split_uri(trial.folder)[1]}"
+        self._folder = f"{SCHEME}://{paths.split_uri(trial.folder)[1]}"
         trial.journal.abbreviate(self._folder, "<folder>")
 
     def uri(self, name: str) -> str:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tfvfs.filesystems._failures import redact
+from tfvfs._system.secrets import redact
 from tfvfs.status import StatusError
 
 T = TypeVar("T")

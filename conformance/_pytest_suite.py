@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from tfvfs._system.paths import Uri
 from tfvfs.conformance._case import Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._report import reason
 from tfvfs.conformance._runner import TIMEOUT, Runner
 from tfvfs.plugins import Env
-from tfvfs.plugins._uri import Uri
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tfvfs._system.paths import Uri, uri_text
+from tfvfs._system.secrets import redact
 from tfvfs.conformance._case import Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._journal import Journal, describe
@@ -13,9 +15,7 @@ from tfvfs.conformance._scratch import Scratch
 from tfvfs.conformance._trial import Mismatch, SetUpFailed, Trial
 from tfvfs.conformance._watchdog import Hung, supervise
 from tfvfs.filesystems import Capabilities
-from tfvfs.filesystems._failures import redact
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import DeadlineExceededError, InvalidArgumentError, UnavailableError
 
 TIMEOUT = 60.0

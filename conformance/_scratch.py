@@ -3,9 +3,9 @@
 import contextlib
 import os
 
+from tfvfs._system import paths
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._trial import Mismatch
-from tfvfs.filesystems import _paths
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, NotFoundError, StatusError
 
@@ -16,8 +16,8 @@ class Scratch:
     def __init__(self, uri: str, mirror: str | None) -> None:
         name = f"tfvfs-conformance-{os.urandom(8).hex()}"
         self._base = mirror or uri
-        self.folder = _paths.join(uri, name)
-        self.writable = _paths.join(self._base, name)
+        self.folder = paths.join(uri, name)
+        self.writable = paths.join(self._base, name)
         self.started = False
         self._new_ancestors: list[str] = []
 
@@ -50,11 +50,11 @@ class Scratch:
 
 def _missing(env: Env, uri: str) -> list[str]:
     """The URI and those of its ancestors that do not exist, innermost first."""
-    path = _paths.split_uri(uri)[1]
+    path = paths.split_uri(uri)[1]
     scheme = uri[: len(uri) - len(path)]
     missing = []
     with contextlib.suppress(StatusError):  # The caller may have no right to look above the URI.
         while path.strip("/") and not env.path_exists(scheme + path):
             missing.append(scheme + path)
-            path = _paths.parent(path)
+            path = paths.parent(path)
     return missing

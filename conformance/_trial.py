@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tfvfs._system import paths
+from tfvfs._system.tasks import parallel_map
 from tfvfs.conformance._journal import Journal, describe
-from tfvfs.filesystems import Capabilities, Condition, Driver, _paths
+from tfvfs.filesystems import Capabilities, Condition, Driver
 from tfvfs.filesystems._failures import Operation
 from tfvfs.filesystems._sinks import discard
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.plugins import Env
 from tfvfs.status import Code, StatusError
 
@@ -52,7 +53,7 @@ class Trial:
     ) -> None:
         self.journal = journal
         self.folder = folder
-        self.scheme = _paths.split_uri(folder)[0]
+        self.scheme = paths.split_uri(folder)[0]
         self.capabilities: Capabilities = env._capabilities_at(folder)
         self.strict = strict
         self.random = random.Random(seed)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
+from tfvfs._system.own_logs import as_storage_call
 from tfvfs.filesystems._failures import Classifier, as_status, reworded
-from tfvfs.monitoring._own_logs import as_storage_call
 from tfvfs.status import Code, StatusError
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class RetryPolicy:
         """For a request inside a call of a driver that has one server."""
         attempts = Attempts(self)
         while True:
-            _stopping.check()
+            stopping.check()
             try:
                 result = as_storage_call(call)
                 self.answered.add("")
@@ -77,12 +77,12 @@ class Attempts:
             final = reworded(error, f"{error} (gave up after try {self.failures}, {spent:.0f} s)")
             vars(final)["_exhausted"] = True  # So that no caller spends a second budget on it.
             raise final from error.__cause__
-        _stopping.check()
+        stopping.check()
         as_storage_call(policy.on_retry, error)
         if budget > policy.budget and spent > _WORTH_A_WARNING:
             as_storage_call(policy.on_outage, error, budget)
         policy.sleep(pause)
-        _stopping.check()
+        stopping.check()
 
 
 class Pace:

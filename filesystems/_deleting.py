@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 
-from tfvfs.filesystems import _paths, _stopping
+from tfvfs._system import paths, stopping
+from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems._failures import as_status, reworded
 from tfvfs.filesystems._guards import ABSENT, Guards
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.status import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -68,7 +68,7 @@ class _Sweep:
         if self._unreachable:  # Each further path would spend a whole retry budget.
             (self.directories if is_directory else self.files).add(path)
             return False
-        _stopping.check()
+        stopping.check()
         try:
             call(path)
         except Exception as error:
@@ -87,7 +87,7 @@ class _Sweep:
         self.attempt(self._flat_or_walk, root, True)
         # Whatever is left keeps every directory above it.
         for path in [*self.files, *self.directories]:
-            while len(path := _paths.parent(path)) >= len(root):
+            while len(path := paths.parent(path)) >= len(root):
                 self.directories.add(path)
 
     def _flat_or_walk(self, root: str) -> None:
@@ -147,11 +147,11 @@ class _Sweep:
 
         for directory in directories:  # The list grows as it is walked; parents come first.
             self.attempt(empty, directory, True)
-        blocked = {_paths.parent(path) for path in self.files}
+        blocked = {paths.parent(path) for path in self.files}
         for directory in reversed(directories):
             if (
                 directory in blocked
                 or directory in self.directories
                 or not self.attempt(self._driver.remove_dir, directory, True)
             ):
-                blocked.add(_paths.parent(directory))
+                blocked.add(paths.parent(directory))

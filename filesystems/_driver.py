@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tfvfs.filesystems import _paths
+from tfvfs._system import paths
 from tfvfs.filesystems._failures import as_status
 from tfvfs.filesystems._values import Capabilities, Chunk, Condition, Entry, FileStatistics
 from tfvfs.status import AbortedError, Code, UnimplementedError
@@ -133,7 +133,7 @@ class Driver:
         """The one spelling of a path that the other methods get."""
         if self.capabilities.object_store:
             return path.rstrip("/")
-        return _paths.clean("/" + path).lstrip("/")
+        return paths.clean("/" + path).lstrip("/")
 
     def store_id(self) -> str | None:
         """Tells this store from every other on the machine, as an endpoint does. Without one, its
@@ -203,7 +203,7 @@ def _is_listed_link(driver: Driver, path: str) -> bool:
         return False
     name = path.rpartition("/")[2]
     try:
-        return any(e.is_link and e.name == name for e in driver.list(_paths.parent(path), name))
+        return any(e.is_link and e.name == name for e in driver.list(paths.parent(path), name))
     except Exception as error:
         status = as_status(driver, error)
         denied = status.code is Code.PERMISSION_DENIED and driver.capabilities.object_store

@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-import re
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Protocol
 
+from tfvfs._system.secrets import redact
 from tfvfs.status import Code, StatusError, error_class
 from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
 
@@ -39,13 +39,6 @@ _BUILTIN_CODES = (
     (UnicodeEncodeError, Code.INVALID_ARGUMENT),
 )
 
-_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]*@")
-_WEB_URL = re.compile(r"https?://\S+|url: /\S+")
-_SIGNED = re.compile(
-    r"([?&][\w.-]*(?:signature|sig|token|credential|password|secret|key|keyid)=)[^&\s\"']*[^&\s\"':]",
-    re.IGNORECASE,
-)
-
 
 class Classifier(Protocol):
     _secrets: tuple[str, ...]
@@ -59,15 +52,6 @@ def builtin_code(error: BaseException) -> Code | None:
         if isinstance(error, classes):
             return code
     return _ERRNO_CODES.get(error.errno) if isinstance(error, OSError) else None
-
-
-def redact(text: str, secrets: tuple[str, ...] = ()) -> str:
-    """The text without these secrets, or any password or signature that a URL in it holds."""
-    for secret in secrets:
-        text = text.replace(secret, "***")
-    text = _PASSWORD.sub(r"\1***@", text)
-    # Elsewhere than on the web, "?key=1" is part of a name.
-    return _WEB_URL.sub(lambda url: _SIGNED.sub(r"\1***", url[0]), text)
 
 
 def as_status(driver: Classifier, error: Exception) -> StatusError:

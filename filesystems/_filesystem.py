@@ -5,13 +5,13 @@ import errno
 from collections.abc import Iterator
 from contextvars import ContextVar
 
+from tfvfs._system.paths import split_uri
 from tfvfs.filesystems._deleting import delete_tree
 from tfvfs.filesystems._driver import Driver
 from tfvfs.filesystems._failures import Operation, as_status
 from tfvfs.filesystems._following import FollowingReader
 from tfvfs.filesystems._glob import matching_paths
 from tfvfs.filesystems._guards import ABSENT, Guards, not_empty
-from tfvfs.filesystems._paths import split_uri
 from tfvfs.filesystems._read_files import ReadOnlyMemoryRegion
 from tfvfs.filesystems._readers import Reader
 from tfvfs.filesystems._sinks import StagedSink

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.filesystems._driver import changed
 from tfvfs.filesystems._readers import PEEK_BYTES, Reader
 from tfvfs.filesystems._values import same_version
@@ -28,7 +28,7 @@ class FollowingReader(Reader):
         self._witness_end = 0
         self.stat = reader.stat
         self._reset_lock()
-        _process.after_fork(self, FollowingReader._reset_lock)
+        process.after_fork(self, FollowingReader._reset_lock)
         if lazy:
             self.close()
 

@@ -5,8 +5,8 @@ import functools
 import re
 from dataclasses import dataclass
 
+from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems._guards import Guards
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.status import InvalidArgumentError
 
 

@@ -4,9 +4,10 @@ import contextlib
 import errno
 from collections.abc import Callable, Iterator
 
-from tfvfs.filesystems import _paths
+from tfvfs._system import paths
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems._driver import Driver
-from tfvfs.filesystems._failures import as_status, redact
+from tfvfs.filesystems._failures import as_status
 from tfvfs.filesystems._values import Entry, FileStatistics
 from tfvfs.status import (
     FailedPreconditionError,
@@ -90,7 +91,7 @@ class Guards:
     def parent(self, path: str) -> None:
         if self.driver._is_root(path):
             raise NotFoundError("no such bucket; tfvfs does not create buckets")
-        parent = _paths.parent(path)
+        parent = paths.parent(path)
         if not self.strict or not parent:
             return
         with self._unless_listing_is_denied():
@@ -114,7 +115,7 @@ class Guards:
         """The missing ancestors, outermost first. The nearest other one must not be a file."""
         missing: list[str] = []
         with self._unless_listing_is_denied():
-            while (above := _paths.parent(path)) and above != path:
+            while (above := paths.parent(path)) and above != path:
                 if self.driver._is_root(above):
                     break
                 stat = self.find(above)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from tfvfs._system.own_logs import as_storage_call
 from tfvfs.filesystems._driver import Driver, Writer
 from tfvfs.filesystems._failures import as_status
 from tfvfs.filesystems._fetching import DirectBody, as_body, read_into
@@ -12,7 +13,6 @@ from tfvfs.filesystems._layer import Layer, LayerWriter
 from tfvfs.filesystems._values import Body, Chunk, Condition, Entry
 from tfvfs.monitoring import Counter, Sampler, exponential_buckets
 from tfvfs.monitoring._cells import summary
-from tfvfs.monitoring._own_logs import as_storage_call
 from tfvfs.status import Code, InternalError
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import io
 from typing import IO, Any, cast
 
-from tfvfs.filesystems._failures import redact
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._read_stream import ReadStream
 from tfvfs.filesystems._text_reading import text_reader

@@ -6,7 +6,8 @@ import operator
 import sys
 from typing import TYPE_CHECKING
 
-from tfvfs.filesystems._failures import Operation, redact, reworded
+from tfvfs._system.secrets import redact
+from tfvfs.filesystems._failures import Operation, reworded
 from tfvfs.filesystems._read_files import writable_view
 from tfvfs.filesystems._readers import PEEK_BYTES, Reader
 from tfvfs.filesystems._text_reading import TextReadStream

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 
-from tfvfs.filesystems._buffers import filled
+from tfvfs._system.buffers import filled
 from tfvfs.filesystems._values import FileStatistics
 
 PEEK_BYTES = 16 << 10

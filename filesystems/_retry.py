@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from tfvfs._system.leftovers import PASSING, try_later
 from tfvfs.filesystems._backoff import Attempts, Pace, RetryPolicy
 from tfvfs.filesystems._driver import Driver, changed
 from tfvfs.filesystems._fetching import DirectBody, as_body, read_into, reported_stat
 from tfvfs.filesystems._layer import Layer
-from tfvfs.filesystems._leftovers import PASSING, try_later
 from tfvfs.filesystems._values import ALWAYS, Body, Chunk, Condition, Entry, same_version
 from tfvfs.status import (
     AlreadyExistsError,

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 from tfvfs.filesystems._driver import Driver, Writer
 from tfvfs.filesystems._readers import Reader
 from tfvfs.filesystems._spooling import SpooledWriter
@@ -56,9 +56,9 @@ def write_whole(
     writer = driver.open_write(path, condition)
     try:
         for piece in content:
-            _stopping.check()
+            stopping.check()
             writer.write(memoryview(piece))
-        _stopping.check()
+        stopping.check()
         return writer.commit()
     except BaseException:
         discard(writer)
@@ -145,7 +145,7 @@ class StagedSink(Sink):
         # Narrows the race on a backend that takes no condition, or ignores it.
         if self._published is not None and not same_version(self._published, self._stat()):
             raise _lost_race()
-        _stopping.check()
+        stopping.check()
         try:
             signature = writer.commit()
         except AlreadyExistsError:

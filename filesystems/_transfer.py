@@ -4,11 +4,11 @@ import contextlib
 import os
 import unicodedata
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
+from tfvfs._system.paths import clean
 from tfvfs.filesystems._failures import Operation, as_status, fast_path, reworded
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._paths import clean
 from tfvfs.filesystems._sinks import pieces, write_whole
 from tfvfs.filesystems._values import ALWAYS, FileStatistics, same_version
 from tfvfs.status import (
@@ -51,7 +51,7 @@ class Transfer:
 
     def _check(self, name: str) -> FileStatistics | None:
         """The source, or None if it is the target. An invalid path is reported before a missing."""
-        _stopping.check()
+        stopping.check()
         self._source = self._origin.path(self._uris[0])
         missing: StatusError | None = None
         try:
@@ -76,7 +76,7 @@ class Transfer:
             alike = _loosely(self._source) == _loosely(self._target)
             careful = alike and not self._origin.driver._direct
         with self._operation(name, self._destination):
-            _stopping.check()
+            stopping.check()
             return None if careful and self._two_names_for_one_file(stat) else stat
 
     def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
@@ -98,7 +98,7 @@ class Transfer:
         try:
             if not same_version(copied, driver.stat(self._source)):
                 raise AbortedError()
-            _stopping.check()
+            stopping.check()
             driver._delete_version(self._source, copied)
         except Exception as error:
             status = as_status(driver, error)

@@ -3,10 +3,10 @@
 import errno
 from dataclasses import dataclass, field
 
+from tfvfs._system.paths import join
+from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems._failures import Operation, fast_path
 from tfvfs.filesystems._filesystem import FileSystem
-from tfvfs.filesystems._paths import join
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._transfer import Transfer
 from tfvfs.filesystems._values import FileStatistics
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from tfvfs.filesystems import _process
-from tfvfs.filesystems._failures import Operation, redact, reworded
+from tfvfs._system import process
+from tfvfs._system.logs import logger
+from tfvfs._system.secrets import redact
+from tfvfs.filesystems._failures import Operation, reworded
 from tfvfs.filesystems._sinks import Sink, discard
-from tfvfs.monitoring._log import logger
 from tfvfs.status import CancelledError, FailedPreconditionError, InvalidArgumentError, StatusError
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ class WritableFile:
         self._closed = False
         self._inherited = False
         self._failure: StatusError | None = None
-        _process.after_fork(self, WritableFile._after_fork)
-        _process.at_exit(self, WritableFile._drop)
+        process.after_fork(self, WritableFile._after_fork)
+        process.at_exit(self, WritableFile._drop)
 
     def append(self, data: "ReadableBuffer") -> None:
         """Adds all of ``data`` to the end, or raises."""

@@ -8,9 +8,9 @@ import io
 import sys
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs.filesystems._unwinding import ending_blocks
+from tfvfs._system.logs import logger
+from tfvfs._system.unwinding import ending_blocks
 from tfvfs.filesystems._writable_file import WritableFile, byte_view
-from tfvfs.monitoring._log import logger
 from tfvfs.status import InvalidArgumentError
 
 if TYPE_CHECKING:

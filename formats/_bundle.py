@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._elements import Fill, read_numbers, split_strings, split_variants

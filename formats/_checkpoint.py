@@ -8,7 +8,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs.filesystems._iterators import RetryingMap
+from tfvfs._system.iterators import RetryingMap
+from tfvfs._system.paths import Uri
 from tfvfs.formats._bundle import Bundle
 from tfvfs.formats._dtypes import DType
 from tfvfs.formats._index import Index
@@ -16,7 +17,6 @@ from tfvfs.formats._locate import find_index
 from tfvfs.formats._paths import given
 from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

@@ -6,6 +6,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tfvfs._system.paths import Uri
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._kinds import GRAPH_KINDS, Kind, identify, text_message_kind, wrong_kind
@@ -16,7 +17,6 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef, SavedModel
 from tfvfs.formats._text import parse_text
 from tfvfs.formats._versions import open_model_file, open_newest_version
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError
 
 _MAX_BYTES = (2 << 30) - 1  # protobuf's own limit

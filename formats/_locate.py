@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from tfvfs.filesystems._paths import one_slash_before_name
+from tfvfs._system.paths import Uri, one_slash_before_name
 from tfvfs.formats._index import Index
 from tfvfs.formats._kinds import Kind, identify, wrong_kind
 from tfvfs.formats._paths import given, is_top_level, join, scheme_of, split
@@ -11,7 +11,6 @@ from tfvfs.formats._probe import Probe
 from tfvfs.formats._state import STATE_FILE, candidates, is_absolute, read_state
 from tfvfs.formats._versions import MODEL_FILES, open_newest_version
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 BUNDLE_SUFFIX = re.compile(r"\.(index|data-\d{5,}-of-\d{5,})\Z")

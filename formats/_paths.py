@@ -2,9 +2,8 @@
 
 import os
 
-from tfvfs.filesystems._paths import split_uri
+from tfvfs._system.paths import Uri, split_uri, uri_text
 from tfvfs.plugins import Env
-from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
 

@@ -23,7 +23,8 @@ from typing import IO, cast
 
 from numpy.typing import ArrayLike
 
-from tfvfs.filesystems._tasks import parallel_map
+from tfvfs._system.logs import logger
+from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems._write_stream import WriteStream
 from tfvfs.formats._index import Index, Mark, build_index
 from tfvfs.formats._paths import split
@@ -31,7 +32,6 @@ from tfvfs.formats._shard_writing import write_shard
 from tfvfs.formats._shards import shard_uri
 from tfvfs.formats._state import is_latest, record_latest
 from tfvfs.formats._updating import SharedFile
-from tfvfs.monitoring._log import logger
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,

@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from tfvfs._system.paths import Uri
 from tfvfs.formats._checkpoint import Checkpoint
 from tfvfs.formats._dtypes import DType, dtype_name
 from tfvfs.formats._graph import choose_graph, open_saved_model, read_meta_graphs
@@ -19,7 +20,6 @@ from tfvfs.formats._probe import Probe
 from tfvfs.formats._protos import model_pb2
 from tfvfs.formats._protos.graph_pb2 import FunctionDef, GraphDef
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 
 _INIT_SIGNATURE = "__saved_model_init_op"

@@ -8,8 +8,8 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
-from tfvfs.filesystems._paths import one_slash_before_name
-from tfvfs.filesystems._tasks import parallel_map
+from tfvfs._system.paths import Uri, one_slash_before_name
+from tfvfs._system.tasks import parallel_map
 from tfvfs.formats import _publishing
 from tfvfs.formats._paths import (
     create_parent,
@@ -22,7 +22,6 @@ from tfvfs.formats._publishing import Claim
 from tfvfs.formats._shard_writing import index_keys, write_shard
 from tfvfs.formats._shards import shard_uri
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,

@@ -9,9 +9,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tfvfs._system.buffers import fault_in
+from tfvfs._system.tasks import Task, parallel_map
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._buffers import fault_in
-from tfvfs.filesystems._tasks import Task, parallel_map
 from tfvfs.formats._coding import Damage, extend_crc, join_crcs
 from tfvfs.formats._index import Piece
 from tfvfs.status import CancelledError

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TypeVar
 
+from tfvfs._system.paths import Uri, uri_text
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems import Driver
-from tfvfs.filesystems._failures import redact
 from tfvfs.plugins._scheme import Factory
-from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import FailedPreconditionError, NotFoundError
 
 T = TypeVar("T")

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
+from tfvfs._system import paths, process
+from tfvfs._system.paths import Uri, uri_text
+from tfvfs._system.tasks import parallel_map
 from tfvfs.cache import CacheConfig
 from tfvfs.cache._config import config_from_environment
 from tfvfs.cache._files import FileCache
@@ -16,19 +19,15 @@ from tfvfs.filesystems import (
     RandomAccessFile,
     ReadOnlyMemoryRegion,
     WritableFile,
-    _paths,
-    _process,
 )
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._opening import open_stream
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._transfer import Transfer
 from tfvfs.monitoring._metrics import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
 from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
 from tfvfs.plugins._travel import Recipe, unpack
-from tfvfs.plugins._uri import Uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Env:
 
     def _route(self, uri: Uri) -> tuple[FileSystem, str]:
         text = uri_text(uri)
-        return self._registry.find(_paths.split_uri(text)[0]).filesystem(), text
+        return self._registry.find(paths.split_uri(text)[0]).filesystem(), text
 
     # Schemes.
 
@@ -264,14 +263,14 @@ class Env:
     def translate_name(self, uri: Uri) -> str:
         """The path without its scheme, ``.``, ``..`` or a doubled ``/``. It touches no store."""
         text = self._route(uri)[1]
-        return _paths.clean(_paths.split_uri(text)[1]) or ("/" if text else "")
+        return paths.clean(paths.split_uri(text)[1]) or ("/" if text else "")
 
 
 class _Default:
     def __init__(self) -> None:
         self.env: Env | None = None
         self.reset_lock()
-        _process.after_fork(self, _Default.reset_lock)
+        process.after_fork(self, _Default.reset_lock)
 
     def reset_lock(self) -> None:
         self.lock = threading.RLock()

@@ -14,17 +14,18 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, stringify_path
 
-from tfvfs.filesystems import Entry, FileStatistics, _paths
+from tfvfs._system import paths
+from tfvfs._system.iterators import Walk
+from tfvfs._system.paths import spelt_uri
+from tfvfs._system.tasks import parallel_map
+from tfvfs.filesystems import Entry, FileStatistics
 from tfvfs.filesystems._failures import Operation
 from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._iterators import Walk
-from tfvfs.filesystems._tasks import parallel_map
 from tfvfs.filesystems._text_reading import text_reader
 from tfvfs.filesystems._write_stream import WriteStream
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view_unpacking import Unpacked
 from tfvfs.plugins._fsspec_view_writing import ViewTextWriter, ViewWriter
-from tfvfs.plugins._uri import spelt_uri
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -47,7 +48,7 @@ def _texts(paths: Any) -> Any:
 
 def _scheme_and_rest(path: str) -> tuple[str, str]:
     scheme, separator, rest = path.partition("://")
-    return (scheme + separator, rest) if separator and _paths.is_scheme(scheme) else ("", path)
+    return (scheme + separator, rest) if separator and paths.is_scheme(scheme) else ("", path)
 
 
 def _as_info(name: str, stat: FileStatistics) -> Info:
@@ -95,7 +96,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     @classmethod
     def _parent(cls, path: Any) -> str:
         scheme, rest = _scheme_and_rest(cls._strip_protocol(path))
-        return scheme + _paths.parent(rest)
+        return scheme + paths.parent(rest)
 
     def _uri(self, path: Any) -> str:
         return self._strip_protocol(path) or "."
@@ -127,7 +128,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         filesystem, uri = self.env._route(folder or ".")
         with Operation(filesystem.driver, "list", uri):
             entries = filesystem.guards.children(filesystem.path(uri))
-            found = [(_paths.join(folder, entry.name), entry) for entry in entries if entry.name]
+            found = [(paths.join(folder, entry.name), entry) for entry in entries if entry.name]
         return sorted(found, key=lambda child: child[0])
 
     def _described(self, children: list[tuple[str, Entry]]) -> list[Info]:
@@ -161,7 +162,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             if (here := next(level, None)) is None:
                 return None
             names = here[1] if place[1] != maxdepth else ()
-            return here, ((_paths.join(here[0], name), place[1] + 1) for name in names)
+            return here, ((paths.join(here[0], name), place[1] + 1) for name in names)
 
         return Walk((path, 1), visit, topdown)
 
@@ -330,12 +331,12 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         directory = self.env.is_directory(name)
         into = _text(target).endswith("/") or self.isdir(goal)
         if into and not (directory and source.endswith("/")):
-            goal = _paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
+            goal = paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
         if not directory:
             return [name], [goal]
         names = self._tree(name, maxdepth, maxdepth is None) if recursive else []
         tails = [one[len(name) :].removeprefix("/") for one in names]
-        return names, [_paths.join(goal, tail) if tail else goal for tail in tails]
+        return names, [paths.join(goal, tail) if tail else goal for tail in tails]
 
     def _is_odd_name(self, path: Any) -> bool:
         return isinstance(path, str) and bool(_WILDCARD.search(path)) and self.exists(path)

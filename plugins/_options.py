@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems._backoff import DEFAULT_BUDGET
-from tfvfs.filesystems._failures import redact
 from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty

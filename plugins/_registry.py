@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
 
+from tfvfs._system import process
+from tfvfs._system.logs import logger
+from tfvfs._system.paths import is_scheme
 from tfvfs.cache._files import FileCache
-from tfvfs.filesystems import Driver, _process
+from tfvfs.filesystems import Driver
 from tfvfs.filesystems._local.driver import LocalDriver
 from tfvfs.filesystems._memory import MemoryDriver
-from tfvfs.filesystems._paths import is_scheme
-from tfvfs.monitoring._log import logger
 from tfvfs.plugins import _discovery
 from tfvfs.plugins._options import suggestion
 from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
@@ -61,7 +62,7 @@ class Registry:
         self._options = {scheme_name(name): dict(values) for name, values in options.items()}
         self._cache = cache
         self._reset_lock()
-        _process.after_fork(self, Registry._reset_lock)
+        process.after_fork(self, Registry._reset_lock)
         self._schemes = {name: self._new(name, BUILT_IN, load) for name, load in _BUILT_IN.items()}
         for name in self._options.keys() & self._schemes.keys():
             self._schemes[name].check_options()

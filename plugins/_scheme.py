@@ -9,16 +9,17 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tfvfs._system import process
+from tfvfs._system.logs import logger
+from tfvfs._system.secrets import redact
 from tfvfs.cache._files import FileCache
 from tfvfs.cache._layer import CacheLayer
-from tfvfs.filesystems import Capabilities, Driver, _process
+from tfvfs.filesystems import Capabilities, Driver
 from tfvfs.filesystems._backoff import OUTAGE_BUDGET, RetryPolicy
-from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
 from tfvfs.filesystems._metrics import MetricsLayer, SchemeMetrics
 from tfvfs.filesystems._retry import RetryLayer
-from tfvfs.monitoring._log import logger
 from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
 from tfvfs.plugins._validation import defines, validate
 from tfvfs.status import (
@@ -63,7 +64,7 @@ class Scheme:
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
-        _process.after_fork(self, Scheme._after_fork)
+        process.after_fork(self, Scheme._after_fork)
 
     def filesystem(self) -> FileSystem:
         if (built := self._filesystem) is not None:
@@ -211,7 +212,7 @@ class Scheme:
         self._validate(driver)
         driver.capabilities = _capabilities(driver)
         driver._secrets = (*driver._secrets, *secrets)
-        _process.after_fork(driver, type(driver).after_fork)
+        process.after_fork(driver, type(driver).after_fork)
         return driver
 
     def _after_fork(self) -> None:

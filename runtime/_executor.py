@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.runtime._step import located
 from tfvfs.runtime._values import reworded
 from tfvfs.status import AbortedError, StatusError
@@ -25,7 +25,7 @@ class Queued:
         self._stack = traceback.StackSummary.extract(
             traceback.walk_stack(None), limit=16, lookup_lines=False
         )
-        self._generation = _process.generation
+        self._generation = process.generation
         self._done = threading.Event()
         self.retired = threading.Event()
         """Set once the executor has noted the outcome."""
@@ -50,10 +50,10 @@ class Queued:
         return reworded(status, f"{status}\n{self._name} was queued at:\n{lines}")
 
     def done(self) -> bool:
-        return self._done.is_set() or self._generation != _process.generation
+        return self._done.is_set() or self._generation != process.generation
 
     def wait(self) -> None:
-        if self._generation == _process.generation:
+        if self._generation == process.generation:
             self._done.wait()
         elif not self._done.is_set():
             self.error = AbortedError(f"{self._name} was still queued when the process forked")
@@ -68,8 +68,8 @@ class Queued:
 class AsyncExecutor:
     def __init__(self) -> None:
         self._reset()
-        _process.after_fork(self, AsyncExecutor._forked)
-        _process.at_exit(self, AsyncExecutor.drain)
+        process.after_fork(self, AsyncExecutor._forked)
+        process.at_exit(self, AsyncExecutor.drain)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

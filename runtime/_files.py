@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from tfvfs.filesystems._paths import split_uri
+from tfvfs._system.paths import split_uri
 from tfvfs.formats._paths import anchored
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import PermissionDeniedError

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.runtime import _tape
 from tfvfs.runtime._cancellation import CancellationManager
 from tfvfs.runtime._context import Context
@@ -60,7 +60,7 @@ class ParallelDevice(Device):
         self._parts = [self.context.find_device(name) for name in devices]
         self._max_in_flight = max_in_flight
         self._reset()
-        _process.after_fork(self, ParallelDevice._reset)
+        process.after_fork(self, ParallelDevice._reset)
         self.context.add_device(self)
 
     def _reset(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
+from tfvfs._system.paths import Uri, one_or_many
 from tfvfs.formats._checkpoint import Checkpoint
 from tfvfs.formats._paths import anchored, given
 from tfvfs.formats._protos.graph_pb2 import GraphDef
@@ -13,7 +14,6 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._saved_model import _INIT_SIGNATURE, SavedModel, Signature, _infos
 from tfvfs.formats._saving import save_checkpoint
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri, one_or_many
 from tfvfs.runtime import _tape
 from tfvfs.runtime._attributes import decode_tensor
 from tfvfs.runtime._cancellation import CancellationManager

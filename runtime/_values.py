@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
 
 Array = NDArray[Any]
@@ -38,7 +38,7 @@ class _UpdateLock:
 
     def __init__(self) -> None:
         self._reset()
-        _process.after_fork(self, _UpdateLock._reset)
+        process.after_fork(self, _UpdateLock._reset)
 
     def _reset(self) -> None:
         self.lock = threading.RLock()

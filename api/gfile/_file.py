@@ -3,8 +3,8 @@
 import io
 from typing import IO, Any, Self
 
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems import WritableFile
-from tfvfs.filesystems._failures import redact
 from tfvfs.gfile._functions import Path, as_text, existing
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import (

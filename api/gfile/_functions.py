@@ -5,15 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
+from tfvfs._system.iterators import Walk
+from tfvfs._system.paths import Uri, as_saved, one_or_many, spelt_uri, uri_text
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._failures import redact
 from tfvfs.filesystems._filesystem import FileSystem
 from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._iterators import Walk
-from tfvfs.filesystems._paths import as_saved
 from tfvfs.filesystems._trees import move_directory
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri, one_or_many, spelt_uri, uri_text
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
 
 Path = Uri | bytes

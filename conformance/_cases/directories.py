@@ -2,9 +2,9 @@
 
 import os
 
+from tfvfs._system import paths
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import _paths
 
 cases = Cases()
 
@@ -79,6 +79,6 @@ def spares_the_rest(t: Trial) -> None:
     spared = {"up/run2/file": b"2", "up/run.txt": b"3"}
     t.given({"up/run/sub/file": b"1", **spared})
     if t.scheme == "file":  # No operation makes a link, so only a local folder can be given one.
-        os.symlink("../run2", _paths.split_uri(t.uri("up/run/link"))[1])
+        os.symlink("../run2", paths.split_uri(t.uri("up/run/link"))[1])
     t.env.delete_recursively(t.uri("up/run"))
     t.expect_tree(spared)

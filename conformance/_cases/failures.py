@@ -4,11 +4,11 @@ import functools
 import pickle
 from collections.abc import Callable
 
+from tfvfs._system import paths
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._cases.writing import UNBUFFERED
 from tfvfs.conformance._faults import SCHEME, Faulty
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import _paths
 from tfvfs.status import Code
 
 cases = Cases()
@@ -125,8 +125,8 @@ def goes_on_past_a_failure(t: Trial) -> None:
 )
 def refuses_the_root(t: Trial) -> None:
     driver, root = t.driver("")
-    while not driver._is_root(root) and _paths.parent(root) != root:
-        root = _paths.parent(root)
+    while not driver._is_root(root) and paths.parent(root) != root:
+        root = paths.parent(root)
     # No call gets through to the store but the look at the root, so nothing can be deleted.
     faulty = Faulty(t, Code.INTERNAL, lambda method, path: method != "stat")
     # Credentials that are good for the suite's folder need not reach the root.

@@ -13,7 +13,7 @@ from typing import IO, Any
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 from tfvfs.filesystems._driver import changed
 from tfvfs.filesystems._fsspec import loop, versions
 from tfvfs.filesystems._fsspec.instances import Instances, instantiate
@@ -197,7 +197,7 @@ class AzureDriver(ObjectDriver):
         while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
             blocks.append(f"{token}{content.tell():016x}")
             self._retry(functools.partial(stage, blocks[-1], part))
-        _stopping.check()
+        stopping.check()
         return _signature(loop.run(client.commit_block_list(blocks, **options))["etag"])
 
     def make_dir(self, path: str) -> None:

@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfvfs.filesystems import _paths, _stopping
+from tfvfs._system import paths, stopping
 from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._fetching import read_up_to
 from tfvfs.filesystems._fsspec import errors, versions
@@ -81,7 +81,7 @@ class FsspecDriver(BackendDriver):
         if not self._hosted:
             return super().resolve(path)
         host, _, rest = path.partition("/")
-        return self._without_password(host) + _paths.clean("/" + rest).rstrip("/")
+        return self._without_password(host) + paths.clean("/" + rest).rstrip("/")
 
     def _without_password(self, host: str) -> str:
         """Paths are quoted in messages, so a password in one gives way to a stand-in."""
@@ -158,7 +158,7 @@ class FsspecDriver(BackendDriver):
                 kind, link = info["type"], _shows_link(info)
                 if link:
                     with contextlib.suppress(OSError):  # It may point nowhere.
-                        kind = self._info(fs, _paths.join(folder, name))["type"]
+                        kind = self._info(fs, paths.join(folder, name))["type"]
                 entries.append(Entry(name, kind == "directory", link))
         return entries
 
@@ -197,11 +197,11 @@ class FsspecDriver(BackendDriver):
             with self._at(path) as (fs, name):
                 self._upload(fs, name, content)
             return
-        staged = _paths.join(_paths.parent(path), f".tfvfs-{os.urandom(8).hex()}.tmp")
+        staged = paths.join(paths.parent(path), f".tfvfs-{os.urandom(8).hex()}.tmp")
         try:
             with self._at(staged) as (fs, name):
                 self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
-                _stopping.check()
+                stopping.check()
                 self._replace(fs, name, self._name(fs, path))
         except BaseException:
             with contextlib.suppress(Exception):
@@ -273,7 +273,7 @@ class _Stoppable:
         self.tell = content.tell
 
     def read(self, size: int) -> bytes:
-        _stopping.check()
+        stopping.check()
         return self._content.read(size)
 
 

@@ -5,7 +5,7 @@ import ftplib
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
-from tfvfs.filesystems import _paths
+from tfvfs._system import paths
 from tfvfs.filesystems._fetching import read_up_to
 from tfvfs.filesystems._fsspec import errors
 from tfvfs.filesystems._fsspec.driver import FsspecDriver
@@ -37,7 +37,7 @@ class FtpDriver(FsspecDriver):
             if code is not Code.FAILED_PRECONDITION:
                 raise
             # The words do not say why. Only the parent's listing can show that it is missing.
-            for info in self._listing(fs, _paths.parent(name)):
+            for info in self._listing(fs, paths.parent(name)):
                 if info["name"] == name:
                     return info
             raise NotFoundError("no such file or directory") from error
@@ -46,13 +46,13 @@ class FtpDriver(FsspecDriver):
         return _as_info(name, {key.lower(): value for key, _, value in pairs})
 
     def _is_link(self, fs: Any, name: str) -> bool:
-        siblings = self._listing(fs, _paths.parent(name))
+        siblings = self._listing(fs, paths.parent(name))
         return any(info["name"] == name and info.get("islink") for info in siblings)
 
     def _listing(self, fs: Any, name: str) -> Iterable[Mapping[str, Any]]:
         try:
             return [
-                _as_info(_paths.join(name, child), facts)
+                _as_info(paths.join(name, child), facts)
                 for child, facts in fs.ftp.mlsd(name)
                 if facts.get("type") not in ("cdir", "pdir") and child not in (".", "..")
             ]

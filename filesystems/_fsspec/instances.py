@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec.dircache import DirCache
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 from tfvfs.filesystems._fsspec import loop
 from tfvfs.filesystems._fsspec.errors import classify, missing_package
 from tfvfs.status import Code, FailedPreconditionError
@@ -71,9 +71,9 @@ class Instances:
         self._all: list[Any] = []
         self._next_renewal = 0.0
         self._reset()
-        _process.after_fork(self, Instances._after_fork)
+        process.after_fork(self, Instances._after_fork)
         if close is not None:
-            _process.at_exit(self, Instances._abandon_all)
+            process.at_exit(self, Instances._abandon_all)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

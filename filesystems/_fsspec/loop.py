@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from tfvfs.filesystems import _process
+from tfvfs._system import process
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class _Loop(asyncio.SelectorEventLoop):
 class _Runner:
     def __init__(self) -> None:
         self._reset()
-        _process.after_fork(self, _Runner._reset)
+        process.after_fork(self, _Runner._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

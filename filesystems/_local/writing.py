@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 from tfvfs.filesystems._driver import Writer, changed
 from tfvfs.filesystems._local.reading import is_being_read, statistics
 from tfvfs.filesystems._sinks import Sink
@@ -154,7 +154,7 @@ class _ReplacingWriter(_Output, Writer):
 
     def commit(self) -> str:
         self._finish_content()
-        _stopping.check()
+        stopping.check()
         with self._while_unchanged():
             signature = statistics(os.fstat(self._descriptor)).signature
             if self._temporary is None:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote
 
+from tfvfs._system.own_logs import as_storage_call
 from tfvfs.filesystems._s3.errors import reply_of, translated
 from tfvfs.filesystems._s3.options import S3Options, create_client, have_changed, parse_timestamp
 from tfvfs.filesystems._s3.payload import Payload, content_md5, content_sha256
 from tfvfs.filesystems._values import Condition
-from tfvfs.monitoring._own_logs import as_storage_call
 from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tfvfs.filesystems import _process, _stopping
-from tfvfs.filesystems._leftovers import try_later
+from tfvfs._system import process, stopping
+from tfvfs._system.leftovers import try_later
+from tfvfs._system.tasks import Task, settle_all
 from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
-from tfvfs.filesystems._tasks import Task, settle_all
 from tfvfs.status import ResourceExhaustedError, StatusError, UnavailableError
 
 MIN_PART = 5 << 20
@@ -31,13 +31,13 @@ class MultipartUpload:
         self._retry = retry
         create = functools.partial(client.call, "create_multipart_upload", **split(path))
         # A task, so that an interrupt cannot lose the id of an upload that has to be aborted.
-        self._stop = _stopping.Stop()
+        self._stop = stopping.Stop()
         self._creation: Task[dict[str, str]] = Task(
             lambda: {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]},
             self._stop,
         )
-        self._path, self._generation, self._over = path, _process.generation, False
-        _process.at_exit(self, MultipartUpload._at_exit)
+        self._path, self._generation, self._over = path, process.generation, False
+        process.at_exit(self, MultipartUpload._at_exit)
         self._in_flight: dict[int, tuple[Task[str], int]] = {}
         self._ending: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._etags: dict[int, str] = {}
@@ -93,7 +93,7 @@ class MultipartUpload:
             with contextlib.suppress(queue.Empty):
                 return self._ending.get(timeout=_PATIENCE)
             number, (oldest, _) = next(iter(self._in_flight.items()))
-            _stopping.check()
+            stopping.check()
             oldest.run()  # If the pool is busy, or gone.
             if oldest.done():
                 return number
@@ -119,7 +119,7 @@ class MultipartUpload:
         return reply
 
     def abort(self) -> None:
-        wait = _stopping.GRACE if self._stop.requested else _SETTLING_SECONDS
+        wait = stopping.GRACE if self._stop.requested else _SETTLING_SECONDS
         self._stop.request()
         parts = [task for task, _ in list(self._in_flight.values())]
         settled = settle_all(parts, wait)
@@ -130,13 +130,13 @@ class MultipartUpload:
 
     def _discard_after(self, parts: list[Task[str]]) -> None:
         # At exit there is no later, and the end of the process cuts the parts off.
-        if not settle_all(parts, _stopping.GRACE) and threading.main_thread().is_alive():
+        if not settle_all(parts, stopping.GRACE) and threading.main_thread().is_alive():
             raise UnavailableError("it is still on its way")
         self._discard()
 
     def _at_exit(self) -> None:
         """A thread that was asked to stop may be stuck in a read, and never get to its abort."""
-        if self._stop.requested and not self._over and self._generation == _process.generation:
+        if self._stop.requested and not self._over and self._generation == process.generation:
             with contextlib.suppress(StatusError):
                 self._discard()
 

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 
 
 def content_md5(pieces: Iterable[bytes | memoryview]) -> str:
@@ -46,7 +46,7 @@ class Payload(io.RawIOBase):
         return len(piece)
 
     def read(self, size: int = -1, /) -> Any:
-        _stopping.check()
+        stopping.check()
         if size < 0:
             return b"".join(iter(lambda: self.read(self._starts[-1]), b""))
         number = bisect.bisect_right(self._starts, self._at) - 1

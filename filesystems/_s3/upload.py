@@ -4,7 +4,7 @@ import itertools
 import os
 from typing import Any
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._s3.client import Client, split
 from tfvfs.filesystems._s3.errors import reply_of
@@ -101,7 +101,7 @@ class S3Writer(Writer):
             self._upload.wait()
         if self._may_have_landed and (landed := self._landed()):
             return landed
-        _stopping.check()
+        stopping.check()
         unsure, self._may_have_landed = self._may_have_landed, True
         try:
             reply = self._publish()

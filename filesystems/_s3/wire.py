@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs.filesystems import _stopping
+from tfvfs._system import stopping
 from tfvfs.filesystems._fetching import DirectBody
 
 _FIRST_READ = 16 << 10
@@ -75,7 +75,7 @@ class Stream(DirectBody):
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             for piece in payload:
                 while piece:  # The timeout of sendall would be for the whole piece.
-                    _stopping.check()
+                    stopping.check()
                     piece = piece[self._socket.send(piece[:_LONGEST_SEND]) :]
 
     def _plain_reply(self) -> Reply | None:

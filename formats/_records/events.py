@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
+from tfvfs._system.paths import Uri
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._paths import given, join
 from tfvfs.formats._protos import event_pb2
@@ -16,7 +17,6 @@ from tfvfs.formats._records.scan import Batches, Scan
 from tfvfs.formats._records.source import Source
 from tfvfs.formats._tensors import tensor_to_array
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
 
 _SCALAR_CLASS = 1

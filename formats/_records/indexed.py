@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, overload
 
+from tfvfs._system.iterators import RetryingMap
+from tfvfs._system.paths import Uri
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._iterators import RetryingMap
 from tfvfs.filesystems._local.driver import LocalDriver
 from tfvfs.filesystems._local.reading import open_reader
 from tfvfs.formats._paths import anchored, given
@@ -26,7 +27,6 @@ from tfvfs.formats._records.framing import (
 )
 from tfvfs.formats._records.source import Source
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri
 from tfvfs.status import AbortedError, OutOfRangeError
 
 _ADVICE = "read_records with skip_damaged=True reads past it"

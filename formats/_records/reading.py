@@ -3,14 +3,14 @@
 import collections
 from collections.abc import Iterable, Iterator
 
-from tfvfs.filesystems._tasks import parallel_map
+from tfvfs._system.paths import Uri, one_or_many
+from tfvfs._system.tasks import parallel_map
 from tfvfs.formats._paths import given
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, Flaw
 from tfvfs.formats._records.scan import Batches, Scan
 from tfvfs.formats._records.shares import Share, shares
 from tfvfs.formats._records.source import Source
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._uri import Uri, one_or_many
 from tfvfs.status import InvalidArgumentError
 
 

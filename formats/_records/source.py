@@ -4,8 +4,8 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterator
 
+from tfvfs._system.secrets import redact
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._failures import redact
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._kinds import GRAPH_KINDS, Kind, identify, wrong_kind
 from tfvfs.formats._records.framing import HEADER, Flaw, Scanner, TooLarge, is_header

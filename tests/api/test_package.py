@@ -9,6 +9,7 @@ from tfvfs import formats
 
 LAYERS = [
     "status",
+    "system",
     "monitoring",
     "filesystems",
     "cache",
@@ -38,7 +39,7 @@ def test_each_folder_imports_only_from_those_above_it():
                 package, second, *_ = [*name.split("."), ""]
                 assert package != "tensorflow" or folder == "bridge", path
                 if package == "tfvfs":
-                    layer = second if second in LAYERS else "api"
+                    layer = second.lstrip("_") if second.lstrip("_") in LAYERS else "api"
                     assert LAYERS.index(layer) <= rank, f"{path} imports {name}"
                     checked += 1
     assert checked > 100
@@ -47,7 +48,9 @@ def test_each_folder_imports_only_from_those_above_it():
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = [
-        ".".join(["tfvfs", *path.parent.relative_to(ROOT).parts]).replace("tfvfs.api", "tfvfs")
+        ".".join(["tfvfs", *path.parent.relative_to(ROOT).parts])
+        .replace("tfvfs.api", "tfvfs")
+        .replace(".system", "._system")
         for folder in LAYERS
         for path in (ROOT / folder).rglob("__init__.py")
     ]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.formats.samples import EXAMPLES, SHARD, entry, header, masked, put, save, table, upload
-from tfvfs.filesystems._tasks import Task
+from tfvfs._system.tasks import Task
 from tfvfs.formats import load_checkpoint, load_graph_def, save_checkpoint
 from tfvfs.status import (
     AbortedError,

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from tfvfs.filesystems import _process
-from tfvfs.filesystems._failures import redact
-from tfvfs.filesystems._tasks import Task, settle_all
-from tfvfs.monitoring._log import logger
+from tfvfs._system import process
+from tfvfs._system.logs import logger
+from tfvfs._system.secrets import redact
+from tfvfs._system.tasks import Task, settle_all
 from tfvfs.status import DeadlineExceededError, StatusError, UnauthenticatedError, UnavailableError
 
 PASSING = (UnavailableError, DeadlineExceededError, UnauthenticatedError)
@@ -22,8 +22,8 @@ _LAST_TRY_SECONDS = 2
 class _Leftovers:
     def __init__(self) -> None:
         self._reset()
-        _process.after_fork(self, _Leftovers._reset)
-        _process.at_exit(self, _Leftovers._last_try)
+        process.after_fork(self, _Leftovers._reset)
+        process.at_exit(self, _Leftovers._last_try)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()

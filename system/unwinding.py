@@ -8,7 +8,7 @@ apart. That is a detail of CPython, so it is tried out before it is trusted.
 
 import functools
 
-from tfvfs.monitoring._log import logger
+from tfvfs._system.logs import logger
 
 
 def ending_blocks(error: BaseException | None) -> int:

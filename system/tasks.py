@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from tfvfs.filesystems import _process, _stopping
-from tfvfs.filesystems._stopping import Stop
+from tfvfs._system import process, stopping
+from tfvfs._system.stopping import Stop
 from tfvfs.status import CancelledError
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Task(Generic[T]):
             return
         try:
             self._runner = threading.get_ident()
-            with _stopping.under(self._stop):
+            with stopping.under(self._stop):
                 self._value = call()
         except Exception as error:
             self._error = error
@@ -91,7 +91,7 @@ class Task(Generic[T]):
 class _Pool:
     def __init__(self) -> None:
         self.reset()
-        _process.after_fork(self, _Pool.reset)
+        process.after_fork(self, _Pool.reset)
 
     def reset(self) -> None:
         self._queue: queue.SimpleQueue[Task[Any]] = queue.SimpleQueue()
@@ -162,4 +162,4 @@ def parallel_map(
         raise
     finally:
         give_up()
-        settle_all(pending, _stopping.GRACE if stop.requested else None)
+        settle_all(pending, stopping.GRACE if stop.requested else None)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tfvfs.monitoring._log import logger
+from tfvfs._system.logs import logger
 
 T = TypeVar("T")
 

@@ -1,0 +1,19 @@
+"""Keeping passwords and signatures out of messages."""
+
+import re
+
+_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]*@")
+_WEB_URL = re.compile(r"https?://\S+|url: /\S+")
+_SIGNED = re.compile(
+    r"([?&][\w.-]*(?:signature|sig|token|credential|password|secret|key|keyid)=)[^&\s\"']*[^&\s\"':]",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str, secrets: tuple[str, ...] = ()) -> str:
+    """The text without these secrets, or any password or signature that a URL in it holds."""
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    text = _PASSWORD.sub(r"\1***@", text)
+    # Elsewhere than on the web, "?key=1" is part of a name.
+    return _WEB_URL.sub(lambda url: _SIGNED.sub(r"\1***", url[0]), text)
