@@ -12,8 +12,8 @@ from tfvfs._system.paths import as_saved, split_uri
 from tfvfs._system.secrets import redact
 from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
-from tfvfs.filesystems._failures import builtin_code
-from tfvfs.filesystems._trees import move_directory
+from tfvfs.filesystems._contract.errors import builtin_code
+from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,

@@ -16,10 +16,8 @@ from tfvfs.cache._read_ahead_budget import ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
-from tfvfs.filesystems._driver import Driver
-from tfvfs.filesystems._fetching import fetch, open_version
-from tfvfs.filesystems._readers import Reader
-from tfvfs.filesystems._values import Body, FileStatistics, same_version
+from tfvfs.filesystems._contract.fetching import fetch, open_version
+from tfvfs.filesystems._driver import Body, Driver, FileStatistics, Reader, same_version
 from tfvfs.status import AbortedError
 
 if TYPE_CHECKING:

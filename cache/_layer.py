@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfvfs.cache._files import FileCache
-from tfvfs.filesystems._driver import Driver
-from tfvfs.filesystems._layer import Layer
-from tfvfs.filesystems._readers import Reader
+from tfvfs.filesystems._driver import Driver, Reader
+from tfvfs.filesystems._layers.layer import Layer
 
 T = TypeVar("T")
 

@@ -8,8 +8,7 @@ from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
 from tfvfs.cache._read_ahead_budget import ReadAheadBudget
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import BlockStore
-from tfvfs.filesystems._readers import Reader
-from tfvfs.filesystems._values import FileStatistics
+from tfvfs.filesystems._driver import FileStatistics, Reader
 
 _JOINED = 1 << 20  # A longer read is copied as it arrives.
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tfvfs._system import process
 from tfvfs._system.tasks import Task
 from tfvfs.cache._slabs import SLOT, new_slot
-from tfvfs.filesystems._fetching import read_into, read_up_to
-from tfvfs.filesystems._values import Body
+from tfvfs.filesystems._contract.fetching import read_into, read_up_to
+from tfvfs.filesystems._driver import Body
 from tfvfs.status import DataLossError
 
 Block = bytes | memoryview

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tfvfs.cli._batch_plan import Shard
 from tfvfs.cli._run import evaluate, storable
-from tfvfs.filesystems._failures import reworded
-from tfvfs.filesystems._values import same_version
+from tfvfs.filesystems._contract.errors import reworded
+from tfvfs.filesystems._driver import same_version
 from tfvfs.formats import TensorInfo, parse_example, read_records
 from tfvfs.formats._records.reading import read_shares
 from tfvfs.plugins import Env

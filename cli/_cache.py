@@ -11,7 +11,7 @@ from tfvfs.cache import CacheConfig
 from tfvfs.cli._json import json_option, print_json
 from tfvfs.cli._operands import NAME
 from tfvfs.cli._terminal import byte_size, printable
-from tfvfs.filesystems._failures import builtin_code
+from tfvfs.filesystems._contract.errors import builtin_code
 from tfvfs.plugins import Env
 from tfvfs.status import Code, error_class
 

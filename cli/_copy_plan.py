@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from tfvfs._system.tasks import Task
 from tfvfs.cli._destination import Destination, identity
 from tfvfs.cli._operands import last_name, under, without_final_slash
-from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._trees import list_tree
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._contract.trees import list_tree
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
 from tfvfs.status._errors import IsDirectoryError, NotDirectoryError

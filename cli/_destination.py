@@ -4,7 +4,7 @@ import os
 
 from tfvfs._system.paths import split_uri
 from tfvfs.cli._operands import last_name, under
-from tfvfs.filesystems._transfer import _loosely
+from tfvfs.filesystems._contract.transfer import _loosely
 from tfvfs.plugins import Env
 from tfvfs.status import (
     FailedPreconditionError,

@@ -6,7 +6,7 @@ from tfvfs.cli._destination import Destination, identity
 from tfvfs.cli._failures import Failures
 from tfvfs.cli._operands import NAME, last_name, without_final_slash
 from tfvfs.cli._parallel import for_each
-from tfvfs.filesystems._trees import move_directory
+from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 from tfvfs.status._errors import NotDirectoryError

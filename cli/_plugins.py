@@ -17,20 +17,20 @@ from tfvfs.status import StatusError
 @click.pass_obj
 def plugins(env: Env, as_json: bool) -> None:
     """List the schemes, where each came from, and its capabilities."""
-    from tfvfs.filesystems import _fsspec
+    from tfvfs.filesystems._drivers.fsspec import protocols
 
     schemes = {scheme.name: _describe(scheme) for scheme in env._registry.all()}
-    protocols = [name for name in _fsspec.protocols() if name not in schemes]
+    others = [name for name in protocols.protocols() if name not in schemes]
     problems = env._registry.problems
     if as_json:
-        listing = {"schemes": schemes, "fsspec": protocols, "refused": problems}
+        listing = {"schemes": schemes, "fsspec": others, "refused": problems}
         click.echo(json.dumps(listing, indent=2))
         return
     rows = [["SCHEME", "FROM", "CAPABILITIES"]]
     for name, facts in schemes.items():
         rows.append([name, facts["origin"], facts["error"] or ", ".join(facts["capabilities"])])
     click.echo("\n".join(columns(rows, "<<<")))
-    click.echo("\n" + click.wrap_text(f"Through fsspec: {', '.join(protocols)}"))
+    click.echo("\n" + click.wrap_text(f"Through fsspec: {', '.join(others)}"))
     for problem in problems:
         click.echo(f"\nRefused: {printable(problem)}")
 

@@ -10,8 +10,8 @@ from tfvfs.cli._operands import under
 from tfvfs.cli._parallel import for_each
 from tfvfs.cli._terminal import byte_size, counted
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._trees import list_tree
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._contract.trees import list_tree
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, ResourceExhaustedError
 

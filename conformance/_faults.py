@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tfvfs._system import paths
 from tfvfs.conformance._trial import Trial
 from tfvfs.filesystems import Driver
-from tfvfs.filesystems._layer import Layer
+from tfvfs.filesystems._layers.layer import Layer
 from tfvfs.plugins import Env
 from tfvfs.status import Code, UnimplementedError, error_class
 

@@ -13,8 +13,8 @@ from tfvfs._system import paths
 from tfvfs._system.tasks import parallel_map
 from tfvfs.conformance._journal import Journal, describe
 from tfvfs.filesystems import Capabilities, Condition, Driver
-from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._sinks import discard
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._files.staging import discard
 from tfvfs.plugins import Env
 from tfvfs.status import Code, StatusError
 

@@ -1,17 +1,190 @@
 """The storage interface: all that a backend has to supply, and the outcome of each call."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+import io
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Protocol
 
 from tfvfs._system import paths
-from tfvfs.filesystems._failures import as_status
-from tfvfs.filesystems._values import Capabilities, Chunk, Condition, Entry, FileStatistics
+from tfvfs._system.buffers import filled
+from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.status import AbortedError, Code, UnimplementedError
 
+
+@dataclass(frozen=True, slots=True)
+class FileStatistics:
+    """What ``stat`` knows about a path.
+
+    A file's ``signature`` changes whenever its content does: an ETag, a generation or a hash.
+    It is None for a directory, and where the backend has nothing that can be trusted.
+    """
+
+    length: int = 0
+    mtime_nsec: int = 0
+    is_directory: bool = False
+    signature: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One child of a directory. For a symbolic link, ``is_directory`` describes the target."""
+
+    name: str
+    is_directory: bool = False
+    is_link: bool = False
+    is_special: bool = False
+    """A pipe, a socket or a device: copying a tree leaves it out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """What a read or a write expects to find. At most one field is set."""
+
+    if_match: str | None = None
+    """Only if the file has this signature; otherwise ABORTED."""
+
+    if_none_match: str | None = None
+    """Reads: if the file still has this signature, the driver may answer None."""
+
+    if_absent: bool = False
+    """Writes: only if no file is there; otherwise ALREADY_EXISTS."""
+
+
+class Body(Protocol):
+    """Bytes that are still arriving."""
+
+    def read(self, size: int, /) -> bytes:
+        """Up to ``size`` bytes; none at the end."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """The answer to a read: the bytes, and the statistics of the very version they are from.
+
+    ``stat`` is required of a driver that declares ``conditional_reads``, and ignored otherwise.
+    """
+
+    data: bytes | Body
+    stat: FileStatistics | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capabilities:
+    """What a driver promises. The conformance suite tests each promise."""
+
+    read_only: bool = False
+    """Every change is UNIMPLEMENTED. Implied by a driver that has no ``open_write``."""
+
+    object_store: bool = False
+    """Keys are literal, and a prefix with keys under it is a directory. Unless the scheme's
+    option ``strict`` is set, a file may be written under a missing parent."""
+
+    buckets: bool = False
+    """The first part of a path names a bucket or a host, which is never created or deleted."""
+
+    conditional_reads: bool = False
+    """``read`` reports the version that it read. Otherwise each fetch is followed by a ``stat``."""
+
+    consistent_reads: bool = False
+    """Every change to a file changes its ``stat``, so a reader never mixes two versions."""
+
+    atomic_writes: bool = False
+    """A writer's content appears whole at ``commit``, or not at all."""
+
+    exclusive_create: bool = False
+    """``open_write`` honours ``if_absent`` at ``commit``, so mode "x" has one winner."""
+
+    conditional_writes: bool = False
+    """``open_write`` honours ``if_match`` at ``commit``, so no append is lost in a race."""
+
+    cacheable: bool = True
+    """Reads go through the block cache. Turn off for a store that is as fast as memory."""
+
+
+DIRECTORY = FileStatistics(is_directory=True)
+ALWAYS = Condition()
+
+
+def same_version(a: FileStatistics, b: FileStatistics) -> bool:
+    """Whether nothing shows that the file changed between two looks at it."""
+    if a.is_directory or b.is_directory or a.length != b.length:
+        return False
+    if a.signature is not None and b.signature is not None:
+        return a.signature == b.signature
+    return a.mtime_nsec == b.mtime_nsec
+
+
+PEEK_BYTES = 16 << 10
+_PIECE_BYTES = 16 << 20
+
+
+class Reader:
+    """Reads at any offset, from many threads. A read is short only at the end of the file."""
+
+    stat: FileStatistics
+    seekable = True
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        raise NotImplementedError
+
+    def read(self, offset: int, size: int) -> bytes:
+        """``size`` bytes, or all that are left if it is negative."""
+        size = self.available(offset, size)
+        return filled(size, lambda view: self.read_into(offset, view)) if size else b""
+
+    def peek(self, offset: int, size: int) -> tuple[int, bytes | memoryview]:
+        """Some bytes that are cheap to get and include ``offset``, and where they start.
+
+        ``size`` of them are about to be read, which is below ``PEEK_BYTES``.
+        """
+        return offset, self.read(offset, PEEK_BYTES)
+
+    def pieces(self, offset: int, size: int) -> Generator[memoryview, None, None]:
+        """A range in order, in bounded memory. A cache fetches ahead, up to the range's end."""
+        end = offset + size
+        while offset < end and (data := self.read(offset, min(end - offset, _PIECE_BYTES))):
+            yield memoryview(data)
+            offset += len(data)
+
+    def region(self) -> memoryview:
+        """The whole file, read-only."""
+        return memoryview(self.read(0, -1))
+
+    def size(self) -> int:
+        return self.stat.length
+
+    def available(self, offset: int, size: int) -> int:
+        left = max(self.stat.length - offset, 0)
+        return left if size < 0 else min(size, left)
+
+    def close(self) -> None:
+        pass
+
+
+class BytesReader(Reader):
+    """A file that is already in memory."""
+
+    def __init__(self, data: bytes, stat: FileStatistics) -> None:
+        self._data = data
+        self.stat = stat
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        source = memoryview(self._data)[offset : offset + len(view)]
+        view[: len(source)] = source
+        return len(source)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._data[offset : offset + self.available(offset, size)]
+
+    def peek(self, offset: int, size: int) -> tuple[int, bytes]:
+        return 0, self._data
+
+
 if TYPE_CHECKING:
-    from tfvfs.filesystems._backoff import RetryPolicy
-    from tfvfs.filesystems._readers import Reader
-    from tfvfs.filesystems._sinks import Sink
+    from tfvfs.filesystems._files.staging import Sink
+    from tfvfs.filesystems._layers.backoff import RetryPolicy
 
 
 class Writer:
@@ -157,7 +330,7 @@ class Driver:
 
     def _open_reader(self, path: str, fresh: bool) -> "Reader":
         """The newest version of a file; with ``fresh``, whatever trust is configured."""
-        from tfvfs.filesystems._fetching import RangeReader
+        from tfvfs.filesystems._contract.fetching import RangeReader
 
         return RangeReader(self, path)
 
@@ -214,3 +387,44 @@ def _is_listed_link(driver: Driver, path: str) -> bool:
 
 def changed() -> AbortedError:
     return AbortedError("the file was replaced or deleted after it was opened; open it again")
+
+
+_MEMORY_LIMIT = 16 << 20
+
+
+class SpooledWriter(Writer):
+    """Gathers the content, in a temporary file once it passes 16 MiB, and then publishes it.
+
+    ``publish`` gets a binary file at its start, and may return the new signature.
+    """
+
+    def __init__(self, publish: Callable[[IO[bytes]], str | None]) -> None:
+        self._publish = publish
+        self._spool: io.BytesIO | io.FileIO = io.BytesIO()
+
+    def write(self, data: memoryview) -> None:
+        spool = self._spool
+        if isinstance(spool, io.BytesIO) and spool.tell() + len(data) > _MEMORY_LIMIT:
+            import tempfile
+
+            # Unbuffered, so that a forked child has nothing to flush into the parent's file.
+            self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            self.write(spool.getbuffer())
+        while data:
+            data = data[self._spool.write(data) :]
+
+    def commit(self) -> str | None:
+        # Each attempt gets a file of its own: many clients close the one that they upload.
+        file: IO[bytes]
+        if isinstance(self._spool, io.BytesIO):
+            file = io.BytesIO(self._spool.getvalue())
+        else:
+            self._spool.seek(0)
+            file = open(self._spool.fileno(), "rb", closefd=False)  # noqa: SIM115
+        with file:
+            signature = self._publish(file)
+        self._spool.close()
+        return signature if isinstance(signature, str) else None
+
+    def abort(self) -> None:
+        self._spool.close()

@@ -1,7 +1,7 @@
 """Trying the places where a file may be, without taking "denied" for "missing"."""
 
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._filesystem import searching
+from tfvfs.filesystems._contract.filesystem import searching
 from tfvfs.formats._paths import split
 from tfvfs.plugins import Env
 from tfvfs.status import (

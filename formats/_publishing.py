@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike
 
 from tfvfs._system.logs import logger
 from tfvfs._system.tasks import parallel_map
-from tfvfs.filesystems._write_stream import WriteStream
+from tfvfs.filesystems._files.write_stream import WriteStream
 from tfvfs.formats._index import Index, Mark, build_index
 from tfvfs.formats._paths import split
 from tfvfs.formats._shard_writing import write_shard

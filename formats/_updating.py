@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._filesystem import searching
+from tfvfs.filesystems._contract.filesystem import searching
 from tfvfs.plugins import Env
 from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError, UnimplementedError
 

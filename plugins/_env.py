@@ -20,9 +20,9 @@ from tfvfs.filesystems import (
     ReadOnlyMemoryRegion,
     WritableFile,
 )
-from tfvfs.filesystems._filesystem import FileSystem
-from tfvfs.filesystems._opening import open_stream
-from tfvfs.filesystems._transfer import Transfer
+from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._contract.transfer import Transfer
+from tfvfs.filesystems._files.opening import open_stream
 from tfvfs.monitoring._metrics import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked

@@ -19,10 +19,10 @@ from tfvfs._system.iterators import Walk
 from tfvfs._system.paths import spelt_uri
 from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems import Entry, FileStatistics
-from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._text_reading import text_reader
-from tfvfs.filesystems._write_stream import WriteStream
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._contract.guards import ABSENT
+from tfvfs.filesystems._files.text_stream import text_reader
+from tfvfs.filesystems._files.write_stream import WriteStream
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view_unpacking import Unpacked
 from tfvfs.plugins._fsspec_view_writing import ViewTextWriter, ViewWriter

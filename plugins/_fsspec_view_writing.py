@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs.filesystems._write_stream import WriteStream
+from tfvfs.filesystems._files.write_stream import WriteStream
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

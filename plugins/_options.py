@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfvfs._system.secrets import redact
-from tfvfs.filesystems._backoff import DEFAULT_BUDGET
+from tfvfs.filesystems._layers.backoff import DEFAULT_BUDGET
 from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty

@@ -11,8 +11,8 @@ from tfvfs._system.logs import logger
 from tfvfs._system.paths import is_scheme
 from tfvfs.cache._files import FileCache
 from tfvfs.filesystems import Driver
-from tfvfs.filesystems._local.driver import LocalDriver
-from tfvfs.filesystems._memory import MemoryDriver
+from tfvfs.filesystems._drivers.local.driver import LocalDriver
+from tfvfs.filesystems._drivers.memory import MemoryDriver
 from tfvfs.plugins import _discovery
 from tfvfs.plugins._options import suggestion
 from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
@@ -29,7 +29,7 @@ _CONTESTED = "several packages"
 
 
 def _s3() -> Factory:
-    from tfvfs.filesystems._s3.driver import S3Driver
+    from tfvfs.filesystems._drivers.s3.driver import S3Driver
 
     return S3Driver
 
@@ -187,11 +187,11 @@ class Registry:
     def _search(self, name: str) -> Scheme:
         self._discover()
         if name not in self._schemes:
-            from tfvfs.filesystems import _fsspec
+            from tfvfs.filesystems._drivers.fsspec import protocols
 
-            factory = _fsspec.factory_for(name)
+            factory = protocols.factory_for(name)
             if factory is None:
-                raise self._unknown(name, _fsspec.protocols())
+                raise self._unknown(name, protocols.protocols())
             with self._lock:
                 self._schemes.setdefault(name, self._new(name, FSSPEC, lambda: factory))
         return self._schemes[name]

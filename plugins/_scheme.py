@@ -15,11 +15,11 @@ from tfvfs._system.secrets import redact
 from tfvfs.cache._files import FileCache
 from tfvfs.cache._layer import CacheLayer
 from tfvfs.filesystems import Capabilities, Driver
-from tfvfs.filesystems._backoff import OUTAGE_BUDGET, RetryPolicy
-from tfvfs.filesystems._filesystem import FileSystem
-from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._metrics import MetricsLayer, SchemeMetrics
-from tfvfs.filesystems._retry import RetryLayer
+from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._contract.guards import ABSENT
+from tfvfs.filesystems._layers.backoff import OUTAGE_BUDGET, RetryPolicy
+from tfvfs.filesystems._layers.metrics import MetricsLayer, SchemeMetrics
+from tfvfs.filesystems._layers.retry import RetryLayer
 from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
 from tfvfs.plugins._validation import defines, validate
 from tfvfs.status import (

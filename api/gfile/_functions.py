@@ -9,9 +9,9 @@ from tfvfs._system.iterators import Walk
 from tfvfs._system.paths import Uri, as_saved, one_or_many, spelt_uri, uri_text
 from tfvfs._system.secrets import redact
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._filesystem import FileSystem
-from tfvfs.filesystems._guards import ABSENT
-from tfvfs.filesystems._trees import move_directory
+from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._contract.guards import ABSENT
+from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._trial import Mismatch, Trial
 from tfvfs.filesystems import Condition, FileStatistics, Writer
-from tfvfs.filesystems._fetching import drain
-from tfvfs.filesystems._sinks import discard
-from tfvfs.filesystems._values import same_version
+from tfvfs.filesystems._contract.fetching import drain
+from tfvfs.filesystems._driver import same_version
+from tfvfs.filesystems._files.staging import discard
 from tfvfs.status import Code
 
 cases = Cases()

@@ -3,7 +3,7 @@
 from tfvfs.cache._read_ahead import BLOCK_SIZE
 from tfvfs.conformance._case import Cases
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._fetching import OPENING_BYTES
+from tfvfs.filesystems._contract.fetching import OPENING_BYTES
 from tfvfs.status import Code
 
 cases = Cases()

@@ -6,7 +6,7 @@ import functools
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._cases.freshness import Interruption
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._glob import escape
+from tfvfs.filesystems._contract.glob import escape
 
 cases = Cases()
 

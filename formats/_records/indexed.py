@@ -12,9 +12,9 @@ from typing import Any, Self, overload
 from tfvfs._system.iterators import RetryingMap
 from tfvfs._system.paths import Uri
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._failures import Operation
-from tfvfs.filesystems._local.driver import LocalDriver
-from tfvfs.filesystems._local.reading import open_reader
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._drivers.local.driver import LocalDriver
+from tfvfs.filesystems._drivers.local.reading import open_reader
 from tfvfs.formats._paths import anchored, given
 from tfvfs.formats._records.framing import (
     FOOTER,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs.filesystems._glob import escape
+from tfvfs.filesystems._contract.glob import escape
 from tfvfs.formats._checkpoint import Checkpoint
 from tfvfs.formats._index import Index
 from tfvfs.formats._paths import create_parent, split

@@ -12,7 +12,7 @@ import pytest
 
 import tfvfs
 from tests.servers import ACCESS_KEY, SECRET_KEY
-from tfvfs.filesystems import _backoff
+from tfvfs.filesystems._layers import backoff
 
 MIB = 1 << 20
 
@@ -34,7 +34,7 @@ def clock(monkeypatch):
             now[0] += seconds
 
         return dataclasses.replace(
-            _backoff.RetryPolicy(*arguments, **options), clock=lambda: now[0], sleep=sleep
+            backoff.RetryPolicy(*arguments, **options), clock=lambda: now[0], sleep=sleep
         )
 
     monkeypatch.setattr("tfvfs.plugins._scheme.RetryPolicy", policy)

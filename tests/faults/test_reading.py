@@ -8,8 +8,8 @@ import pytest
 
 import tfvfs
 from tests.servers import free_port
-from tfvfs.filesystems._backoff import RetryPolicy
-from tfvfs.filesystems._s3.driver import S3Driver
+from tfvfs.filesystems._drivers.s3.driver import S3Driver
+from tfvfs.filesystems._layers.backoff import RetryPolicy
 
 MIB = 1 << 20
 OLD, NEW = (random.Random(seed).randbytes(3 * MIB) for seed in (1, 2))

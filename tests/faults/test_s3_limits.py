@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import tfvfs
 from tests.proxy import Proxy
-from tfvfs.filesystems._s3 import multipart, upload
-from tfvfs.filesystems._s3.options import S3Options, create_client
+from tfvfs.filesystems._drivers.s3 import multipart, upload
+from tfvfs.filesystems._drivers.s3.options import S3Options, create_client
 
 MIB, GIB = 1 << 20, 1 << 30
 DATA = random.Random(0).randbytes(16 * MIB)

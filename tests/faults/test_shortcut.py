@@ -15,8 +15,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 import tfvfs
-from tfvfs.filesystems._s3.driver import S3Driver
-from tfvfs.filesystems._s3.signing import authorization
+from tfvfs.filesystems._drivers.s3.driver import S3Driver
+from tfvfs.filesystems._drivers.s3.signing import authorization
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(11 * MIB)

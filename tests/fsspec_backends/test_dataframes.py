@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 import tfvfs
 from tests.stores import memory_store
-from tfvfs.filesystems._memory import MemoryDriver
+from tfvfs.filesystems._drivers.memory import MemoryDriver
 
 FRAME = pd.DataFrame({"n": range(100), "group": [n % 2 for n in range(100)], "x": 0.5})
 

@@ -326,7 +326,7 @@ def test_a_gcs_listing_is_followed_past_an_empty_page(site):
 
 @on(["abfs"])
 def test_an_azure_listing_is_followed_to_its_last_page(site, monkeypatch):
-    from tfvfs.filesystems._fsspec.azure import AzureDriver
+    from tfvfs.filesystems._drivers.azure import AzureDriver
 
     for name in ("a", "b/f", "c"):
         site.put(name, b"")

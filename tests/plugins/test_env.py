@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfvfs
-from tfvfs.filesystems._s3.driver import S3Driver
+from tfvfs.filesystems._drivers.s3.driver import S3Driver
 
 
 class Constant(tfvfs.Driver):

@@ -1,0 +1,1 @@
+"""The filesystem contract, written once for every driver."""

@@ -1,0 +1,157 @@
+"""``delete_recursively``: removes all that it can, and then reports what is left."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping
+
+from tfvfs._system import paths, stopping
+from tfvfs._system.tasks import parallel_map
+from tfvfs.filesystems._contract.errors import as_status, reworded
+from tfvfs.filesystems._contract.guards import ABSENT, Guards
+from tfvfs.status import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    PermissionDeniedError,
+    StatusError,
+    UnavailableError,
+    UnimplementedError,
+)
+
+_BATCH = 1000
+_PASSES = 8
+
+
+def delete_tree(guards: Guards, path: str) -> None:
+    driver = guards.driver
+    path = path.rstrip("/") or path  # With the slash, the system would follow a link.
+    try:
+        guards.writable()
+        stat = guards.stat(path, driver._stat_link)
+        if stat.is_directory and driver._is_root(path):
+            raise FailedPreconditionError("refusing to delete a whole filesystem or bucket")
+        if not driver.capabilities.object_store and path.rpartition("/")[2] in (".", ".."):
+            raise FailedPreconditionError('refusing to delete "." or ".."; name the directory')
+    except Exception as error:
+        raise _with_counts(as_status(driver, error), "", 0, 1) from error.__cause__
+
+    sweep = _Sweep(guards)
+    if stat.is_directory:
+        sweep.directory(path)
+    elif sweep.attempt(driver.delete, path, False) and driver.capabilities.object_store:
+        with contextlib.suppress(PermissionDeniedError):  # Listing may be denied.
+            if guards.is_directory(path):  # A prefix shared the object's name.
+                sweep.directory(path)
+    if sweep.first is not None:
+        left = f"{len(sweep.files)} files and {len(sweep.directories)} directories remain; "
+        raise _with_counts(sweep.first, left, len(sweep.files), len(sweep.directories))
+
+
+def _with_counts(error: StatusError, preface: str, files: int, directories: int) -> StatusError:
+    counted = reworded(error, preface + error.message)
+    counted.undeleted_files = files
+    counted.undeleted_dirs = directories
+    return counted
+
+
+class _Sweep:
+    """One deletion, with what it failed on."""
+
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+        self._driver = guards.driver
+        self._unreachable = False
+        self.files: set[str] = set()
+        self.directories: set[str] = set()
+        self.first: StatusError | None = None
+
+    def attempt(self, call: Callable[[str], object], path: str, is_directory: bool) -> bool:
+        if self._unreachable:  # Each further path would spend a whole retry budget.
+            (self.directories if is_directory else self.files).add(path)
+            return False
+        stopping.check()
+        try:
+            call(path)
+        except Exception as error:
+            status = as_status(self._driver, error)
+            if not isinstance(status, ABSENT):
+                self._unreachable = isinstance(status, UnavailableError | DeadlineExceededError)
+                self._failed(path, is_directory, status)
+                return False
+        return True
+
+    def _failed(self, path: str, is_directory: bool, error: StatusError) -> None:
+        (self.directories if is_directory else self.files).add(path)
+        self.first = self.first or reworded(error, f"{path}: {error}")
+
+    def directory(self, root: str) -> None:
+        self.attempt(self._flat_or_walk, root, True)
+        # Whatever is left keeps every directory above it.
+        for path in [*self.files, *self.directories]:
+            while len(path := paths.parent(path)) >= len(root):
+                self.directories.add(path)
+
+    def _flat_or_walk(self, root: str) -> None:
+        try:
+            # MinIO hides the keys under p/ until the object p is gone, so look again.
+            for _ in range(_PASSES):
+                if not self._delete_listed_keys(root):
+                    return
+        except UnimplementedError:
+            self._walk(root)
+            # A listing may have passed over a key, such as one with "//" in it.
+            complete = self.first is not None or not self._driver.capabilities.object_store
+            if complete or not self._guards.is_directory(root):
+                return
+            raise FailedPreconditionError("keys remain that no listing showed") from None
+        raise FailedPreconditionError("another client keeps adding files to it")
+
+    def _delete_listed_keys(self, root: str) -> bool:
+        """Whether there was any key that has not failed before."""
+        keys = (
+            key
+            for key in self._driver.list_keys(root)
+            if key not in self.files and not (key[-1] == "/" and key[:-1] in self.directories)
+        )
+        found = False
+        while batch := list(itertools.islice(keys, _BATCH)):
+            found = True
+            try:
+                failures = self._driver.delete_keys(batch)
+            except PermissionDeniedError as error:
+                failures = dict.fromkeys(batch, error)
+            except StatusError as error:
+                self._count(dict.fromkeys(batch, error))
+                with contextlib.suppress(StatusError):
+                    self._count(dict.fromkeys(keys, error))
+                raise
+            self._count(failures)
+        return found
+
+    def _count(self, failures: Mapping[str, Exception]) -> None:
+        for key, failure in failures.items():
+            self._failed(key.removesuffix("/"), key.endswith("/"), as_status(self._driver, failure))
+
+    def _walk(self, root: str) -> None:
+        directories = [root]
+
+        def delete(path: str) -> bool:
+            return self.attempt(self._driver.delete, path, False)
+
+        def empty(directory: str) -> None:
+            files: list[str] = []
+            for entry in list(self._guards.children(directory)):
+                descend = entry.is_directory and not entry.is_link
+                (directories if descend else files).append(f"{directory}/{entry.name}")
+            remote = self._driver.capabilities.cacheable
+            list(parallel_map(delete, files) if remote else map(delete, files))
+
+        for directory in directories:  # The list grows as it is walked; parents come first.
+            self.attempt(empty, directory, True)
+        blocked = {paths.parent(path) for path in self.files}
+        for directory in reversed(directories):
+            if (
+                directory in blocked
+                or directory in self.directories
+                or not self.attempt(self._driver.remove_dir, directory, True)
+            ):
+                blocked.add(paths.parent(directory))

@@ -1,0 +1,128 @@
+"""Copying and renaming a file, on one scheme or between two, without ever losing it."""
+
+import contextlib
+import os
+import unicodedata
+
+from tfvfs._system import stopping
+from tfvfs._system.paths import clean
+from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path, reworded
+from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._contract.guards import ABSENT
+from tfvfs.filesystems._driver import ALWAYS, FileStatistics, same_version
+from tfvfs.filesystems._files.staging import pieces, write_whole
+from tfvfs.status import (
+    AbortedError,
+    FailedPreconditionError,
+    NotFoundError,
+    StatusError,
+)
+
+
+class Transfer:
+    """One file on its way from a URI to another."""
+
+    def __init__(self, origin: FileSystem, source: str, destination: FileSystem, target: str):
+        self._origin = origin
+        self._destination = destination
+        self._uris = (source, target)
+        self._one_driver = origin.driver is destination.driver
+
+    def copy(self, name: str = "copy") -> FileStatistics | None:
+        """Returns the version that was copied, or None if the source is the target."""
+        with self._operation(name):
+            stat = self._check(name)
+            return stat and self._copy(name, stat)
+
+    def rename(self) -> None:
+        with self._operation("rename"):
+            self._origin.guards.writable()
+            stat = self._check("rename")
+            if stat is None:
+                return
+            if self._one_driver:
+                with fast_path(self._origin.driver):
+                    self._origin.driver.rename(self._source, self._target)
+                    return
+            self.delete_source(self._copy("rename", stat))
+
+    def _operation(self, name: str, on: FileSystem | None = None) -> Operation:
+        return Operation((on or self._origin).driver, name, *self._uris)
+
+    def _check(self, name: str) -> FileStatistics | None:
+        """The source, or None if it is the target. An invalid path is reported before a missing."""
+        stopping.check()
+        self._source = self._origin.path(self._uris[0])
+        missing: StatusError | None = None
+        try:
+            stat = self._origin.guards.file(self._source)
+        except NotFoundError as error:
+            missing = error
+        with self._operation(name, self._destination):
+            self._target = self._destination.path(self._uris[1])
+            try:
+                self._destination.guards.target(self._target)
+            except FailedPreconditionError as error:
+                raise reworded(error, f"the target: {error}") from error.__cause__
+            except NotFoundError as error:
+                missing = missing or reworded(error, f"the target: {error}")
+        if missing is not None:
+            raise missing
+        if self._one_driver and self._origin.driver._same_file(self._source, self._target):
+            return None
+        # A copy onto itself is harmless where writes are atomic, but a rename never is.
+        careful = name == "rename" or not self._destination.driver.capabilities.atomic_writes
+        if self._one_driver:
+            alike = _loosely(self._source) == _loosely(self._target)
+            careful = alike and not self._origin.driver._direct
+        with self._operation(name, self._destination):
+            stopping.check()
+            return None if careful and self._two_names_for_one_file(stat) else stat
+
+    def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
+        """Copies, and returns the version that was copied."""
+        if self._one_driver:
+            with fast_path(self._origin.driver):
+                self._origin.driver.copy(self._source, self._target, stat)
+                return stat
+        with (
+            contextlib.closing(self._origin.reader(self._source, True)) as reader,
+            self._operation(name, self._destination),
+        ):
+            write_whole(self._destination.driver, self._target, ALWAYS, pieces(reader))
+            return reader.stat
+
+    def delete_source(self, copied: FileStatistics) -> None:
+        """Deletes only what was copied: a newer version exists nowhere else."""
+        driver = self._origin.driver
+        try:
+            if not same_version(copied, driver.stat(self._source)):
+                raise AbortedError()
+            stopping.check()
+            driver._delete_version(self._source, copied)
+        except Exception as error:
+            status = as_status(driver, error)
+            if isinstance(status, AbortedError):
+                cause = "the source changed meanwhile, so it stays; the target has its old version"
+                raise self._operation("rename").failure(AbortedError(cause)) from None
+            if not isinstance(status, ABSENT):
+                cause = f"the target is complete, but the source stays: {status}"
+                raise self._operation("rename").failure(reworded(status, cause)) from error
+
+    def _two_names_for_one_file(self, stat: FileStatistics) -> bool:
+        """Two schemes may serve one store, and a store may ignore case or a doubled slash. Then a
+        copy and a delete would lose the file. Twins look alike, so a probe beside them decides."""
+        names = {_loosely(path).rpartition("/")[2] for path in (self._source, self._target)}
+        twin = self._destination.guards.find(self._target) if len(names) == 1 else None
+        if twin is None or twin.length != stat.length:
+            return False
+        suffix = f".{os.urandom(8).hex()}.probe"
+        write_whole(self._destination.driver, self._target + suffix, ALWAYS, [])
+        try:
+            return self._origin.guards.find(self._source + suffix) is not None
+        finally:
+            self._destination.driver.delete(self._target + suffix)
+
+
+def _loosely(path: str) -> str:
+    return unicodedata.normalize("NFC", clean("/" + path)).casefold()

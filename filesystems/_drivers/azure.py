@@ -1,0 +1,219 @@
+"""Azure Blob Storage, on the client that adlfs sets up.
+
+The calls of adlfs itself read a name as a URL, and do not tell which version they read. An empty
+directory is a blob marked ``hdi_isfolder``, as Hadoop and hierarchical namespaces have it.
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from azure.core import MatchConditions
+from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
+
+from tfvfs._system import stopping
+from tfvfs.filesystems._driver import DIRECTORY, Chunk, Condition, Entry, FileStatistics, changed
+from tfvfs.filesystems._drivers.fsspec import loop, versions
+from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
+from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
+from tfvfs.filesystems._object_store import PART_BYTES, TOKEN, Head, ObjectDriver, size_of
+from tfvfs.status import Code, InvalidArgumentError
+from tfvfs.status._errors import IsDirectoryError
+
+_MAX_BLOCKS = 50_000
+_ERROR_CODES = {
+    "AuthenticationFailed": Code.UNAUTHENTICATED,
+    "BlobAlreadyExists": Code.ALREADY_EXISTS,
+    "InvalidBlockList": Code.UNAVAILABLE,  # Another writer's commit dropped our blocks.
+}
+
+
+async def _close(fs: Any) -> None:
+    await fs.service_client.close()
+    # A credential that the user passed in is theirs to close.
+    if fs.sync_credential is not None and inspect.iscoroutinefunction(fs.credential.close):
+        await fs.credential.close()
+
+
+def _is_folder(blob: Any) -> bool:
+    marks = {key.lower(): value for key, value in (blob.metadata or {}).items()}
+    return "true" in (marks.get("hdi_isfolder"), marks.get("is_directory"))
+
+
+def _signature(etag: str) -> str:
+    return '"' + etag.strip('"') + '"'
+
+
+def _statistics(blob: Any, size: int) -> FileStatistics:
+    if _is_folder(blob):
+        return DIRECTORY
+    return FileStatistics(
+        size, versions.nanoseconds(blob.last_modified), False, _signature(blob.etag)
+    )
+
+
+def _guard(condition: Condition) -> dict[str, Any]:
+    if condition.if_match:
+        return {"etag": condition.if_match, "match_condition": MatchConditions.IfNotModified}
+    if condition.if_none_match:
+        return {"etag": condition.if_none_match, "match_condition": MatchConditions.IfModified}
+    return {"match_condition": MatchConditions.IfMissing} if condition.if_absent else {}
+
+
+class AzureDriver(ObjectDriver):
+    """A path starts with ``container``, or with ``container@account.dfs.core.windows.net``."""
+
+    def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        self._protocol = protocol
+        self._backend = backend
+        self._timeout = timeout_option(options.pop("timeout", DEFAULT_TIMEOUT))
+        self._options = options
+        self._instances = Instances(close=_close)
+        self._each_call = {
+            "retry_total": 0,
+            "connection_timeout": options.get("connection_timeout") or min(self._timeout, 5),
+            "read_timeout": options.get("read_timeout") or self._timeout,
+        }
+
+    @classmethod
+    def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
+        return [backend.__init__]
+
+    def classify(self, error: Exception) -> Code | None:
+        name = getattr(error, "error_code", None)
+        if code := _ERROR_CODES.get(getattr(name, "value", name) or ""):
+            return code
+        return super().classify(error)
+
+    def _connect(self, host: str) -> Any:
+        account = {"account_name": host.partition(".")[0]} if host else {}
+        options = {**self._options, **account, "loop": loop.current()}
+        return instantiate(self._protocol, self._backend, options)
+
+    def _container(self, path: str) -> tuple[Any, str]:
+        first, _, key = path.partition("/")
+        container, _, host = first.partition("@")
+        if not container:
+            raise InvalidArgumentError("the URI names no container")
+        if "\\" in key or {".", ".."} & set(key.split("/")):
+            raise InvalidArgumentError('Azure would take a name with "\\", "." or ".." for another')
+        service = self._instances.shared(host, self._connect).service_client
+        if host and service.account_name != host.partition(".")[0]:
+            raise InvalidArgumentError(
+                f"the connection string is for another account, {service.account_name}"
+            )
+        return service.get_container_client(container), key
+
+    def _blob(self, path: str) -> Any:
+        container, key = self._container(path)
+        return container.get_blob_client(key)
+
+    def _same_file(self, a: str, b: str) -> bool:
+        def identity(path: str) -> tuple[str, str, str]:
+            container, key = self._container(path)
+            return container.account_name, container.container_name, key
+
+        return identity(a) == identity(b)
+
+    # Reading.
+
+    def _head(self, path: str) -> Head:
+        blob = loop.run(self._blob(path).get_blob_properties(**self._each_call))
+        return Head(_statistics(blob, blob.size), (blob.metadata or {}).get(TOKEN))
+
+    def _blobs(self, path: str, prefix: str, page_size: int | None) -> Iterator[tuple[str, Any]]:
+        """The blobs and prefixes in a directory, each with its name there."""
+        container, folder = self._container(path + "/")
+
+        async def fetch(token: str | None) -> tuple[Any, str | None]:
+            pages = container.walk_blobs(
+                folder + prefix or None, ["metadata"], results_per_page=page_size, **self._each_call
+            ).by_page(token)
+            return [blob async for blob in await anext(pages)], pages.continuation_token
+
+        def ask() -> tuple[Any, str | None]:
+            return loop.run(fetch(token))
+
+        token: str | None = None
+        while True:
+            page, token = self._retry(ask) if token else ask()
+            yield from ((blob.name[len(folder) :], blob) for blob in page)
+            if not token:
+                return
+
+    def _has_keys_under(self, path: str) -> bool:
+        return any(self._blobs(path, "", 1))
+
+    def list(self, path: str, prefix: str) -> Iterator[Entry]:
+        seen = set()  # A folder's blob and its prefix are listed apart.
+        for name, blob in self._blobs(path, prefix, None):
+            entry = Entry(name.removesuffix("/"), name.endswith("/") or _is_folder(blob))
+            if name and entry not in seen:
+                seen.add(entry)
+                yield entry
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        async def download(client: Any) -> Chunk:
+            options = {**_guard(condition), **self._each_call}
+            stream = await client.download_blob(offset, length, decompress=False, **options)
+            size = int(stream.properties.content_range.rpartition("/")[2])
+            return Chunk(await stream.readall(), _statistics(stream.properties, size))
+
+        if self._is_root(path):
+            self.stat(path)
+            raise IsDirectoryError("is a container, not a file")
+        try:
+            chunk = loop.run(download(self._blob(path)), self._deadline(length))
+        except HttpResponseError as error:
+            if error.status_code == 304:
+                return None
+            if error.status_code != 416:
+                raise
+            chunk = Chunk(b"", stat := self._head(path).stat)  # The range starts past the end.
+            if stat.length > offset:
+                raise changed() from error
+        if chunk.stat and chunk.stat.is_directory:
+            raise IsDirectoryError("is a directory")
+        return chunk
+
+    # Writing.
+
+    def _upload(self, path: str, content: IO[bytes], condition: Condition, token: str) -> str:
+        client, size = self._blob(path), size_of(content)
+        options = {"metadata": {TOKEN: token}, **_guard(condition), **self._each_call}
+        if size <= PART_BYTES:
+            put = client.upload_blob(content.read(), overwrite=True, **options)
+            return _signature(loop.run(put, self._deadline(size))["etag"])
+
+        def stage(block: str, part: bytes) -> None:
+            put = client.stage_block(block, part, **self._each_call)
+            loop.run(put, self._deadline(len(part)))
+
+        # Staged blocks belong to the blob, not to a writer: the token keeps two writers' apart.
+        blocks = []
+        while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
+            blocks.append(f"{token}{content.tell():016x}")
+            self._retry(functools.partial(stage, blocks[-1], part))
+        stopping.check()
+        return _signature(loop.run(client.commit_block_list(blocks, **options))["etag"])
+
+    def make_dir(self, path: str) -> None:
+        mark = {"hdi_isfolder": "true"}
+        loop.run(self._blob(path).upload_blob(b"", metadata=mark, **self._each_call))
+
+    def delete(self, path: str) -> None:
+        loop.run(self._blob(path).delete_blob(**self._each_call))
+
+    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+        guard = _guard(Condition(if_match=stat.signature))
+        loop.run(self._blob(path).delete_blob(**guard, **self._each_call))
+
+    def remove_dir(self, path: str) -> None:
+        if any(not name for name, _ in self._blobs(path, "", 1)):  # Another tool's "name/" marker.
+            with contextlib.suppress(ResourceNotFoundError):
+                self.delete(path + "/")
+        head = self._find(path)
+        if head and head.stat.is_directory:
+            self.delete(path)

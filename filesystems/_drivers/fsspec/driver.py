@@ -1,0 +1,281 @@
+"""The driver for any fsspec backend. It calls only methods that take a name, never a pattern."""
+
+import contextlib
+import functools
+import itertools
+import os
+import shutil
+import time
+import urllib.parse
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any, cast
+
+from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.spec import AbstractBufferedFile
+
+from tfvfs._system import paths, stopping
+from tfvfs.filesystems._contract.fetching import read_up_to
+from tfvfs.filesystems._driver import (
+    DIRECTORY,
+    Capabilities,
+    Chunk,
+    Condition,
+    Entry,
+    FileStatistics,
+    SpooledWriter,
+    Writer,
+    same_version,
+)
+from tfvfs.filesystems._drivers.fsspec import errors, versions
+from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
+from tfvfs.filesystems._drivers.fsspec.options import BackendDriver
+from tfvfs.status import (
+    Code,
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnimplementedError,
+)
+
+_CONNECTIONS = 4
+_COPY_BYTES = 4 << 20
+_PROBE = "tfvfsprobe"
+
+# fsspec declares none of these things, so they are listed by the name of the backend's class.
+_ATOMIC_RENAME = {"LocalFileSystem", "SFTPFileSystem", "FTPFileSystem"}
+_LITERAL_RENAME = {*_ATOMIC_RENAME, "HadoopFileSystem"}
+_OBJECT_STORES = {"S3FileSystem", "OCIFileSystem", "OSSFileSystem", "TosFileSystem"}
+_OBJECT_STORES |= {"LakeFSFileSystem", "HfFileSystem"}
+_READ_ONLY = {"GitFileSystem", "GistFileSystem", "DataFileSystem", "DVCFileSystem"}
+
+
+class FsspecDriver(BackendDriver):
+    """Where the protocol's URLs name a host, so does the first part of a path. It may be empty."""
+
+    def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        self._protocol = protocol
+        self._backend = backend
+        self._options = options
+        self._hosted = _PROBE not in backend._strip_protocol(f"{protocol}://{_PROBE}/a/b")
+        self._renames = backend.__name__ in _LITERAL_RENAME
+        archive = issubclass(backend, AbstractArchiveFileSystem)
+        object_store = backend.__name__ in _OBJECT_STORES
+        self.capabilities = Capabilities(
+            read_only=archive or backend.__name__ in _READ_ONLY,
+            object_store=object_store,
+            buckets=object_store or self._hosted,
+            atomic_writes=backend.__name__ in _ATOMIC_RENAME,
+        )
+        # Their cat_file does not take every range.
+        self._seeks = archive or backend.__name__ == "HadoopFileSystem"
+        self._logins: dict[str, str] = {}
+        connected = self._hosted and not backend.async_impl
+        self._instances = Instances(1 if archive else _CONNECTIONS if connected else None)
+
+    def classify(self, error: Exception) -> Code | None:
+        return errors.classify(error)
+
+    # Names.
+
+    def resolve(self, path: str) -> str:
+        if not self._hosted:
+            return super().resolve(path)
+        host, _, rest = path.partition("/")
+        return self._without_password(host) + paths.clean("/" + rest).rstrip("/")
+
+    def _without_password(self, host: str) -> str:
+        """Paths are quoted in messages, so a password in one gives way to a stand-in."""
+        login, _, address = host.rpartition("@")
+        user, _, password = login.partition(":")
+        if not password or host in self._logins:
+            return host
+        for number in itertools.count(1):
+            alias = f"{user}:{'*' * (number + 2)}@{address}"
+            if self._logins.setdefault(alias, host) == host:
+                break
+        return alias
+
+    def _split(self, path: str) -> tuple[str, str]:
+        host, _, rest = path.partition("/") if self._hosted else ("", "", path)
+        return host, rest
+
+    def _is_root(self, path: str) -> bool:
+        return not self._split(path)[1] if self._hosted else super()._is_root(path)
+
+    def _server(self, path: str) -> str:
+        return self._split(path)[0]
+
+    def _connect(self, host: str) -> Any:
+        host = self._logins.get(host, host)
+        from_url = (
+            self._backend._get_kwargs_from_urls(f"{self._protocol}://{host}/") if host else {}
+        )
+        for key in from_url.keys() & {"username", "user", "password"}:
+            from_url[key] = urllib.parse.unquote(from_url[key])
+        return instantiate(self._protocol, self._backend, self._options | from_url)
+
+    def _name(self, fs: Any, path: str) -> str:
+        """The backend's spelling of a path. The name never passes through its URL parser."""
+        host, rest = self._split(path)
+        slash = "/" if self._hosted or fs.root_marker else ""
+        root = fs._strip_protocol(f"{self._protocol}://{host}{slash}{_PROBE}")
+        name: str = root.partition(_PROBE)[0] + rest
+        if rest and (understood := fs._strip_protocol(name)).strip("/") != name.strip("/"):
+            raise InvalidArgumentError(f"the backend would take this name for {understood!r}")
+        return name
+
+    @contextlib.contextmanager
+    def _at(self, path: str) -> Iterator[tuple[Any, str]]:
+        with self._instances.lease(self._split(path)[0], self._connect) as fs:
+            fs.invalidate_cache()  # Some backends keep a cache of their own.
+            yield fs, self._name(fs, path)
+
+    # Reading.
+
+    def stat(self, path: str) -> FileStatistics:
+        with self._at(path) as (fs, name):
+            if not self._split(path)[1]:
+                return DIRECTORY
+            asked = time.time_ns()
+            return versions.statistics(self._info(fs, name), asked)
+
+    def _stat_link(self, path: str) -> FileStatistics:
+        stat = self.stat(path)
+        if stat.is_directory and not (self._is_root(path) or self.capabilities.object_store):
+            with self._at(path) as (fs, name):
+                if self._is_link(fs, name):
+                    return FileStatistics()
+        return stat
+
+    def list(self, path: str, prefix: str) -> Iterable[Entry]:
+        entries = []
+        with self._at(path) as (fs, folder):
+            for info in self._listing(fs, folder):
+                full = info["name"].strip("/")
+                name = full.rpartition("/")[2]
+                if full == folder.strip("/") or not name.startswith(prefix):
+                    continue  # A file is listed as itself.
+                kind, link = info["type"], _shows_link(info)
+                if link:
+                    with contextlib.suppress(OSError):  # It may point nowhere.
+                        kind = self._info(fs, paths.join(folder, name))["type"]
+                entries.append(Entry(name, kind == "directory", link))
+        return entries
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        with self._at(path) as (fs, name):
+            return Chunk(self._range(fs, name, offset, length))
+
+    def _info(self, fs: Any, name: str) -> Mapping[str, Any]:
+        info: Mapping[str, Any] = fs.info(name)
+        return info
+
+    def _is_link(self, fs: Any, name: str) -> bool:
+        return _shows_link(fs.info(name))
+
+    def _listing(self, fs: Any, name: str) -> Iterable[Mapping[str, Any]]:
+        return tuple(fs.ls(name, detail=True))
+
+    def _range(self, fs: Any, name: str, offset: int, length: int) -> bytes:
+        if self._seeks:
+            with fs.open(name, "rb") as file:
+                file.seek(offset)
+                return read_up_to(file, length)
+        data = bytes(fs.cat_file(name, start=offset, end=offset + length))
+        if len(data) > length:
+            raise DataLossError(f"the backend gave {len(data)} bytes for a range of {length}")
+        return data
+
+    # Writing.
+
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        # The backend sees nothing before the commit: its files publish when they are dropped.
+        return SpooledWriter(functools.partial(self._publish, path))
+
+    def _publish(self, path: str, content: IO[bytes]) -> None:
+        if not self._renames:
+            with self._at(path) as (fs, name):
+                self._upload(fs, name, content)
+            return
+        staged = paths.join(paths.parent(path), f".tfvfs-{os.urandom(8).hex()}.tmp")
+        try:
+            with self._at(staged) as (fs, name):
+                self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
+                stopping.check()
+                self._replace(fs, name, self._name(fs, path))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.delete(staged)
+            raise
+
+    def _upload(self, fs: Any, name: str, content: IO[bytes]) -> None:
+        file = fs.open(name, "wb")
+        try:
+            shutil.copyfileobj(content, file, _COPY_BYTES)
+            file.close()
+        except BaseException:
+            with contextlib.suppress(Exception):
+                if isinstance(file, AbstractBufferedFile):
+                    file.closed = True  # Or its finalizer would publish the part that it has.
+                    file.discard()
+                else:
+                    file.close()
+            raise
+
+    def _replace(self, fs: Any, staged: str, name: str) -> None:
+        fs.mv(staged, name)
+
+    def rename(self, source: str, target: str) -> None:
+        one_host = self._split(source)[0] == self._split(target)[0]
+        if one_host and self._renames:
+            with self._at(source) as (fs, name):
+                fs.mv(name, self._name(fs, target))
+            return
+        if not one_host and self._look_alike(source, target):
+            raise FailedPreconditionError(
+                "the two may be one file under two spellings of its host, which a copy and a "
+                "delete would lose; spell the host alike, or copy and delete it yourself"
+            )
+        raise UnimplementedError("no fast rename")
+
+    def _look_alike(self, source: str, target: str) -> bool:
+        if source.rpartition("/")[2] != target.rpartition("/")[2]:
+            return False
+        try:
+            return same_version(self.stat(source), self.stat(target))
+        except Exception as error:
+            if errors.classify(error) is not Code.NOT_FOUND:
+                raise
+            return False
+
+    def delete(self, path: str) -> None:
+        with self._at(path) as (fs, name):
+            fs.rm_file(name)
+
+    def make_dir(self, path: str) -> None:
+        if self.capabilities.object_store:
+            return  # Its mkdir makes buckets. A directory there is the keys under it.
+        with self._at(path) as (fs, name):
+            fs.mkdir(name, create_parents=False)
+
+    def remove_dir(self, path: str) -> None:
+        if self.capabilities.object_store:
+            return
+        with self._at(path) as (fs, name):
+            fs.rmdir(name)
+
+
+class _Stoppable:
+    """The content of a staged upload, which can be given up at any read."""
+
+    def __init__(self, content: IO[bytes]) -> None:
+        self._content = content
+        self.tell = content.tell
+
+    def read(self, size: int) -> bytes:
+        stopping.check()
+        return self._content.read(size)
+
+
+def _shows_link(info: Mapping[str, Any]) -> bool:
+    return info["type"] == "link" or bool(info.get("islink"))

@@ -1,0 +1,46 @@
+"""The drivers for the protocols that fsspec knows, and the choice among them."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from tfvfs.filesystems._driver import Driver
+from tfvfs.filesystems._drivers.fsspec.errors import missing_package
+from tfvfs.filesystems._drivers.fsspec.options import factory
+
+# By where the backend's class is defined, so that one which the user registered is never bypassed.
+_DRIVERS = {
+    "adlfs": "azure.AzureDriver",
+    "gcsfs": "gcs.GcsDriver",
+    "fsspec.implementations.ftp": "fsspec.ftp.FtpDriver",
+    "fsspec.implementations.http": "http.HttpDriver",
+    "fsspec.implementations.sftp": "fsspec.sftp.SftpDriver",
+}
+
+
+def protocols() -> list[str]:
+    import fsspec
+
+    return sorted({*fsspec.available_protocols(), *fsspec.registry} - {"tfvfs"})
+
+
+def factory_for(protocol: str) -> Callable[..., Driver] | None:
+    """None if fsspec does not know the protocol; UNIMPLEMENTED if its package is missing."""
+    import fsspec
+
+    if protocol not in protocols():
+        return None
+    try:
+        backend = fsspec.get_filesystem_class(protocol)
+        return factory(protocol, backend, _driver_for(backend))
+    except ImportError as error:
+        raise missing_package(protocol, error) from error
+
+
+def _driver_for(backend: type) -> Any:
+    module = backend.__module__
+    name = _DRIVERS.get(module) or _DRIVERS.get(
+        module.partition(".")[0], "fsspec.driver.FsspecDriver"
+    )
+    file, _, driver = name.rpartition(".")
+    return getattr(importlib.import_module(f"tfvfs.filesystems._drivers.{file}"), driver)

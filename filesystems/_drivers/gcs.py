@@ -1,0 +1,273 @@
+"""Google Cloud Storage: its JSON API, on the credentials, endpoint and session of gcsfs.
+
+The calls of gcsfs itself retry for half a minute under our retries, and do not tell which
+generation they read.
+"""
+
+import base64
+import contextlib
+import functools
+import hashlib
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any
+from urllib.parse import quote, urlencode
+
+import yarl
+from gcsfs.core import GCSFileSystem
+
+from tfvfs.filesystems._driver import ALWAYS, Chunk, Condition, Entry, FileStatistics, changed
+from tfvfs.filesystems._drivers import ranges
+from tfvfs.filesystems._drivers.fsspec import loop, versions
+from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
+from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
+from tfvfs.filesystems._object_store import PART_BYTES, TOKEN, Head, ObjectDriver, size_of
+from tfvfs.status import InvalidArgumentError, UnavailableError
+from tfvfs.status._errors import IsDirectoryError
+
+
+def _own_options(
+    project: str | None = None,
+    access: str = "full_control",
+    token: object = None,
+    endpoint_url: str | None = None,
+    requester_pays: bool = False,
+    session_kwargs: object = None,
+) -> None:
+    """Those of the options of gcsfs that bear on our requests."""
+
+
+async def _close(fs: Any) -> None:
+    await fs.session.close()
+
+
+def _split(path: str) -> tuple[str, str]:
+    bucket, _, key = path.partition("/")
+    if not bucket:
+        raise InvalidArgumentError("the URI names no bucket")
+    return quote(bucket, safe=""), key
+
+
+def _object(path: str) -> str:
+    bucket, key = _split(path)
+    if key in ("", ".", ".."):  # As a URL, each of these would name the bucket.
+        raise InvalidArgumentError(f"GCS has no object named {key!r}")
+    return f"b/{bucket}/o/{quote(key, safe='')}"
+
+
+def _statistics(item: Mapping[str, Any]) -> FileStatistics:
+    mtime = versions.nanoseconds(item.get("updated"))
+    return FileStatistics(int(item["size"]), mtime, signature=str(item["generation"]))
+
+
+class GcsDriver(ObjectDriver):
+    open_ended = False
+
+    def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        self._protocol = protocol
+        self._timeout = timeout_option(options.pop("timeout", DEFAULT_TIMEOUT))
+        self._options = options
+        self._instances = Instances(close=_close)
+
+    @classmethod
+    def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
+        return [timeout_option, _own_options]
+
+    def store_id(self) -> str:
+        return f"gcs {self._instances.shared('', self._connect).base}"
+
+    # Requests.
+
+    def _connect(self, host: str) -> Any:
+        # Not the registered subclass, which adds gRPC channels that do not survive a fork.
+        fs = instantiate(self._protocol, GCSFileSystem, {**self._options, "loop": loop.current()})
+        loop.run(fs._set_session())
+        return fs
+
+    def _prepare(self, api: str, route: str, **query: object) -> tuple[Any, yarl.URL, Any]:
+        """The session, URL and headers of a request. With no ``api``, the route is a whole URL."""
+        fs = self._instances.shared("", self._connect)
+        headers: dict[str, str] = {}
+        fs.credentials.apply(headers)
+        if api:
+            if payer := fs.requester_pays:
+                query["userProject"] = payer if isinstance(payer, str) else fs.project
+            given = {key: value for key, value in query.items() if value is not None}
+            root = fs.base.removesuffix("/storage/v1/").rstrip("/")
+            route = f"{root}/{api}/v1/{route}?{urlencode(given, quote_via=quote)}"
+        return fs.session, yarl.URL(route, encoded=True), headers
+
+    def _send(
+        self,
+        method: str,
+        request: tuple[Any, yarl.URL, Any],
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+    ) -> tuple[Any, Mapping[str, str]]:
+        """The reply's JSON, which is None for an empty body, and its headers."""
+        session, url, signed = request
+
+        async def exchange() -> tuple[Any, Mapping[str, str]]:
+            async with session.request(
+                method,
+                url,
+                data=io.BytesIO(body) if body else None,
+                headers={**signed, **(headers or {})},
+                timeout=ranges.timeouts(self._timeout),
+                allow_redirects=False,
+            ) as response:
+                if response.status >= 300 and response.status != 308:  # 308: send the next part.
+                    raise await ranges.refusal(response)
+                text = await response.read()
+                try:
+                    return json.loads(
+                        text
+                    ) if response.status == 200 and text else None, response.headers
+                except ValueError:
+                    raise UnavailableError("the reply is not JSON; is it a GCS endpoint?") from None
+
+        return loop.run(exchange(), self._deadline(len(body)) if body else None)
+
+    def _call(self, method: str, route: str, **query: object) -> Any:
+        reply = self._send(method, self._prepare("storage", route, **query))[0]
+        if reply is None and method != "DELETE":
+            raise UnavailableError("the server's reply is empty")
+        return reply
+
+    # Reading.
+
+    def _head(self, path: str) -> Head:
+        item = self._call("GET", _object(path))
+        return Head(_statistics(item), (item.get("metadata") or {}).get(TOKEN))
+
+    def _pages(self, path: str, prefix: str, **query: object) -> Iterator[tuple[int, Any]]:
+        """Each page of a directory, with the length of the directory's own part of a key."""
+        bucket, folder = _split(path + "/")
+        query |= {"prefix": folder + prefix, "delimiter": "/"}
+        while True:
+            ask = functools.partial(self._call, "GET", f"b/{bucket}/o", **query)
+            page = self._retry(ask) if "pageToken" in query else ask()
+            yield len(folder), page
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+
+    def _has_keys_under(self, path: str) -> bool:
+        pages = self._pages(path, "", maxResults=1)
+        return any(page.get("items") or page.get("prefixes") for _, page in pages)
+
+    def _is_directory(self, path: str) -> bool:
+        return self._is_root(path) or (self._has_keys_under(path) and not self._find(path))
+
+    def list(self, path: str, prefix: str) -> Iterator[Entry]:
+        for start, page in self._pages(path, prefix, fields="items(name),prefixes,nextPageToken"):
+            for folder in page.get("prefixes", ()):
+                yield Entry(folder[start:-1], True)
+            for item in page.get("items", ()):
+                if name := item["name"][start:]:
+                    yield Entry(name)
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        if self._is_root(path):
+            self.stat(path)
+            raise IsDirectoryError("is a bucket, not a file")
+        session, url, headers = self._prepare(
+            "download/storage",
+            _object(path),
+            alt="media",
+            ifGenerationMatch=condition.if_match,
+            ifGenerationNotMatch=condition.if_none_match,
+        )
+        headers["Accept-Encoding"] = "gzip"  # Otherwise GCS unpacks what was stored packed.
+        timeout = ranges.timeouts(self._timeout)
+        reply = loop.run(ranges.get(session, url, offset, length, headers, timeout=timeout))
+        if reply is None:
+            return None
+        if generation := reply.headers.get("x-goog-generation"):
+            mtime = versions.nanoseconds(reply.headers.get("Last-Modified"))
+            return Chunk(reply.data, FileStatistics(reply.size, mtime, signature=generation))
+        # Emulators name no generation. One that is there before and after is the one read.
+        stat = self._head(path).stat
+        if condition.if_match is not None:
+            if stat.signature != condition.if_match:
+                raise changed()
+            return Chunk(reply.data, stat)
+        if stat.signature == condition.if_none_match:
+            return None
+        return self.read(path, offset, length, Condition(if_match=stat.signature))
+
+    # Writing.
+
+    def _upload(self, path: str, content: IO[bytes], condition: Condition, token: str) -> str:
+        _object(path)
+        bucket, key = _split(path)
+        md5 = hashlib.md5(usedforsecurity=False)
+        while part := content.read(PART_BYTES):
+            md5.update(part)
+        size = size_of(content)
+        digest = base64.b64encode(md5.digest()).decode()  # GCS refuses content that differs.
+        resource = json.dumps({"name": key, "md5Hash": digest, "metadata": {TOKEN: token}})
+        request = self._prepare(
+            "upload/storage",
+            f"b/{bucket}/o",
+            uploadType="multipart" if size <= PART_BYTES else "resumable",
+            ifGenerationMatch=0 if condition.if_absent else condition.if_match,
+        )
+        if size <= PART_BYTES:
+            opening = (
+                f"--{token}-\r\nContent-Type: application/json\r\n\r\n{resource}\r\n"
+                f"--{token}-\r\nContent-Type: application/octet-stream\r\n\r\n"
+            )
+            body = b"".join([opening.encode(), content.read(), f"\r\n--{token}---".encode()])
+            kind = f'multipart/related; boundary="{token}-"'
+            item = self._send("POST", request, body, {"Content-Type": kind})[0]
+        else:
+            kind = "application/json"
+            _, headers = self._send("POST", request, resource.encode(), {"Content-Type": kind})
+            item = self._send_parts(headers["Location"], content, size)
+        if item is None:
+            raise UnavailableError("the server's reply does not confirm the upload")
+        return str(item["generation"])
+
+    def _send_parts(self, location: str, content: IO[bytes], size: int) -> Any:
+        def send(offset: int) -> tuple[Any, int]:
+            content.seek(offset)
+            part = content.read(PART_BYTES)
+            span = {"Content-Range": f"bytes {offset}-{offset + len(part) - 1}/{size}"}
+            item, headers = self._send("PUT", self._prepare("", location), part, span)
+            stored = int(headers.get("Range", "").rpartition("-")[2] or -1) + 1
+            if item is None and not offset < stored < size:
+                raise UnavailableError(f"the upload is stuck at byte {offset}")
+            return item, stored
+
+        item, offset = None, 0
+        try:
+            while item is None:
+                item, offset = self._retry(functools.partial(send, offset))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self._send("DELETE", self._prepare("", location))
+            raise
+        return item
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+        route = f"{_object(source)}/rewriteTo/{_object(target)}"
+        reply: Mapping[str, Any] = {}
+        while not reply.get("done"):
+            token = reply["rewriteToken"] if reply else None
+            reply = self._call(
+                "POST", route, ifSourceGenerationMatch=stat.signature, rewriteToken=token
+            )
+
+    def make_dir(self, path: str) -> None:
+        self._upload(path + "/", io.BytesIO(), ALWAYS, "directory")
+
+    def delete(self, path: str) -> None:
+        self._call("DELETE", _object(path))
+
+    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+        self._call("DELETE", _object(path), ifGenerationMatch=stat.signature)
+
+    def remove_dir(self, path: str) -> None:
+        self.delete(path + "/")

@@ -1,0 +1,96 @@
+"""The local driver. The operating system resolves every path, so none is cleaned first."""
+
+import contextlib
+import os
+import stat as modes
+from collections.abc import Iterator
+
+from tfvfs.filesystems._driver import (
+    Capabilities,
+    Chunk,
+    Condition,
+    Driver,
+    Entry,
+    FileStatistics,
+    Reader,
+    Writer,
+)
+from tfvfs.filesystems._drivers.local.reading import open_reader, statistics
+from tfvfs.filesystems._drivers.local.writing import PlainSink, open_writer, sync_directory
+from tfvfs.filesystems._files.staging import Sink
+
+
+class LocalDriver(Driver):
+    capabilities = Capabilities(
+        conditional_reads=True,
+        consistent_reads=True,
+        atomic_writes=True,
+        exclusive_create=True,
+        conditional_writes=True,
+        cacheable=False,
+    )
+    _direct = True
+
+    def resolve(self, path: str) -> str:
+        return path
+
+    def stat(self, path: str) -> FileStatistics:
+        return statistics(os.stat(path))
+
+    def list(self, path: str, prefix: str) -> Iterator[Entry]:
+        with os.scandir(path or ".") as entries:
+            for entry in entries:
+                if entry.name.startswith(prefix):
+                    if link := entry.is_symlink():
+                        directory, file = os.path.isdir(entry), os.path.isfile(entry)
+                    else:
+                        directory, file = entry.is_dir(), entry.is_file()
+                    special = not (directory or file) and os.path.exists(entry)
+                    yield Entry(entry.name, directory, link, special)
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk:
+        with contextlib.closing(open_reader(path)) as reader:
+            return Chunk(reader.read(offset, length), reader.stat)
+
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        return open_writer(path, condition)
+
+    def delete(self, path: str) -> None:
+        os.unlink(path)
+
+    def make_dir(self, path: str) -> None:
+        os.mkdir(path)
+        sync_directory(os.path.dirname(path.rstrip("/")))
+
+    def remove_dir(self, path: str) -> None:
+        os.rmdir(path)
+
+    def rename(self, source: str, target: str) -> None:
+        os.replace(source, target)  # Across devices it is EXDEV: UNIMPLEMENTED, so a copy.
+        sync_directory(os.path.dirname(target))
+
+    _rename_directory = rename
+
+    def _open_reader(self, path: str, fresh: bool) -> Reader:
+        return open_reader(path)
+
+    def _open_in_place(self, path: str, truncate: bool) -> Sink:
+        return PlainSink(path, truncate)
+
+    def _stat_link(self, path: str) -> FileStatistics:
+        return statistics(os.lstat(path))
+
+    def _is_directory(self, path: str) -> bool:
+        try:
+            return modes.S_ISDIR(os.stat(path).st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def _is_root(self, path: str) -> bool:
+        try:
+            return os.path.samefile(path, os.sep)
+        except OSError:
+            return False
+
+    def _same_file(self, a: str, b: str) -> bool:
+        return os.path.exists(b) and os.path.samefile(a, b)

@@ -1,0 +1,144 @@
+"""Readers of local files. An open descriptor keeps its version when the name is replaced."""
+
+import dataclasses
+import mmap
+import os
+import stat as modes
+from typing import ClassVar
+
+from tfvfs.filesystems._driver import PEEK_BYTES, BytesReader, FileStatistics, Reader
+from tfvfs.status import AbortedError, FailedPreconditionError
+from tfvfs.status._errors import IsDirectoryError
+
+_ONE_CALL = 1 << 30  # The most that every system reads at once.
+
+
+def statistics(found: os.stat_result) -> FileStatistics:
+    if modes.S_ISDIR(found.st_mode):
+        return FileStatistics(0, found.st_mtime_ns, True)
+    signature = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ino}"
+    return FileStatistics(found.st_size, found.st_mtime_ns, False, signature)
+
+
+class _Descriptor:
+    """Closes when the last user lets go, so a read in flight never meets a reused number."""
+
+    __slots__ = ("number",)
+    files: ClassVar[dict[int, tuple[int, int]]] = {}
+    """The device and inode behind each that is open."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        self.files.pop(self.number, None)
+        close(self.number)
+
+
+class _Mapping(mmap.mmap):
+    descriptor: _Descriptor
+
+
+def is_being_read(path: str) -> bool:
+    """Whether a reader or a region of this process has the file open."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return False
+    return (found.st_dev, found.st_ino) in _Descriptor.files.copy().values()
+
+
+def open_reader(path: str) -> Reader:
+    descriptor = _Descriptor(os.open(path, os.O_RDONLY))
+    found = os.fstat(descriptor.number)
+    stat = statistics(found)
+    if stat.is_directory:
+        raise IsDirectoryError("is a directory")
+    if not modes.S_ISREG(found.st_mode):
+        return _PipeReader(descriptor, stat)
+    # Files that the kernel makes up, as in /proc, have content but claim no size.
+    if not stat.length and os.pread(descriptor.number, 1, 0):
+        data = _PipeReader(descriptor, stat).read(0, -1)
+        return BytesReader(data, dataclasses.replace(stat, length=len(data)))
+    descriptor.files[descriptor.number] = (found.st_dev, found.st_ino)
+    return _FileReader(descriptor, stat)
+
+
+class _DescriptorReader(Reader):
+    def __init__(self, descriptor: _Descriptor, stat: FileStatistics) -> None:
+        self._descriptor: _Descriptor | None = descriptor
+        self.stat = stat
+
+    def _open(self) -> _Descriptor:
+        descriptor = self._descriptor
+        if descriptor is None:
+            raise FailedPreconditionError("the file is closed")
+        return descriptor
+
+    def close(self) -> None:
+        self._descriptor = None
+
+
+class _FileReader(_DescriptorReader):
+    def read(self, offset: int, size: int) -> bytes:
+        descriptor = self._open()
+        size = self.available(offset, size)
+        if 0 < size < 32 << 20:  # Above that, memory is always fresh, and huge pages pay.
+            data = os.pread(descriptor.number, size, offset)
+            if len(data) == size:
+                return data
+        return super().read(offset, size)
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        descriptor = self._open()
+        size = self.available(offset, len(view))
+        done = 0
+        while done < size:
+            end = min(size, done + _ONE_CALL)
+            count = os.preadv(descriptor.number, [view[done:end]], offset + done)
+            if not count:
+                if os.fstat(descriptor.number).st_size == self.stat.length:
+                    break  # As in /sys, where the size is only a bound.
+                raise AbortedError("the file was cut short after it was opened; open it again")
+            done += count
+        return done
+
+    def region(self) -> memoryview:
+        if not self.stat.length:
+            return memoryview(b"")
+        descriptor = self._open()
+        mapping = _Mapping(descriptor.number, self.stat.length, access=mmap.ACCESS_READ)
+        mapping.descriptor = descriptor
+        return memoryview(mapping)
+
+
+class _PipeReader(_DescriptorReader):
+    """A pipe or a device: it has no size, and is read once, in order."""
+
+    seekable = False
+    _position = 0
+
+    def _next(self, offset: int, size: int) -> bytes:
+        if offset != self._position:
+            raise FailedPreconditionError("a pipe or a device can only be read in order")
+        descriptor = self._open()
+        data = os.read(descriptor.number, size)
+        self._position += len(data)
+        return data
+
+    def peek(self, offset: int, size: int) -> tuple[int, bytes]:
+        return offset, self._next(offset, 4 * PEEK_BYTES)
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = bytearray()
+        while size < 0 or len(data) < size:
+            wanted = 1 << 20 if size < 0 else min(1 << 20, size - len(data))
+            if not (piece := self._next(offset + len(data), wanted)):
+                break
+            data += piece
+        return bytes(data)
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        data = self.read(offset, len(view))
+        view[: len(data)] = data
+        return len(data)

@@ -1,0 +1,317 @@
+"""Writers of local files: in place, or all at once by a rename."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat as modes
+import time
+import zlib
+from collections.abc import Iterator
+
+from tfvfs._system import stopping
+from tfvfs.filesystems._driver import ALWAYS, Condition, Writer, changed
+from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
+from tfvfs.filesystems._files.staging import Sink
+
+_LOCK_SECONDS = 30
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EROFS)  # Pipes, devices, some mounts.
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+_STANDARD_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
+_OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def sync_directory(path: str) -> None:
+    """Makes a new name in this directory survive a power cut."""
+    try:
+        descriptor = os.open(path or ".", os.O_RDONLY)
+    except PermissionError:  # A drop box: writable, but not readable.
+        return
+    try:
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class _Output:
+    """A descriptor with no buffer, so a forked child has nothing to flush into it."""
+
+    _descriptor = -1
+
+    def write(self, data: memoryview) -> None:
+        while data:
+            data = data[os.write(self._descriptor, data[: 1 << 30]) :]
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+class PlainSink(_Output, Sink):
+    """A plain file: each write is seen at once."""
+
+    in_place = True
+
+    def __init__(self, path: str, truncate: bool) -> None:
+        if truncate and is_being_read(path):
+            open_writer(path, ALWAYS).commit()  # A new file, so that our readers keep theirs.
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if truncate else os.O_APPEND)
+        self._descriptor = os.open(path, flags, 0o666)
+        self._unsynced_directory: str | None = os.path.dirname(os.path.realpath(path))
+        self.position = os.fstat(self._descriptor).st_size
+
+    def write(self, data: memoryview) -> None:
+        super().write(data)
+        self.position += len(data)
+
+    def sync(self) -> None:
+        _sync(self._descriptor)
+        if self._unsynced_directory is not None:
+            with contextlib.suppress(FileNotFoundError):
+                sync_directory(self._unsynced_directory)
+            self._unsynced_directory = None
+
+    def close(self) -> None:
+        self._close()
+
+    abort = close
+
+
+def open_writer(path: str, condition: Condition) -> Writer:
+    if condition.if_absent and os.path.lexists(path):
+        raise FileExistsError(errno.EEXIST, "the file exists")
+    try:
+        old = os.stat(path)
+    except FileNotFoundError:
+        if not path or path.endswith("/"):
+            raise
+        return _ReplacingWriter(os.path.realpath(path), None, condition)
+    if (
+        not modes.S_ISREG(old.st_mode)
+        or _OPEN_DESCRIPTOR.fullmatch(os.path.abspath(path))
+        or os.path.realpath(path).startswith(("/proc/", "/sys/"))
+    ):
+        return _DirectWriter(path)
+    if not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
+        raise PermissionError(errno.EACCES, "the file is read-only")
+    return _ReplacingWriter(os.path.realpath(path), old, condition)
+
+
+class _DirectWriter(_Output, Writer):
+    """A device, a pipe or an open stream, which a rename would replace instead of writing to."""
+
+    def __init__(self, path: str) -> None:
+        # Standard output that is redirected to a file keeps what it already holds.
+        keep = _STANDARD_STREAM.fullmatch(os.path.abspath(path))
+        self._descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if keep else os.O_TRUNC))
+
+    def commit(self) -> None:
+        self._close()
+
+    abort = commit
+
+
+class _ReplacingWriter(_Output, Writer):
+    """Writes beside the file, and renames over it once all is on disk.
+
+    On Linux the new file has no name until then, so no listing shows it. Only a file that has a
+    name can be renamed, so a kill in the moment between those two calls leaves a hidden
+    ``.tfvfs-*.tmp``, which the next write of that file removes. Elsewhere it has such a name
+    from the start.
+    """
+
+    def __init__(self, path: str, old: os.stat_result | None, condition: Condition) -> None:
+        self._path = path
+        self._condition = condition
+        self._directory = os.path.dirname(path)
+        self._temporary: str | None = None
+        self._old = old
+        mode = 0o666 if old is None else 0o600
+        if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                self._descriptor = os.open(self._directory, os.O_RDWR | os.O_TMPFILE, mode)
+        if self._descriptor < 0:
+            self._open_named(mode)
+
+    def _hidden(self, tag: str) -> str:
+        return os.path.join(self._directory, f".tfvfs-{tag}.tmp")
+
+    def _open_named(self, mode: int) -> None:
+        name = self._hidden(os.urandom(8).hex())
+        self._descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        self._temporary = name
+
+    def commit(self) -> str:
+        self._finish_content()
+        stopping.check()
+        with self._while_unchanged():
+            signature = statistics(os.fstat(self._descriptor)).signature
+            if self._temporary is None:
+                try:
+                    self._publish_unnamed()
+                except _CannotName:
+                    self._copy_to_named()
+                    signature = statistics(os.fstat(self._descriptor)).signature
+            if self._temporary is not None:
+                self._close()  # Some mounts report a failed write only here.
+                self._publish_named(self._temporary)
+        self._close()
+        sync_directory(self._directory)
+        return str(signature)
+
+    def _finish_content(self) -> None:
+        if self._old is not None:
+            with contextlib.suppress(OSError):  # Only root may give a file away.
+                os.fchown(self._descriptor, -1, self._old.st_gid)
+                os.fchown(self._descriptor, self._old.st_uid, -1)
+            with contextlib.suppress(PermissionError):  # A mount that has no mode bits.
+                os.fchmod(self._descriptor, modes.S_IMODE(self._old.st_mode))
+        _sync(self._descriptor)
+
+    @contextlib.contextmanager
+    def _while_unchanged(self) -> Iterator[None]:
+        """Keeps ``if_match``: writers with that condition take turns, by a lock on the old file."""
+        if self._condition.if_match is None:
+            yield
+            return
+        try:
+            old = os.open(self._path, os.O_WRONLY)
+        except FileNotFoundError:
+            raise changed() from None
+        try:
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while _lock(old) is False:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("another program keeps the file locked")
+                time.sleep(0.002)
+            now = os.fstat(old)
+            if statistics(now).signature != self._condition.if_match or not _names(self._path, old):
+                raise changed()
+            # Inodes are reused and clocks are coarse, so an old signature could come back.
+            if os.fstat(self._descriptor).st_mtime_ns <= now.st_mtime_ns:
+                with contextlib.suppress(OSError):
+                    os.utime(self._descriptor, ns=(now.st_atime_ns, now.st_mtime_ns + 1000))
+            yield
+        finally:
+            _unlock(old)
+            os.close(old)
+
+    def _link(self, name: str) -> bool:
+        """Gives the unnamed file that name. False if it is taken."""
+        try:
+            # Only with a directory descriptor does Python call linkat, which follows the link.
+            source = f"/proc/self/fd/{self._descriptor}"
+            os.link(source, name, src_dir_fd=self._descriptor, follow_symlinks=True)
+        except FileExistsError:
+            return False
+        except OSError:
+            raise _CannotName from None
+        return True
+
+    def _publish_unnamed(self) -> None:
+        if self._old is None and self._link(self._path):
+            return
+        if self._condition.if_absent:
+            raise FileExistsError(errno.EEXIST, "the file exists")
+        # Every writer of a file uses one name, and locks what it puts there. So a file of that
+        # name which is not locked was left by a writer that was killed.
+        name = self._hidden(f"{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}")
+        try:
+            if not (_lock(self._descriptor) and _free_up(name) and self._link(name)):
+                name = self._hidden(os.urandom(8).hex())
+                if not self._link(name):
+                    raise _CannotName
+            os.replace(name, self._path)
+        except BaseException:
+            if _names(name, self._descriptor):
+                os.unlink(name)
+            raise
+        finally:
+            _unlock(self._descriptor)
+
+    def _copy_to_named(self) -> None:
+        unnamed = self._descriptor
+        self._open_named(0o600)
+        try:
+            os.fchmod(self._descriptor, modes.S_IMODE(os.fstat(unnamed).st_mode))
+            os.lseek(unnamed, 0, os.SEEK_SET)
+            while data := os.read(unnamed, 8 << 20):
+                self.write(memoryview(data))
+        finally:
+            os.close(unnamed)
+        self._finish_content()
+
+    def _publish_named(self, name: str) -> None:
+        if not self._condition.if_absent:
+            os.replace(name, self._path)
+            return
+        try:
+            os.link(name, self._path)
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            os.replace(name, self._path)
+        else:
+            os.unlink(name)
+
+    def abort(self) -> None:
+        try:
+            self._close()
+        finally:
+            if self._temporary is not None:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._temporary)
+
+
+class _CannotName(Exception):
+    """Some sandboxes make unnamed files, but cannot name them."""
+
+
+def _lock(descriptor: int) -> bool | None:
+    """False if another writer has the lock, and None on a mount that has no locks."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+def _unlock(descriptor: int) -> None:
+    """Closing is not enough: a child that was forked meanwhile shares the lock."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _names(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+def _free_up(name: str) -> bool:
+    """Removes what a killed writer left under this name. False if a live one has it."""
+    try:
+        found = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    try:
+        with contextlib.suppress(OSError):
+            if _lock(found) and _names(name, found):
+                os.unlink(name)
+                return True
+        return False
+    finally:
+        _unlock(found)
+        os.close(found)

@@ -1,0 +1,197 @@
+"""Requests to S3: through botocore, or by the shortcut where there is one."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from urllib.parse import quote
+
+from tfvfs._system.own_logs import as_storage_call
+from tfvfs.filesystems._driver import Condition
+from tfvfs.filesystems._drivers.s3.errors import reply_of, translated
+from tfvfs.filesystems._drivers.s3.options import (
+    S3Options,
+    create_client,
+    have_changed,
+    parse_timestamp,
+)
+from tfvfs.filesystems._drivers.s3.signing import Payload, content_md5, content_sha256
+from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
+
+if TYPE_CHECKING:
+    from tfvfs.filesystems._drivers.s3.direct import Shortcut
+    from tfvfs.filesystems._drivers.s3.wire import Reply
+
+T = TypeVar("T")
+
+_ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
+
+
+def split(path: str) -> dict[str, str]:
+    """The request parameters that name an object."""
+    bucket, _, key = path.partition("/")
+    if not bucket:
+        raise InvalidArgumentError("no bucket is named; write s3://bucket/key")
+    return {"Bucket": bucket, "Key": key}
+
+
+class Client:
+    """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
+
+    def __init__(self, options: S3Options, count: Callable[[str], object]) -> None:
+        self.options = options
+        self._count = count
+        self._sends_md5 = options.anonymous
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the connections, without a word to the server: a parent may still use them."""
+        self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
+        self._botocore: Any = None
+        self._credentials: Any = None
+        self._shortcut: Shortcut | None = None
+
+    def call(self, operation: str, **parameters: Any) -> Any:
+        options = self.options
+        if options.requester_pays:
+            parameters["RequestPayer"] = "requester"
+        if operation in _ENCRYPTING and (options.server_side_encryption or options.sse_kms_key_id):
+            parameters["ServerSideEncryption"] = options.server_side_encryption or "aws:kms"
+            parameters.pop("SSEKMSKeyId", None)
+            if options.sse_kms_key_id:
+                parameters["SSEKMSKeyId"] = options.sse_kms_key_id
+
+        def send() -> Any:
+            method = getattr(self._botocore, operation)
+            if isinstance(body := parameters.get("Body"), Payload):
+                body.seek(0)
+            self._count(operation)
+            return method(**parameters)
+
+        return self._attempt(send)
+
+    def _attempt(self, send: Callable[[], T]) -> T:
+        """Sends a request, and once more if it was refused and there are new credentials."""
+        used = self._botocore or self._connect()
+        try:
+            try:
+                return send()
+            except Exception as error:
+                if not (self._may_be_credentials(error) and self._renew(used)):
+                    raise
+            return send()
+        except Exception as error:
+            raise translated(error) from error
+
+    def _may_be_credentials(self, error: Exception) -> bool:
+        if reply_of(error)[1] in ("400", "403"):
+            # A HEAD's refusal gives no reason, and is common. A role's credentials are costly to
+            # look up, and renew themselves.
+            return not hasattr(self._credentials, "refresh_needed")
+        return isinstance(translated(error), UnauthenticatedError)
+
+    def _renew(self, used: Any) -> bool:
+        """Whether there is a client with other credentials than ``used``. botocore itself reads
+        the environment and the credentials file only once."""
+        if self.options.anonymous or self.options.access_key_id:
+            return False
+        with self._lock, contextlib.suppress(Exception):  # The refusal is the error to report.
+            if self._botocore is used and have_changed(self.options, self._credentials):
+                self._start()
+        return self._botocore is not used
+
+    def upload(self, operation: str, pieces: Sequence[memoryview], **parameters: Any) -> Any:
+        """The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
+        added only where nothing is signed, or a bucket demands it, as with Object Lock."""
+        md5 = {"ContentMD5": content_md5(pieces)} if self._sends_md5 else {}
+        try:
+            return self.call(operation, Body=Payload(pieces), **md5, **parameters)
+        except InvalidArgumentError as error:
+            if md5 or not _wants_md5(error):
+                raise
+        self._sends_md5 = True
+        return self.upload(operation, pieces, **parameters)
+
+    def upload_part(self, name: dict[str, str], number: int, pieces: Sequence[memoryview]) -> str:
+        """The part's ETag. ``name`` has the upload's id."""
+        query = f"?partNumber={number}&uploadId={quote(name['UploadId'], safe='~')}"
+        reply = None
+        try:
+            if not self._sends_md5 and self._shortcut and self._shortcut.knows(name["Bucket"]):
+                headers = {
+                    "content-length": str(sum(map(len, pieces))),
+                    "x-amz-content-sha256": content_sha256(pieces),
+                }
+                reply = self._directly("upload_part", "PUT", name, headers, query, pieces)
+        except InvalidArgumentError as error:
+            if not _wants_md5(error):
+                raise
+            self._sends_md5 = True
+        if reply is None:
+            etag = self.upload("upload_part", pieces, PartNumber=number, **name).get("ETag")
+        else:
+            etag = reply.headers.get("etag")
+        if not etag:
+            raise UnavailableError("the server's reply does not confirm the part")
+        return str(etag)
+
+    def get(self, name: dict[str, str], span: str, condition: Condition) -> Any:
+        """GetObject. "Not modified" is None, or an error with the status 304."""
+        parameters, headers = {"Range": span}, {"range": span}
+        if condition.if_match:
+            parameters["IfMatch"] = headers["if-match"] = condition.if_match
+        if condition.if_none_match:
+            parameters["IfNoneMatch"] = headers["if-none-match"] = condition.if_none_match
+        reply = self._directly("get_object", "GET", name, headers)
+        if reply is None:
+            return self.call("get_object", **name, **parameters)
+        return None if reply.status == 304 else _as_botocore_gives_it(reply)
+
+    def _directly(
+        self, operation: str, method: str, name: dict[str, str], headers: dict[str, str], *rest: Any
+    ) -> "Reply | None":
+        if self._shortcut is None:
+            return None
+        if self.options.requester_pays:
+            headers["x-amz-request-payer"] = "requester"
+        return self._attempt(
+            lambda: cast("Shortcut", self._shortcut).send(operation, method, name, headers, *rest)
+        )
+
+    def endpoint(self) -> str:
+        return str((self._botocore or self._connect()).meta.endpoint_url)
+
+    def _connect(self) -> Any:
+        with self._lock:
+            try:
+                if self._botocore is None:
+                    as_storage_call(self._start)
+            except Exception as error:
+                raise translated(error) from error
+            return self._botocore
+
+    def _start(self) -> None:
+        from tfvfs.filesystems._drivers.s3.direct import Shortcut
+
+        client, self._credentials = create_client(self.options)
+        self._shortcut = Shortcut(client, self._credentials, self._count)
+        self._botocore = client
+
+
+def _wants_md5(error: InvalidArgumentError) -> bool:
+    return "md5" in error.message.lower()
+
+
+def _as_botocore_gives_it(reply: "Reply") -> dict[str, Any]:
+    headers = reply.headers
+    parsed: dict[str, Any] = {
+        "Body": reply.body,
+        "ContentLength": int(headers["content-length"]),
+        "ContentRange": headers.get("content-range", ""),
+        "ETag": headers.get("etag"),
+        "ResponseMetadata": {"HTTPStatusCode": reply.status},
+    }
+    if modified := headers.get("last-modified"):
+        with contextlib.suppress(ValueError):  # The ETag alone names the version.
+            parsed["LastModified"] = parse_timestamp(modified)
+    return parsed

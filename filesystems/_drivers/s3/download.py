@@ -1,0 +1,107 @@
+"""Ranged, conditional GETs."""
+
+import re
+from typing import Any
+
+from tfvfs.filesystems._contract.fetching import DirectBody
+from tfvfs.filesystems._driver import Chunk, Condition, FileStatistics, changed
+from tfvfs.filesystems._drivers.s3.client import Client, split
+from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_of, translated
+from tfvfs.status import DataLossError, StatusError, UnavailableError
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+
+
+def statistics(reply: Any, length: int) -> FileStatistics:
+    modified = reply.get("LastModified")
+    if not modified and not reply.get("ETag"):
+        raise not_s3()
+    mtime = int(modified.timestamp()) * 10**9 if modified else 0
+    return FileStatistics(length, mtime, False, reply.get("ETag") or None)
+
+
+def head(client: Client, path: str) -> FileStatistics:
+    reply = client.call("head_object", **split(path))
+    return statistics(reply, reply["ContentLength"])
+
+
+def get(client: Client, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+    try:
+        reply = client.get(split(path), f"bytes={offset}-{offset + length - 1}", condition)
+    except StatusError as error:
+        status = reply_of(error)[0]
+        if status == 304:
+            return None
+        if status == 412:
+            raise changed() from error.__cause__
+        if status != 416:
+            raise
+        stat = head(client, path)  # No range fits in an empty object.
+        if stat.length > offset:
+            raise changed() from error.__cause__
+        return Chunk(b"", stat)
+    if reply is None:
+        return None
+
+    body = _Body(reply["Body"])
+    try:
+        start, size = _extent(client, path, reply)
+        if start > offset:
+            raise DataLossError(f"the server answered from byte {start} when asked for {offset}")
+        stat = statistics(reply, size)
+        body.skip(min(offset, size) - start)
+    except BaseException:
+        body.close()
+        raise
+    return Chunk(body, stat)
+
+
+def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
+    """Where in the object the reply starts, and the object's length."""
+    if match := _CONTENT_RANGE.fullmatch(reply.get("ContentRange", "")):
+        return int(match[1]), int(match[2])
+    if reply["ResponseMetadata"]["HTTPStatusCode"] != 200:
+        raise DataLossError("the server sent part of the object without saying which")
+    if "ContentLength" in reply:  # The server ignored the range.
+        return 0, reply["ContentLength"]
+    stat = head(client, path)
+    if stat.signature != reply.get("ETag"):
+        raise changed()
+    return 0, stat.length
+
+
+class _Body(DirectBody):
+    """The stored bytes: botocore leaves any Content-Encoding as it is."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        # botocore's read waits for all that was asked, however slowly it comes. That of urllib3,
+        # under it, can give what has arrived.
+        self._read = getattr(getattr(stream, "_raw_stream", None), "read1", stream.read)
+
+    def read(self, size: int, /) -> bytes:
+        try:
+            data: bytes = self._read(size)
+        except Exception as error:
+            raise translated(error) from error
+        return data
+
+    def read_into(self, view: memoryview) -> int:
+        if not isinstance(self._stream, DirectBody):
+            data = self.read(len(view))
+            view[: len(data)] = data
+            return len(data)
+        try:
+            return self._stream.read_into(view)
+        except Exception as error:
+            raise translated(error) from error
+
+    def skip(self, count: int) -> None:
+        while count > 0:
+            skipped = len(self.read(min(count, 1 << 20)))
+            if not skipped:
+                raise UnavailableError("the reply broke off")
+            count -= skipped
+
+    def close(self) -> None:
+        self._stream.close()

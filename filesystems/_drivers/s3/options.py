@@ -1,0 +1,142 @@
+"""The S3 scheme's options, and the botocore client that they describe."""
+
+import datetime
+import email.utils
+import functools
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfvfs.filesystems._drivers.s3.signing import content_md5
+
+_CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
+_CONNECTIONS = 64
+_OFF = ("0", "false", "no", "off")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class S3Options:
+    """What is left as None comes from the standard AWS environment variables and files."""
+
+    endpoint_url: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+    session_token: str | None = None
+    anonymous: bool = False
+    addressing_style: Literal["auto", "path", "virtual"] | None = None
+    ca_bundle: str | None = None
+    verify_ssl: bool | None = None
+    requester_pays: bool = False
+    server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
+    sse_kms_key_id: str | None = None
+    part_size: int = 8 << 20
+    equal_parts: bool = False
+    timeout: float = 20.0
+
+
+def _endpoint(options: S3Options) -> str | None:
+    """Ours, else AWS's variables (which botocore reads), else tensorflow-io's."""
+    environ = os.environ
+    if (
+        options.endpoint_url
+        or environ.get("AWS_ENDPOINT_URL_S3")
+        or environ.get("AWS_ENDPOINT_URL")
+    ):
+        return options.endpoint_url
+    endpoint = environ.get("S3_ENDPOINT")
+    if not endpoint or "://" in endpoint:
+        return endpoint or None
+    return f"{'http' if environ.get('S3_USE_HTTPS', '').lower() in _OFF else 'https'}://{endpoint}"
+
+
+def _verification(options: S3Options) -> bool | str | None:
+    verify = options.verify_ssl
+    if verify is None:
+        verify = bool(options.ca_bundle) or os.environ.get("S3_VERIFY_SSL", "").lower() not in _OFF
+    return options.ca_bundle if verify else False
+
+
+def create_client(options: S3Options) -> tuple[Any, Any]:
+    """The client, and the credentials that it signs with."""
+    import botocore.config
+    import botocore.credentials
+    import botocore.session
+
+    s3: dict[str, Any] = {"payload_signing_enabled": True}
+    if options.addressing_style:
+        s3["addressing_style"] = options.addressing_style
+    settings: dict[str, Any] = {
+        "retries": {"total_max_attempts": 1, "mode": "standard"},
+        "connect_timeout": min(options.timeout, _CONNECT_TIMEOUT),
+        "read_timeout": options.timeout,
+        "max_pool_connections": _CONNECTIONS,
+        "tcp_keepalive": True,
+        # botocore would build its own, long one twice for each request.
+        "user_agent": f"tfvfs botocore/{botocore.__version__}",
+        "s3": s3,
+    }
+    if options.anonymous:
+        settings["signature_version"] = botocore.UNSIGNED
+    # Newer botocore adds checksum trailers by default, which many S3 services refuse or store.
+    for name in ("request_checksum_calculation", "response_checksum_validation"):
+        if name in botocore.config.Config.OPTION_DEFAULTS:
+            settings[name] = "when_required"
+    session = botocore.session.Session(profile=options.profile)
+    session.get_component("response_parser_factory").set_parser_defaults(
+        timestamp_parser=parse_timestamp
+    )
+    client = session.create_client(
+        "s3",
+        region_name=options.region or os.environ.get("AWS_REGION") or None,
+        endpoint_url=_endpoint(options),
+        verify=_verification(options),
+        aws_access_key_id=options.access_key_id,
+        aws_secret_access_key=options.secret_access_key,
+        aws_session_token=options.session_token,
+        config=botocore.config.Config(**settings),
+    )
+    client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    client.meta.events.register("before-sign.s3", _send_body_at_once)
+    if options.anonymous:
+        return client, None
+    if options.access_key_id is None:
+        return client, session.get_credentials()
+    keys = options.access_key_id, options.secret_access_key, options.session_token
+    return client, botocore.credentials.Credentials(*keys)
+
+
+def have_changed(options: S3Options, credentials: Any) -> bool:
+    """Whether a new look through AWS's chain finds other credentials than these."""
+    import botocore.session
+
+    found = botocore.session.Session(profile=options.profile).get_credentials()
+    if found is None or credentials is None or hasattr(found, "refresh_needed"):
+        return found is not None
+    return bool(found.get_frozen_credentials() != credentials.get_frozen_credentials())
+
+
+@functools.lru_cache(maxsize=16)
+def parse_timestamp(text: str) -> datetime.datetime:
+    """botocore's general parser takes a fifth of a GET, and most of a listing."""
+    try:
+        if text[:1].isdigit():
+            return datetime.datetime.fromisoformat(text)
+        return email.utils.parsedate_to_datetime(text)
+    except (ValueError, TypeError):
+        import botocore.utils
+
+        parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
+        return parsed
+
+
+def _send_body_at_once(request: Any, **_: Any) -> None:
+    """Asking for a "100 Continue" costs each upload a round trip."""
+    del request.headers["Expect"]
+
+
+def _add_md5(request: Any, **_: Any) -> None:
+    """Services other than AWS still demand this header on a bulk delete."""
+    if "Content-MD5" not in request.headers:
+        request.headers["Content-MD5"] = content_md5([request.body])

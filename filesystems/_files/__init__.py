@@ -1,0 +1,1 @@
+"""The file objects: reading, following and writing."""

@@ -1,0 +1,62 @@
+"""``open``: from a mode string to the ``io`` object that it asks for."""
+
+import io
+from typing import IO, Any, cast
+
+from tfvfs._system.secrets import redact
+from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._files.read_stream import ReadStream
+from tfvfs.filesystems._files.text_stream import text_reader
+from tfvfs.filesystems._files.write_stream import TextWriteStream, WriteStream
+from tfvfs.status import InvalidArgumentError
+
+_MODES = {
+    spelling: (kind, flavour == "b")
+    for kind in "rwax"
+    for flavour in ("", "t", "b")
+    for spelling in (kind + flavour, flavour + kind)
+}
+
+
+def open_stream(
+    filesystem: FileSystem,
+    uri: str,
+    mode: str,
+    encoding: str | None,
+    errors: str | None,
+    newline: str | None,
+    follow: bool,
+) -> IO[Any]:
+    def refuse(cause: str) -> InvalidArgumentError:
+        return InvalidArgumentError(f"open {redact(uri)}: {cause}", filename=redact(uri))
+
+    if mode not in _MODES:
+        raise refuse(f"mode {mode!r} is not supported; use r, w, a or x, with b for bytes")
+    kind, binary = _MODES[mode]
+    if follow and kind != "r":
+        raise refuse("follow=True is for reading")
+    if binary and (encoding, errors, newline) != (None, None, None):
+        raise refuse("a binary mode takes no encoding, errors or newline")
+    encoding = encoding or "utf-8"
+    if not binary:
+        try:  # Before anything is opened, so that a bad argument changes nothing.
+            io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)
+        except (LookupError, ValueError) as error:
+            raise refuse(str(error)) from None
+
+    stream: Any
+    if kind == "r":
+        stream = ReadStream(*filesystem.open_reader(uri, follow))
+        if not binary:
+            stream = text_reader(stream, encoding, errors, newline)
+    else:
+        if kind == "a":
+            file = filesystem.new_appendable_file(uri, keep_on_drop=True)
+        else:
+            file = filesystem.new_atomic_file(uri, exclusive=kind == "x")
+        stream = WriteStream(file, redact(uri), kind + "b")
+        if not binary:
+            stream = TextWriteStream(stream, encoding, errors, newline)
+    if not binary:
+        stream.mode = mode
+    return cast(IO[Any], stream)

@@ -1,0 +1,111 @@
+"""The contract's two objects for reading: RandomAccessFile and ReadOnlyMemoryRegion."""
+
+import contextlib
+import operator
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Self
+
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._driver import Reader
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+
+def writable_view(buffer: "WriteableBuffer") -> memoryview:
+    view = memoryview(buffer)
+    if view.readonly or not view.c_contiguous:
+        raise InvalidArgumentError("the buffer must be writable and contiguous")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
+
+
+def _count(value: int, name: str) -> int:
+    value = operator.index(value)
+    if value < 0:
+        raise InvalidArgumentError(f"{name} is {value}; it cannot be negative")
+    return value
+
+
+class RandomAccessFile:
+    """One version of a file, to read at any offset. Threads may share it."""
+
+    def __init__(self, reader: Reader, operation: Operation) -> None:
+        self._reader = reader
+        self._operation = operation
+        self._closed = False
+
+    @property
+    def size(self) -> int:
+        """The length of this version."""
+        return self._reader.stat.length
+
+    @property
+    def signature(self) -> str | None:
+        """The signature of this version, if the backend gives one."""
+        return self._reader.stat.signature
+
+    def read(self, offset: int, n: int) -> bytes:
+        """Exactly ``n`` bytes, or OUT_OF_RANGE with the bytes that were there in ``.data``."""
+        with self._operation:
+            data = self._open().read(_count(offset, "offset"), _count(n, "n"))
+            if len(data) < n:
+                error = OutOfRangeError(
+                    f"{n} bytes at offset {offset} pass the end of the file, at {self.size}"
+                )
+                error.data = data
+                raise error
+            return data
+
+    def read_into(self, offset: int, buffer: "WriteableBuffer") -> int:
+        """Fills ``buffer`` and returns the count, which is short only at the end of the file."""
+        with self._operation:
+            return self._open().read_into(_count(offset, "offset"), writable_view(buffer))
+
+    def _read_up_to(self, offset: int, n: int) -> bytes:
+        with self._operation:
+            return self._open().read(offset, n)
+
+    def _pieces(self, offset: int, n: int) -> Generator[memoryview, None, None]:
+        with self._operation:
+            yield from self._open().pieces(offset, n)
+
+    def close(self) -> None:
+        self._closed = True
+        self._reader.close()
+
+    def _open(self) -> Reader:
+        if self._closed:
+            raise FailedPreconditionError("the file is closed")
+        return self._reader
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class ReadOnlyMemoryRegion:
+    """A whole file as a read-only ``memoryview``, in ``data``. A local file is mapped."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+        self.length = len(data)
+
+    def close(self) -> None:
+        """Lets go of the memory. An array made from ``data`` keeps it for as long as it lives."""
+        with contextlib.suppress(BufferError):
+            self.data.release()
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __bytes__(self) -> bytes:
+        return self.data.tobytes()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,198 @@
+"""The ``io`` object that ``open`` returns for reading."""
+
+import gc
+import io
+import operator
+import sys
+from typing import TYPE_CHECKING
+
+from tfvfs._system.secrets import redact
+from tfvfs.filesystems._contract.errors import Operation, reworded
+from tfvfs.filesystems._driver import PEEK_BYTES, Reader
+from tfvfs.filesystems._files.random_access import writable_view
+from tfvfs.filesystems._files.text_stream import TextReadStream
+from tfvfs.status import InvalidArgumentError, StatusError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+
+class ReadStream(io.BufferedIOBase):
+    """A position in a Reader, for one thread at a time.
+
+    Its buffer is whatever the reader has at hand, such as a cached block, so filling it copies
+    nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
+    """
+
+    __slots__ = ("_buffer", "_closed", "_lossy", "_operation", "_position", "_reader")
+    mode = "rb"
+
+    def __init__(self, reader: Reader, operation: Operation) -> None:
+        self._reader = reader
+        self._operation = operation
+        self._position = 0
+        self._lossy: StatusError | None = None
+        self._closed = False  # Quicker to reach than io's own flag.
+        self._buffer: tuple[int, bytes | memoryview] = (0, b"")
+
+    @property
+    def name(self) -> str:
+        return redact(self._operation.uri)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._reader.seekable
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._lossy = None
+        if type(offset) is int and offset >= 0 and not whence and not self._closed:
+            self._position = offset
+            return offset
+        self._check_open()
+        offset = operator.index(offset)
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            with self._operation:
+                offset += self._reader.size()
+        elif whence != io.SEEK_SET:
+            raise InvalidArgumentError(f"seek {self.name}: whence must be 0, 1 or 2")
+        if offset < 0:
+            raise _BeforeStart(f"seek {self.name}: position {offset} is before the start")
+        self._position = offset
+        return offset
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if type(size) is not int:
+            size = -1 if size is None else operator.index(size)
+        start, data = self._buffer
+        position = self._position
+        at = position - start
+        if not 0 <= at < len(data) and 0 < size < PEEK_BYTES and not self._closed:
+            try:
+                start, data = self._buffer = self._reader.peek(position, size)
+            except Exception:
+                with self._operation:
+                    raise
+            at = position - start
+        if 0 <= at < (end := at + size) <= len(data):
+            self._position = position + size
+            piece = data[at:end]
+            return piece if type(piece) is bytes else piece.tobytes()  # type: ignore[union-attr]
+        self._check_open()
+        if 0 <= size < PEEK_BYTES or not self._reader.seekable:
+            return self._gather(size, False)
+        with self._operation:
+            data = self._reader.read(self._position, size)
+        self._position += len(data)
+        return data
+
+    def read1(self, size: int | None = -1, /) -> bytes:
+        if size == 0:
+            return self.read(0)
+        if self._lossy is not None:
+            raise self._lossy
+        try:
+            at, data = self._at_hand()
+        except StatusError as error:
+            # Python's own TextIOWrapper drops the text that it has gathered when this call fails.
+            # Were it to go on from here, it would skip that text.
+            if any(_is_plain_text_wrapper(holder) for holder in gc.get_referrers(self)):
+                advice = "the io.TextIOWrapper around it has lost text, so open the file again"
+                self._lossy = reworded(error, f"{error}; {advice}", error.filename)
+            raise
+        data = bytes(data[at : at + (PEEK_BYTES if size is None or size < 0 else size)])
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+        view = writable_view(buffer)
+        if len(view) < PEEK_BYTES or not self._reader.seekable:
+            data = self.read(len(view))
+            view[: len(data)] = data
+            return len(data)
+        self._check_open()
+        with self._operation:
+            count = self._reader.read_into(self._position, view)
+        self._position += count
+        return count
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        start, data = self._buffer
+        at = self._position - start
+        if size == -1 and at >= 0 and type(data) is bytes and (end := data.find(b"\n", at) + 1):
+            self._position = start + end
+            return data[at:end]
+        self._check_open()
+        return self._gather(-1 if size is None else size, True)
+
+    def readlines(self, hint: int = -1, /) -> list[bytes]:
+        start = self._position
+        try:
+            return super().readlines(hint)
+        except BaseException:
+            self._position = start
+            raise
+
+    def peek(self, size: int = 0, /) -> bytes:
+        at, data = self._at_hand()
+        return bytes(data[at : at + max(size, PEEK_BYTES)])
+
+    def close(self) -> None:
+        self._closed, self._buffer = True, (0, b"")
+        self._reader.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<tfvfs file {self.name!r} mode='rb'>"
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InvalidArgumentError(f"I/O operation on closed file {self.name}")
+
+    def _at_hand(self) -> tuple[int, bytes | memoryview]:
+        """The buffer, refilled if need be, and our place in it, which is past it at the end."""
+        start, data = self._buffer
+        if not 0 <= self._position - start < len(data):
+            self._check_open()
+            with self._operation:
+                start, data = self._buffer = self._reader.peek(self._position, 1)
+        return self._position - start, data
+
+    def _gather(self, size: int, one_line: bool) -> bytes:
+        left = sys.maxsize if size < 0 else size
+        origin = self._position
+        pieces = []
+        try:
+            while left:
+                at, data = self._at_hand()
+                if at >= len(data):
+                    break
+                end = min(len(data), at + left)
+                if one_line:
+                    data = bytes(data)  # A view cannot be searched.
+                    self._buffer = self._position - at, data
+                    if (newline := data.find(b"\n", at, end)) >= 0:
+                        end = newline + 1
+                        left = end - at
+                pieces.append(data[at:end])
+                self._position += end - at
+                left -= end - at
+        except BaseException:
+            self._position = origin  # A read that is tried again skips nothing.
+            raise
+        return b"".join(pieces)
+
+
+def _is_plain_text_wrapper(holder: object) -> bool:
+    return isinstance(holder, io.TextIOWrapper) and not isinstance(holder, TextReadStream)
+
+
+class _BeforeStart(InvalidArgumentError, OSError):
+    """An OSError as on a real file: ``zipfile`` probes a short archive by seeking too far back."""

@@ -1,0 +1,150 @@
+"""WritableFile, and what becomes of one that fails, is dropped, or is inherited by a child."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+from tfvfs._system import process
+from tfvfs._system.logs import logger
+from tfvfs._system.secrets import redact
+from tfvfs.filesystems._contract.errors import Operation, reworded
+from tfvfs.filesystems._files.staging import Sink, discard
+from tfvfs.status import CancelledError, FailedPreconditionError, InvalidArgumentError, StatusError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+def byte_view(data: "ReadableBuffer") -> memoryview:
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+class WritableFile:
+    """A file that is written from start to end. Others see it at ``sync`` and ``close``.
+
+    After a failure nothing more is published, and ``close`` raises that failure again. As a
+    context manager it closes, or aborts if the block raised.
+    """
+
+    def __init__(self, sink: Sink, operation: Operation, *, keep_on_drop: bool = False) -> None:
+        self._sink = sink
+        self._operation = operation
+        self._keep_on_drop = keep_on_drop
+        self._lock = threading.RLock()
+        self._closed = False
+        self._inherited = False
+        self._failure: StatusError | None = None
+        process.after_fork(self, WritableFile._after_fork)
+        process.at_exit(self, WritableFile._drop)
+
+    def append(self, data: "ReadableBuffer") -> None:
+        """Adds all of ``data`` to the end, or raises."""
+        if isinstance(data, str):
+            cause = InvalidArgumentError("the data must be bytes, not str; encode it first")
+            raise self._operation.failure(cause)
+        self._call(self._sink.write, byte_view(data))
+
+    def tell(self) -> int:
+        """The length of the file so far."""
+        self._check()
+        return self._sink.position
+
+    def flush(self) -> None:
+        """Reports any failure so far. It publishes nothing: ``sync`` does."""
+        self._check()
+
+    def sync(self) -> None:
+        """Makes what was appended durable and visible to other clients. The file stays open."""
+        self._call(self._sink.sync)
+
+    def close(self) -> None:
+        """Publishes the file. Closing it again does nothing."""
+        with self._lock:
+            if self._closed:
+                return
+            try:
+                if not self._inherited:
+                    self._call(self._sink.close)
+            finally:
+                self._closed = True
+
+    def abort(self) -> None:
+        """Drops what is not yet published, and closes the file."""
+        with self._lock:
+            live = self._live()
+            self._closed = True
+            if live:
+                with self._operation:
+                    self._sink.abort()
+
+    def _publish(self) -> None:
+        """TensorFlow's flush: others see what was appended, and a local file is not synced."""
+        if self._sink.in_place:
+            self._check()
+        else:
+            self.sync()
+
+    def _live(self) -> bool:
+        return not (self._closed or self._inherited or self._failure)
+
+    def _check(self) -> None:
+        if self._failure is not None:
+            raise reworded(self._failure, self._failure.message, self._failure.filename)
+        if self._closed:
+            raise self._operation.failure(FailedPreconditionError("the file is closed"))
+        if self._inherited:
+            cause = FailedPreconditionError("the parent process opened this file, and owns it")
+            raise self._operation.failure(cause)
+
+    def _call(self, method: Callable[..., None], *arguments: memoryview) -> None:
+        with self._lock:
+            self._check()
+            try:
+                method(*arguments)
+            except BaseException as error:
+                # Part of the data may be missing now, so the file must never be published.
+                cause = error if isinstance(error, Exception) else CancelledError("interrupted")
+                failure = self._operation.failure(cause)
+                self._failure = reworded(failure, failure.message, failure.filename)
+                discard(self._sink)
+                if cause is error:
+                    raise failure from failure.__cause__
+                raise
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._inherited = not self._sink.in_place
+
+    def _drop(self) -> None:
+        # At exit a daemon thread may be in the middle of a write.
+        if not self._live() or not self._lock.acquire(timeout=5):
+            return
+        try:
+            if self._keep_on_drop or self._sink.in_place:
+                self.close()
+                return
+            discard(self._sink)
+            message = f"{redact(self._operation.uri)} was never closed, so it was not published"
+            self._failure = CancelledError(message)
+        finally:
+            self._lock.release()
+        # Logged too, since Python hides a ResourceWarning by default.
+        logger().warning(message)
+        warnings.warn(message, ResourceWarning, stacklevel=3)
+
+    def __del__(self) -> None:
+        self._drop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is None:
+            self.close()
+            return
+        with self._lock:
+            if self._live():
+                discard(self._sink)
+            self._closed = True

@@ -1,0 +1,1 @@
+"""Drivers that wrap a driver: metrics, retries, and the adapter for version 1."""

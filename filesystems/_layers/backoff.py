@@ -1,0 +1,103 @@
+"""When to try again, and when to give up."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tfvfs._system import stopping
+from tfvfs._system.own_logs import as_storage_call
+from tfvfs.filesystems._contract.errors import Classifier, as_status, reworded
+from tfvfs.status import Code, StatusError
+
+T = TypeVar("T")
+
+DEFAULT_BUDGET = 10.0
+OUTAGE_BUDGET = 180.0
+"""The budget for a store that has answered before, unless the user has set one."""
+_WORTH_A_WARNING = 5.0
+LOWEST_RATE = 32 << 10
+"""In bytes a second."""
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 2.0
+_TRANSIENT = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+
+# Not the module's generator: programs seed that, and every worker would then pause in step.
+_jitter = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """Jittered, doubling pauses. No attempt starts more than ``budget`` seconds after the first,
+    except that a slow first attempt still gets a second. A budget of 0 turns retries off."""
+
+    budget: float = DEFAULT_BUDGET
+    on_retry: Callable[[StatusError], None] = lambda error: None
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    outage_budget: float = 0
+    """If it is larger, it takes the place of ``budget`` for a server in ``answered``."""
+    on_outage: Callable[[StatusError, float], None] = lambda error, budget: None
+    answered: set[str] = field(default_factory=set)
+
+    def run(self, driver: Classifier, call: Callable[[], T]) -> T:
+        """For a request inside a call of a driver that has one server."""
+        attempts = Attempts(self)
+        while True:
+            stopping.check()
+            try:
+                result = as_storage_call(call)
+                self.answered.add("")
+                return result
+            except Exception as error:
+                attempts.failed(as_status(driver, error))
+
+
+class Attempts:
+    """The tries at one step of progress."""
+
+    def __init__(self, policy: RetryPolicy, server: str = "") -> None:
+        self._policy = policy
+        self._server = server
+        self._start = policy.clock()
+        self.failures = 0
+
+    def failed(self, error: StatusError) -> None:
+        """Pauses before the next attempt, or raises if there is to be none."""
+        if error.code not in _TRANSIENT or getattr(error, "_exhausted", False):
+            raise error from error.__cause__
+        policy = self._policy
+        ceiling = min(_FIRST_PAUSE * 2 ** min(self.failures, 16), _LONGEST_PAUSE)
+        pause = _jitter.uniform(ceiling / 4, ceiling)
+        self.failures += 1
+        spent = policy.clock() - self._start
+        budget = max(policy.budget, policy.outage_budget * (self._server in policy.answered))
+        if not budget or (self.failures > 1 and spent + pause > budget):
+            final = reworded(error, f"{error} (gave up after try {self.failures}, {spent:.0f} s)")
+            vars(final)["_exhausted"] = True  # So that no caller spends a second budget on it.
+            raise final from error.__cause__
+        stopping.check()
+        as_storage_call(policy.on_retry, error)
+        if budget > policy.budget and spent > _WORTH_A_WARNING:
+            as_storage_call(policy.on_outage, error, budget)
+        policy.sleep(pause)
+        stopping.check()
+
+
+class Pace:
+    """Notices a reply that drips. No timeout does, since a few bytes keep arriving."""
+
+    def __init__(self) -> None:
+        self._period = 3.0
+        self._bytes, self._seconds = 0, 0.0
+
+    def is_too_slow(self, count: int, seconds: float) -> bool:
+        """Takes note that ``count`` bytes were waited for that long."""
+        self._bytes, self._seconds = self._bytes + count, self._seconds + seconds
+        if self._seconds < self._period:
+            return False
+        slow = self._bytes < LOWEST_RATE * self._seconds
+        self._bytes, self._seconds = 0, 0.0
+        self._period *= 1 + slow  # If the whole link is that slow, new connections do not help.
+        return slow

@@ -1,0 +1,148 @@
+"""The lowest layer: classifies what a driver raises, and counts its calls, bytes and errors."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from tfvfs._system.own_logs import as_storage_call
+from tfvfs.filesystems._contract.errors import as_status
+from tfvfs.filesystems._contract.fetching import DirectBody, as_body, read_into
+from tfvfs.filesystems._driver import Body, Chunk, Condition, Driver, Entry, Writer
+from tfvfs.filesystems._layers.layer import Layer, LayerWriter
+from tfvfs.monitoring import Counter, Sampler, exponential_buckets
+from tfvfs.monitoring._cells import summary
+from tfvfs.status import Code, InternalError
+
+T = TypeVar("T")
+
+
+class SchemeMetrics:
+    """One scheme's metrics, in one Env."""
+
+    def __init__(self, scheme: str) -> None:
+        self._scheme = scheme
+        by_operation = ("scheme", "operation")
+        buckets = exponential_buckets(0.0005, 2, 18)
+        self._requests = Counter("tfvfs_requests", "Requests to the backend.", by_operation)
+        self._errors = Counter("tfvfs_errors", "Failed tries, by code.", ("scheme", "code"))
+        self._retries = Counter("tfvfs_retries", "Tries that were repeated.", ("scheme",))
+        self._bytes = Counter("tfvfs_bytes", "Bytes moved.", ("scheme", "direction"))
+        self._latency = Sampler(
+            "tfvfs_call_seconds", "Time until a driver answers.", by_operation, buckets=buckets
+        )
+        self.retries = self._retries.cell(scheme)
+        self.bytes_read = self._bytes.cell(scheme, "read")
+        self.bytes_written = self._bytes.cell(scheme, "written")
+
+    def request(self, operation: str) -> None:
+        self._requests.cell(self._scheme, operation).add()
+
+    def call(self, operation: str, seconds: float) -> None:
+        self._latency.cell(self._scheme, operation).add(seconds)
+
+    def error(self, code: Code) -> None:
+        self._errors.cell(self._scheme, code.name).add()
+
+    def snapshot(self) -> dict[str, Any]:
+        requests, errors, latency = (
+            {label: value for (_, label), value in sorted(metric.values().items())}
+            for metric in (self._requests, self._errors, self._latency)
+        )
+        return {
+            "requests": requests,
+            "calls": {operation: histogram.count for operation, histogram in latency.items()},
+            "errors": errors,
+            "retries": self.retries.value(),
+            "bytes_read": self.bytes_read.value(),
+            "bytes_written": self.bytes_written.value(),
+            "latency": {operation: summary(histogram) for operation, histogram in latency.items()},
+        }
+
+
+class MetricsLayer(Layer):
+    """Nothing but a StatusError gets above it, from a call, a listing, a body or a writer."""
+
+    def __init__(self, inner: Driver, metrics: SchemeMetrics) -> None:
+        super().__init__(inner)
+        self.metrics = metrics
+
+    def guarded(self, method: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return as_storage_call(method, *arguments)
+        except Exception as error:
+            status = as_status(self.inner, error)
+            if status.code is not Code.UNIMPLEMENTED:
+                self.metrics.error(status.code)
+            raise status from status.__cause__
+
+    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
+        # A fast path that the driver does not have is no call to the backend.
+        absent = getattr(method, "__func__", None) is getattr(
+            Driver, getattr(method, "__name__", ""), 0
+        )
+        if (absent and name not in ("stat", "delete")) or name == "open_write":
+            return self.guarded(method, *arguments)
+        if not self.inner._counts_requests:
+            self.metrics.request(name)
+        start = time.perf_counter()
+        try:
+            return self.guarded(method, *arguments)
+        finally:
+            self.metrics.call(name, time.perf_counter() - start)
+
+    def _listing(self, name: str, start: Callable[[], Iterable[T]]) -> Iterator[T]:
+        """A lazy listing does its first request on the way to its first item."""
+
+        def begin() -> tuple[Iterator[T], Sequence[T]]:
+            items = iter(start())
+            return items, [*itertools.islice(items, 1)]
+
+        items, first = self._call(name, begin)
+        yield from first
+        while more := self.guarded(lambda: [*itertools.islice(items, 1)]):
+            yield from more
+
+    def list(self, path: str, prefix: str) -> Iterable[Entry]:
+        return self._listing("list", lambda: self.inner.list(path, prefix))
+
+    def list_keys(self, path: str) -> Iterable[str]:
+        return self._listing("list_keys", lambda: self.inner.list_keys(path))
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        chunk = super().read(path, offset, length, condition)
+        if chunk is None:
+            return None
+        if not isinstance(chunk, Chunk):
+            raise InternalError(f"the driver's read returned {type(chunk).__name__}, not a Chunk")
+        return Chunk(_MeteredBody(self, as_body(chunk.data)), chunk.stat)
+
+    def _wrap_writer(self, path: str, writer: Writer) -> Writer:
+        return _MeteredWriter(self, path, writer)
+
+
+class _MeteredBody(DirectBody):
+    def __init__(self, layer: MetricsLayer, body: Body) -> None:
+        self._layer = layer
+        self._body = body
+
+    def read(self, size: int, /) -> bytes:
+        data = self._layer.guarded(self._body.read, size)
+        self._layer.metrics.bytes_read.add(len(data))
+        return data
+
+    def read_into(self, view: memoryview) -> int:
+        count = self._layer.guarded(read_into, self._body, view)
+        self._layer.metrics.bytes_read.add(count)
+        return count
+
+    def close(self) -> None:
+        self._layer.guarded(self._body.close)
+
+
+class _MeteredWriter(LayerWriter):
+    _layer: MetricsLayer
+
+    def write(self, data: memoryview) -> None:
+        self._layer.guarded(self._inner.write, data)
+        self._layer.metrics.bytes_written.add(len(data))
