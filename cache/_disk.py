@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Generator
 
 from tfvfs.cache._disk_folder import DiskFolder
-from tfvfs.cache._meters import CacheMeters
 from tfvfs.cache._read_ahead import BLOCK_SIZE
+from tfvfs.cache._store import CacheMeters
 from tfvfs.filesystems._contract.fetching import read_up_to
 from tfvfs.filesystems._driver import Body, FileStatistics
 

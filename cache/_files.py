@@ -1,4 +1,4 @@
-"""FileCache: checks a file's signature at each open, and gives a reader on its blocks."""
+"""The cache layer: checks a file's signature at each open, and forgets the file at each change."""
 
 import functools
 import math
@@ -6,18 +6,18 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfvfs._system import process
 from tfvfs.cache._config import CacheConfig
 from tfvfs.cache._expiring import ExpiringLRUCache
-from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
-from tfvfs.cache._read_ahead_budget import ReadAheadBudget
+from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
 from tfvfs.filesystems._contract.fetching import fetch, open_version
 from tfvfs.filesystems._driver import Body, Driver, FileStatistics, Reader, same_version
+from tfvfs.filesystems._layers.layer import Layer
 from tfvfs.status import AbortedError
 
 if TYPE_CHECKING:
@@ -164,3 +164,38 @@ class FileCache:
 
 def _signature(stat: FileStatistics) -> Hashable:
     return sys.intern(f"{stat.length} {stat.signature}")  # A string keeps its hash.
+
+
+T = TypeVar("T")
+
+# The calls that change files, and the paths among their arguments that they change.
+_CHANGES: dict[str, Callable[..., list[str]]] = {
+    "commit": lambda path: [path],
+    "delete": lambda path, *_: [path],
+    "rename": lambda source, target: [source, target],
+    "copy": lambda source, target, _: [target],
+    "delete_keys": list,
+}
+
+
+class CacheLayer(Layer):
+    """``namespace`` stands for the driver: the same path on another endpoint is another file."""
+
+    def __init__(self, inner: Driver, cache: FileCache, namespace: int) -> None:
+        super().__init__(inner)
+        self._cache = cache
+        self._namespace = namespace
+
+    def _name(self, path: str) -> str:
+        return f"{self._namespace} {path}"
+
+    def _open_reader(self, path: str, fresh: bool) -> Reader:
+        return self._cache.open(self.inner, self._name(path), path, fresh)
+
+    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return method(*arguments)
+        finally:  # A call that failed may have made its change all the same.
+            if name in _CHANGES:
+                for path in _CHANGES[name](*arguments):
+                    self._cache.forget(self._name(path))

@@ -4,8 +4,7 @@ import functools
 import weakref
 from collections.abc import Generator, Iterator
 
-from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor
-from tfvfs.cache._read_ahead_budget import ReadAheadBudget
+from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import BlockStore
 from tfvfs.filesystems._driver import FileStatistics, Reader

@@ -1,4 +1,4 @@
-"""BlockStore: which blocks are held and which are on their way. It does no I/O."""
+"""BlockStore: which blocks are held, which are on their way, and which get in. It does no I/O."""
 
 import functools
 import itertools
@@ -9,9 +9,57 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from tfvfs._system import process
-from tfvfs.cache._admission import Admission
-from tfvfs.cache._meters import CacheMeters
 from tfvfs.cache._run import Block, Run, Version
+from tfvfs.monitoring import Counter, Gauge
+
+_REMEMBERED = 1 << 17
+
+
+class Admission:
+    """A new block always gets in. One that has been here before gets in only if it was last used
+    more recently than the block that it would evict.
+
+    In a repeated scan that is never so: what is cached was read since. The cache then keeps one
+    part of the data instead of chasing all of it. A block that comes back sooner, as when the work
+    moves on to other files, wins the comparison. The caller holds the lock.
+    """
+
+    def __init__(self) -> None:
+        self._last_used: OrderedDict[int, int] = OrderedDict()
+
+    def turned_out(self, key: Hashable, last_used: int) -> None:
+        self._last_used[hash(key)] = last_used
+        if len(self._last_used) > _REMEMBERED:
+            self._last_used.popitem(last=False)
+
+    def admits(self, key: Hashable, now: int, victim_last_used: int) -> bool:
+        last_used = self._last_used.pop(hash(key), now)
+        if last_used < victim_last_used:
+            self.turned_out(key, now)
+        return last_used >= victim_last_used
+
+
+class CacheMeters:
+    def __init__(self) -> None:
+        self._blocks = Counter("tfvfs_cache_blocks", "What happened to blocks.", ["event"])
+        self._bytes = Gauge("tfvfs_cache_bytes", "Bytes held in memory.")
+        self._ahead = Gauge("tfvfs_read_ahead_bytes", "Bytes that readers have asked for ahead.")
+        self.bytes = self._bytes.cell()
+        self.read_ahead_bytes = self._ahead.cell()
+        self.hits = self._blocks.cell("hits")
+        self.misses = self._blocks.cell("misses")
+        self.disk_hits = self._blocks.cell("disk_hits")
+        self.evictions = self._blocks.cell("evictions")
+        self.rejections = self._blocks.cell("rejections")
+
+    def snapshot(self) -> dict[str, float]:
+        events = {event: count for (event,), count in self._blocks.values().items()}
+        return {
+            **events,
+            "bytes": self.bytes.value(),
+            "read_ahead_bytes": self.read_ahead_bytes.value(),
+        }
+
 
 MAX_FILES = 100_000
 _READMISSIONS = 16

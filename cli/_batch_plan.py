@@ -10,7 +10,7 @@ from typing import Any, cast
 from tfvfs._system.secrets import redact
 from tfvfs.filesystems import FileStatistics
 from tfvfs.formats._paths import join
-from tfvfs.formats._records.shares import Share
+from tfvfs.formats._records.reading import Share
 from tfvfs.formats._records.source import compression_of
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session

@@ -30,7 +30,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
     """
     # Imported here so that --help does not wait for NumPy.
     from tfvfs.cli._tensor_values import show_tensor
-    from tfvfs.formats._summary import summarize
+    from tfvfs.formats._inspect.summary import summarize
 
     if tensor is not None:
         if tags is not None:
@@ -52,7 +52,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
 
 
 def _missing_ops(model: Any) -> list[str]:
-    from tfvfs.runtime._pruning import missing_in_model
+    from tfvfs.runtime._graph.pruning import missing_in_model
 
     return missing_in_model(model)
 

@@ -31,10 +31,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tfvfs.formats._checkpoint import Checkpoint, load_checkpoint
-    from tfvfs.formats._graph import load_graph_def, save_graph_def
+    from tfvfs.formats._checkpoint.locate import latest_checkpoint
+    from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
+    from tfvfs.formats._checkpoint.saving import (
+        ShardReceipt,
+        merge_checkpoint_shards,
+        save_checkpoint,
+        save_checkpoint_shard,
+    )
+    from tfvfs.formats._graph.graph_def import load_graph_def, save_graph_def
+    from tfvfs.formats._graph.saved_model import SavedModel, Signature, TensorInfo, load_saved_model
     from tfvfs.formats._histogram import histogram_proto
-    from tfvfs.formats._locate import latest_checkpoint
     from tfvfs.formats._protos.graph_pb2 import GraphDef
     from tfvfs.formats._records.events import Event, read_events
     from tfvfs.formats._records.examples import (
@@ -46,22 +53,15 @@ if TYPE_CHECKING:
     from tfvfs.formats._records.indexed import RecordFile
     from tfvfs.formats._records.reading import read_records
     from tfvfs.formats._records.writing import RecordWriter
-    from tfvfs.formats._saved_model import SavedModel, Signature, TensorInfo, load_saved_model
-    from tfvfs.formats._saving import (
-        ShardReceipt,
-        merge_checkpoint_shards,
-        save_checkpoint,
-        save_checkpoint_shard,
-    )
 else:
     # Each format comes in on first use: a program that wants one tensor needs no graph protos.
     _HOMES = {
         name: module
         for module, names in {
-            "_checkpoint": "Checkpoint load_checkpoint",
-            "_graph": "load_graph_def save_graph_def",
+            "_checkpoint.reading": "Checkpoint load_checkpoint",
+            "_graph.graph_def": "load_graph_def save_graph_def",
             "_histogram": "histogram_proto",
-            "_locate": "latest_checkpoint",
+            "_checkpoint.locate": "latest_checkpoint",
             "_protos.graph_pb2": "GraphDef",
             "_records.events": "Event read_events",
             "_records.examples": (
@@ -70,8 +70,10 @@ else:
             "_records.indexed": "RecordFile",
             "_records.reading": "read_records",
             "_records.writing": "RecordWriter",
-            "_saved_model": "SavedModel Signature TensorInfo load_saved_model",
-            "_saving": "ShardReceipt merge_checkpoint_shards save_checkpoint save_checkpoint_shard",
+            "_graph.saved_model": "SavedModel Signature TensorInfo load_saved_model",
+            "_checkpoint.saving": (
+                "ShardReceipt merge_checkpoint_shards save_checkpoint save_checkpoint_shard"
+            ),
         }.items()
         for name in names.split()
     }

@@ -26,8 +26,8 @@ from tfvfs.filesystems._files.opening import open_stream
 from tfvfs.monitoring._metrics import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
+from tfvfs.plugins._pickling import Recipe, unpack
 from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
-from tfvfs.plugins._travel import Recipe, unpack
 from tfvfs.status import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ class Env:
 
     def as_fsspec(self) -> Any:
         """This Env as an fsspec filesystem, whose paths are our URIs."""
-        from tfvfs.plugins._fsspec_view import EnvFileSystem
+        from tfvfs.plugins._fsspec_view.filesystem import EnvFileSystem
 
         return EnvFileSystem(env=self)
 

@@ -12,8 +12,7 @@ from typing import Any
 from tfvfs._system import process
 from tfvfs._system.logs import logger
 from tfvfs._system.secrets import redact
-from tfvfs.cache._files import FileCache
-from tfvfs.cache._layer import CacheLayer
+from tfvfs.cache._files import CacheLayer, FileCache
 from tfvfs.filesystems import Capabilities, Driver
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.guards import ABSENT

@@ -8,7 +8,7 @@ from tfvfs.runtime._attributes import FunctionRef
 from tfvfs.status import NotFoundError
 
 if TYPE_CHECKING:
-    from tfvfs.runtime._plan import Plan
+    from tfvfs.runtime._graph.plan import Plan
 
 
 class Library:
@@ -33,7 +33,7 @@ class Library:
     def prepare(self, function: FunctionRef) -> "Plan":
         """As ``plan``, and checks all that the function calls, before any of it runs."""
         if function.key not in self._prepared:
-            from tfvfs.runtime._planning import prepare_function  # It needs this module.
+            from tfvfs.runtime._graph.planning import prepare_function  # It needs this module.
 
             prepare_function(function, self)
             self._prepared.add(function.key)
@@ -41,7 +41,7 @@ class Library:
 
     def plan(self, function: FunctionRef) -> "Plan":
         if (key := function.key) not in self._plans:
-            from tfvfs.runtime._planning import plan_function  # It needs this module.
+            from tfvfs.runtime._graph.planning import plan_function  # It needs this module.
 
             self._plans[key] = plan_function(function, self)
         return self._plans[key]

@@ -5,7 +5,7 @@ import re
 from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems import Entry
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.formats._kinds import Kind, identify
+from tfvfs.formats._file_types import Kind, identify
 from tfvfs.formats._paths import join
 from tfvfs.plugins import Env
 from tfvfs.status import NotFoundError, PermissionDeniedError

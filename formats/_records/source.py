@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from tfvfs._system.secrets import redact
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
-from tfvfs.formats._kinds import GRAPH_KINDS, Kind, identify, wrong_kind
+from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify, wrong_kind
 from tfvfs.formats._records.framing import HEADER, Flaw, Scanner, TooLarge, is_header
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, InvalidArgumentError, ResourceExhaustedError

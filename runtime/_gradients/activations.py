@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._gradients.arithmetic import elementwise, unbroadcast, where
 from tfvfs.runtime._kernels.activations import SELU_SCALE, SELU_SCALED_ALPHA
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 
 
 def _row_sums(op: Recorded, x: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 from tfvfs.status import UnimplementedError
 
 Rule = Callable[..., Any]

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 
 
 def _convolution(forward: str, version: str = "") -> None:

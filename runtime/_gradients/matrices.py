@@ -3,9 +3,9 @@
 import string
 from typing import Any
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._gradients.arithmetic import require_real, unbroadcast
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 from tfvfs.status import UnimplementedError
 
 

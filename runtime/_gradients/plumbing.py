@@ -1,8 +1,8 @@
 """Gradients of the ops that pass a value on, or read it from a variable."""
 
-from tfvfs.runtime._handle import TensorHandle
+from tfvfs.runtime._eager.handle import TensorHandle
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 from tfvfs.status import InvalidArgumentError, UnimplementedError
 
 

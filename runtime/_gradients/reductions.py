@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._gradients.arithmetic import require_real, where
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 
 
 def _axes(op: Recorded) -> list[int]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfvfs.runtime._eager.tape import Recorded
 from tfvfs.runtime._gradients.arithmetic import unbroadcast
 from tfvfs.runtime._registry import gradient
-from tfvfs.runtime._tape import Recorded
 
 
 @gradient("ZerosLike", "OnesLike", "OneHot")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfvfs.filesystems._contract.glob import escape
-from tfvfs.formats._checkpoint import Checkpoint
-from tfvfs.formats._index import Index
+from tfvfs.formats._checkpoint.bundle import shard_uri
+from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.publishing import overwrite
+from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._paths import create_parent, split
-from tfvfs.formats._publishing import overwrite
-from tfvfs.formats._shards import shard_uri
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._slices import assemble, parse_slice
 from tfvfs.runtime._step import Step

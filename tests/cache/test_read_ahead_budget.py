@@ -48,7 +48,7 @@ def test_a_reader_that_is_left_open_gives_way(monkeypatch):
     for _ in range(32):
         idle.read(MIB // 4)
     assert ahead(env) > 10 * MIB
-    monkeypatch.setattr("tfvfs.cache._read_ahead_budget._IDLE_SECONDS", 0)
+    monkeypatch.setattr("tfvfs.cache._read_ahead._IDLE_SECONDS", 0)
     assert busy.read(8 * MIB) == DATA[: 8 * MIB]
     busy.close()
     assert ahead(env) == 0 and idle.read() == DATA[8 * MIB :]

@@ -126,7 +126,7 @@ def test_work_in_flight_is_limited():
 
 
 def held_bytes():
-    from tfvfs.runtime._remote_worker import _held
+    from tfvfs.runtime._devices.remote_worker import _held
 
     gc.collect()
     return sum(getattr(value, "nbytes", 0) for held in _held.values() for value in held.values)

@@ -8,8 +8,8 @@ import pytest
 
 from tests.formats.samples import SHARD, bundle, entry, header, masked, put, table, varint
 from tfvfs.formats import load_checkpoint
+from tfvfs.formats._checkpoint.slices import slice_key
 from tfvfs.formats._protos.bundle_pb2 import TensorSliceProto
-from tfvfs.formats._slices import slice_key
 from tfvfs.status import DataLossError, StatusError, UnimplementedError
 
 ARRAYS = {"bias": np.float32([1, 2]), "kernel": np.int32([[1, 2], [3, 4]])}

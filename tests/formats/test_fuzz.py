@@ -9,8 +9,8 @@ from google.protobuf import text_format
 
 from tests.formats.samples import EXAMPLES, SHARD, put, table
 from tfvfs.formats import load_checkpoint, load_graph_def, load_saved_model, save_checkpoint
+from tfvfs.formats._checkpoint.table import read_table
 from tfvfs.formats._protos.model_pb2 import SavedModel
-from tfvfs.formats._table import read_table
 from tfvfs.status import StatusError
 
 ROUNDS = 300

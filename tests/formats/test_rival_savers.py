@@ -12,7 +12,7 @@ import tfvfs
 from tests.conformance.drivers import Bucket, Plain, Versioned
 from tests.formats.samples import SHARD
 from tfvfs import latest_checkpoint, load_checkpoint, save_checkpoint
-from tfvfs.formats import _publishing
+from tfvfs.formats._checkpoint import publishing
 
 PREFIX = "lab://run/c-2"
 
@@ -20,8 +20,8 @@ PREFIX = "lab://run/c-2"
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr("tfvfs.plugins._discovery.installed", list)  # Thousands of Envs are made.
-    monkeypatch.setattr(_publishing, "_RIVAL_SECONDS", 0)
-    monkeypatch.setattr(_publishing, "_OVERWRITER_SECONDS", 0)
+    monkeypatch.setattr(publishing, "_RIVAL_SECONDS", 0)
+    monkeypatch.setattr(publishing, "_OVERWRITER_SECONDS", 0)
 
 
 class Hashed(Bucket):

@@ -11,7 +11,7 @@ from google.protobuf import text_format
 import tfvfs
 from tfvfs import runtime
 from tfvfs.formats._protos.graph_pb2 import FunctionDef
-from tfvfs.runtime._device import Device
+from tfvfs.runtime._devices.device import Device
 from tfvfs.runtime._step import Step
 
 GATE = threading.Event()

@@ -1,0 +1,1 @@
+"""TensorFlow checkpoints: finding, reading and saving them."""

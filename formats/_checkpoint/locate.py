@@ -1,0 +1,239 @@
+"""From what a user passes to the index of one checkpoint."""
+
+import contextlib
+import re
+
+from tfvfs._system.paths import Uri, one_slash_before_name
+from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute, read_state
+from tfvfs.formats._file_types import Kind, identify, wrong_kind
+from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
+from tfvfs.formats._paths import given, is_top_level, join, scheme_of, split
+from tfvfs.formats._searching import Probe
+from tfvfs.plugins import Env, default_env
+from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+
+BUNDLE_SUFFIX = re.compile(r"\.(index|data-\d{5,}-of-\d{5,})\Z")
+_SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}", re.DOTALL)
+_MAX_LISTED = 6
+
+
+def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
+    """The prefix of the checkpoint that ``load_checkpoint(folder)`` opens.
+
+    None means that there is none, so training may start afresh. Any doubt is an error: a denial,
+    a damaged state file or index, or checkpoints that the state file does not name.
+    """
+    folder = given(folder)
+    folder = one_slash_before_name(folder) if folder.endswith("/") else folder
+    search = _Search(default_env() if env is None else env)
+    named = search.read_state(folder)
+    index = search.unnamed_in(folder) if named is None else search.named_in(folder, named)
+    if index is not None:
+        return index.uri.removesuffix(".index")
+    search.probe.raise_if_denied("a checkpoint", folder)
+    if named is not None:
+        out_of_reach = is_absolute(named) and scheme_of(named) not in ("file", scheme_of(folder))
+        if out_of_reach or search.prefixes_in(folder):
+            raise search.dangling(folder, named)
+    elif search.index_unless_foreign(folder) is not None:
+        raise FailedPreconditionError(
+            f"{folder} is a checkpoint's prefix; latest_checkpoint takes the folder that holds it",
+            filename=folder,
+        )
+    index = search.behind_doubled_slash(folder)
+    return index.uri.removesuffix(".index") if index else None
+
+
+def find_index(uri: str, env: Env) -> Index:
+    """The index of the checkpoint that ``uri`` means."""
+    if (tidy := one_slash_before_name(uri)) != uri:
+        try:
+            return find_index(tidy, env)
+        except NotFoundError as missing:
+            with contextlib.suppress(NotFoundError, InvalidArgumentError):
+                return _find_index(uri, env)  # Another program has kept the doubled slash.
+            raise missing from None
+    return _find_index(uri, env)
+
+
+def _find_index(uri: str, env: Env) -> Index:
+    search = _Search(env)
+    stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
+    if stem != uri and (index := search.index_unless_foreign(stem)):
+        return index
+    # As in TensorFlow, a folder wins over a prefix of the same name.
+    if (named := search.read_state(uri)) is not None:
+        return search.follow(uri, named)
+    if index := search.index_unless_foreign(uri) or search.unnamed_in(uri):
+        return index
+
+    folder, name = split(uri)
+    if name and (file := search.probe.open(uri)):
+        with file:
+            if (kind := identify(file)) is Kind.STATE or name == STATE_FILE:
+                return search.follow(folder, read_state(uri, file))
+        if not _SHARD.fullmatch(uri):
+            raise wrong_kind(uri, kind, "a checkpoint")
+        raise NotFoundError(
+            f"cannot read the shard {uri} without {stem}.index; copy that beside it", filename=uri
+        )
+    search.refuse_sharded_v1(uri)
+    search.probe.raise_if_denied("a checkpoint", uri)
+    if index := search.behind_doubled_slash(uri):
+        return index
+    raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)
+
+
+class _Search:
+    """The places where a checkpoint may be. Each costs a request or two on an object store."""
+
+    def __init__(self, env: Env) -> None:
+        self._env, self.probe = env, Probe(env)
+        self._sharded: dict[str, set[str]] = {}
+
+    def index_at(self, prefix: str) -> Index | None:
+        # A bucket's name with ".index" added is somebody else's bucket.
+        if not split(prefix)[1] or (is_top_level(prefix) and self.probe.may_be_directory(prefix)):
+            return None
+        if (file := self.probe.open(prefix + ".index")) is None:
+            return None
+        with file:
+            return Index(prefix + ".index", file)
+
+    def read_state(self, folder: str) -> str | None:
+        uri = join(folder, STATE_FILE)
+        if (file := self.probe.open(uri)) is None:
+            return None
+        with file:
+            return read_state(uri, file)
+
+    def named_in(self, folder: str, named: str) -> Index | None:
+        """The checkpoint that the folder's state file names."""
+        for prefix in candidates(folder, named):
+            if index := self.index_at(prefix):
+                return index
+            # A V1 checkpoint is a file at the prefix itself.
+            if file := self.probe.open(prefix):
+                with file:
+                    raise wrong_kind(prefix, identify(file), "a checkpoint's prefix")
+        self.refuse_sharded_v1(join(folder, split(named)[1]).partition("-?????-of-")[0])
+        return self.behind_doubled_slash(folder, named)
+
+    def behind_doubled_slash(self, folder: str, named: str | None = None) -> Index | None:
+        """The checkpoint that was saved as ``folder//name`` by a writer that kept both slashes."""
+        if not self._env._capabilities_at(folder).object_store:
+            return None
+        doubled = folder.rstrip("/") + "//"
+        with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
+            named = named or self.read_state(doubled)
+            return self.index_at(doubled + split(named)[1]) if named else None
+        return None
+
+    def follow(self, folder: str, named: str) -> Index:
+        if index := self.named_in(folder, named):
+            return index
+        self.probe.raise_if_denied(f"the checkpoint {named!r}", folder)
+        raise self.dangling(folder, named)
+
+    def unnamed_in(self, folder: str) -> Index | None:
+        """The checkpoint of a folder with no state file: a SavedModel's, or the only one."""
+        if index := self.index_at(join(folder, "variables/variables")):
+            return index
+        prefixes = self.prefixes_in(folder)
+        if len(prefixes) > 1:
+            raise FailedPreconditionError(
+                f"{folder} has {_listed(prefixes)}, and no state file says which is the newest; "
+                f"pass the prefix of one, such as {join(folder, _shown(prefixes[-1]))}",
+                filename=folder,
+            )
+        if prefixes:
+            return self.index_at(join(folder, prefixes[0]))
+        if version := self.newest_version(folder):
+            return self.index_at(join(version, "variables/variables"))
+        # A role that may not list can still read a SavedModel's variables/ folder.
+        return self.index_at(join(folder, "variables")) if self.probe.denied else None
+
+    def newest_version(self, folder: str) -> str | None:
+        if MODEL_FILES & set(self.probe.children(folder)):
+            return None
+        if (found := open_newest_version(folder, self.probe)) is None:
+            return None
+        found[1].close()
+        return split(found[0])[0]
+
+    def prefixes_in(self, folder: str) -> list[str]:
+        """The names of the folder's checkpoints, with their numbers in order."""
+        # macOS puts a "._" file beside each file on a disk that cannot keep its attributes.
+        names = [name for name in self.probe.children(folder) if not name.startswith("._")]
+        indexes = {name.removesuffix(".index") for name in names if name.endswith(".index")}
+        found = {name for name in indexes if self._has_shards(join(folder, name))}
+        # Other programs write .index files too.
+        found = found or {name for name in indexes if self._is_index(join(folder, name))}
+        return sorted(found, key=_numeric_order)
+
+    def _has_shards(self, prefix: str) -> bool:
+        folder, name = split(prefix)
+        if folder not in self._sharded:
+            shards = filter(None, map(_SHARD.fullmatch, self.probe.children(folder)))
+            self._sharded[folder] = {shard[1] for shard in shards}
+        return name in self._sharded[folder]
+
+    def _is_index(self, prefix: str) -> bool:
+        if (file := self.probe.open(prefix + ".index")) is None:
+            return False
+        with file:
+            return identify(file) in (Kind.INDEX, Kind.LFS_POINTER)
+
+    def index_unless_foreign(self, prefix: str) -> Index | None:
+        """As ``index_at``, but None for a file with neither an index's footer nor a shard."""
+        try:
+            return self.index_at(prefix)
+        except (DataLossError, InvalidArgumentError) as error:
+            ours = self._has_shards(prefix) or self.probe.denied or self._is_index(prefix)
+            if ours or error.filename != prefix + ".index":
+                raise
+            return None
+
+    def refuse_sharded_v1(self, prefix: str) -> None:
+        folder, name = split(prefix)
+        for child in self.probe.children(folder):
+            first = re.fullmatch(re.escape(name) + r"-00000-of-\d{5}", child)
+            if first and (file := self.probe.open(join(folder, child))):
+                with file:
+                    if identify(file) is Kind.V1_CHECKPOINT:
+                        raise wrong_kind(prefix, Kind.V1_CHECKPOINT, "a checkpoint")
+
+    def dangling(self, folder: str, named: str) -> NotFoundError:
+        state = join(folder, STATE_FILE)
+        others = self.prefixes_in(folder)
+        advice = f"that folder has {_listed(others)}" if others else "pass its prefix if it exists"
+        return NotFoundError(
+            f"the state file {state} names {named!r}, which is not in that folder; {advice}",
+            filename=state,
+        )
+
+    def hint(self, uri: str) -> str:
+        """What is there instead, as the end of a message."""
+        inside = self.probe.children(uri)
+        if MODEL_FILES & set(inside) or self.newest_version(uri):
+            return "; it is a SavedModel without variables"
+        if inside:
+            return f"; that folder has no .index file, only {_listed(inside)}"
+        beside = self.prefixes_in(split(uri)[0])
+        return f"; that folder has {_listed(beside)}" if beside else ""
+
+
+def _numeric_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _shown(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _listed(names: list[str]) -> str:
+    shown = [_shown(name) for name in names[-_MAX_LISTED:]]
+    if len(names) > _MAX_LISTED:
+        shown.append(f"{len(names) - _MAX_LISTED} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

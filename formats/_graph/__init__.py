@@ -1,0 +1,1 @@
+"""GraphDefs and SavedModels."""

@@ -1,0 +1,1 @@
+"""What the commands inspect, verify, diff and export find out and do."""

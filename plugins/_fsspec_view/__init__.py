@@ -1,0 +1,1 @@
+"""An Env as an fsspec filesystem, which fsspec finds by an entry point."""

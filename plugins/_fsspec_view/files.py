@@ -1,0 +1,129 @@
+"""The files that the fsspec view opens: with codecs, and in transactions."""
+
+import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from tfvfs.filesystems._files.write_stream import WriteStream
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+class ViewWriter(WriteStream):
+    """In a transaction, it publishes at ``commit`` and not at ``close``."""
+
+    def __init__(
+        self, stream: WriteStream, autocommit: bool, compress: Callable[..., Any] | None
+    ) -> None:
+        super().__init__(stream._file, stream.name, stream.mode)
+        self.path = stream.name
+        self._autocommit = autocommit
+        # A codec gets a file whose close does nothing: some close theirs, and some do not.
+        self._codec = compress and compress(_Unclosable(stream), mode="w")
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if not self._codec:
+            return super().write(data)
+        self._check_open()
+        self._codec.write(data)
+        return memoryview(data).nbytes
+
+    def tell(self) -> int:
+        return int(self._codec.tell()) if self._codec else super().tell()
+
+    def flush(self) -> None:
+        pass
+
+    def commit(self) -> None:
+        self._autocommit = True
+        self._end(failed=False)
+
+    def discard(self) -> None:
+        self._file.abort()
+
+    def _end(self, failed: bool) -> None:
+        self._closed = True
+        codec, self._codec = self._codec, None
+        try:
+            if codec:
+                codec.close()
+        except BaseException:
+            self.discard()
+            raise
+        if failed or self._autocommit:
+            super()._end(failed)
+
+
+class ViewTextWriter(io.TextIOWrapper):
+    """Text over a ViewWriter, with its rules for exceptions and drops."""
+
+    def __enter__(self) -> Self:
+        cast(ViewWriter, self.buffer).__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        cast(ViewWriter, self.buffer).__exit__(kind)
+
+    def __del__(self) -> None:
+        pass
+
+
+class _Unclosable(io.RawIOBase):
+    def __init__(self, stream: WriteStream) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        # A codec that is dropped writes its trailer, perhaps after the file was discarded.
+        return memoryview(data).nbytes if self._stream.closed else self._stream.write(data)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+
+class Unpacked(io.BufferedIOBase):
+    """A codec drops what it has unpacked when a read fails, so every later read fails too."""
+
+    def __init__(self, codec: Any) -> None:
+        self._codec = codec
+        self._failure: Exception | None = None
+
+    def _guarded(self, method: Callable[..., Any], *arguments: int | None) -> Any:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return method(*arguments)
+        except OSError as error:
+            self._failure = error
+            raise
+
+    def read(self, size: int | None = -1, /) -> Any:
+        return self._guarded(self._codec.read, size)
+
+    def read1(self, size: int = -1, /) -> Any:
+        return self._guarded(getattr(self._codec, "read1", self._codec.read), size)
+
+    def readline(self, size: int | None = -1, /) -> Any:
+        return self._guarded(self._codec.readline, size)
+
+    def seek(self, offset: int, whence: int = 0, /) -> Any:
+        return self._guarded(self._codec.seek, offset, whence)
+
+    def tell(self) -> Any:
+        return self._codec.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> Any:
+        return self._codec.seekable()
+
+    def close(self) -> None:
+        self._codec.close()
+        super().close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._codec, name)

@@ -1,0 +1,476 @@
+"""An Env as an fsspec filesystem: ``tfvfs://`` and then any of our URIs."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from fsspec import AbstractFileSystem
+from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.compression import compr
+from fsspec.core import get_compression
+from fsspec.implementations.local import make_path_posix
+from fsspec.utils import isfilelike, stringify_path
+
+from tfvfs._system import paths
+from tfvfs._system.iterators import Walk
+from tfvfs._system.paths import spelt_uri
+from tfvfs._system.tasks import parallel_map
+from tfvfs.filesystems import Entry, FileStatistics
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._contract.guards import ABSENT
+from tfvfs.filesystems._files.text_stream import text_reader
+from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.plugins._env import Env, default_env
+from tfvfs.plugins._fsspec_view.files import Unpacked, ViewTextWriter, ViewWriter
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    UnimplementedError,
+)
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+Info = dict[str, Any]
+
+
+def _text(path: Any) -> str:
+    return spelt_uri(path) or str(stringify_path(path))
+
+
+def _texts(paths: Any) -> Any:
+    return list(map(_text, paths)) if isinstance(paths, list | tuple) else _text(paths)
+
+
+def _scheme_and_rest(path: str) -> tuple[str, str]:
+    scheme, separator, rest = path.partition("://")
+    return (scheme + separator, rest) if separator and paths.is_scheme(scheme) else ("", path)
+
+
+def _as_info(name: str, stat: FileStatistics) -> Info:
+    if stat.is_directory:
+        return {"name": name, "type": "directory", "size": 0}
+    # fsspec's ukey and checksum, and so Dask's keys, are made from all of this.
+    mtime = stat.mtime_nsec / 1e9
+    return dict(name=name, type="file", size=stat.length, mtime=mtime, signature=stat.signature)
+
+
+def _unless_absent(error: Exception) -> None:
+    if not isinstance(error, ABSENT):
+        raise error
+
+
+class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """Paths are tfvfs URIs. It keeps no listing, and takes only "missing" for missing."""
+
+    protocol = "tfvfs"
+    cachable = False
+
+    def __init__(self, env: Env | None = None, **options: Any) -> None:
+        if not isinstance(env, Env | None):
+            raise InvalidArgumentError(f"env takes a tfvfs.Env, not {type(env).__name__}")
+        if unknown := sorted(options.keys() - {"use_listings_cache"}):
+            raise InvalidArgumentError(
+                f"tfvfs:// has one storage option, env, and no {unknown[0]}; give a scheme's "
+                "options to tfvfs.Env(options=...)"
+            )
+        super().__init__(use_listings_cache=False)
+        self.env = env or default_env()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Env.as_fsspec, (self.env,)
+
+    # Names.
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(one) for one in path]
+        scheme, rest = _scheme_and_rest(_text(path).removeprefix("tfvfs://"))
+        return scheme + (rest.rstrip("/") or rest[:1])
+
+    @classmethod
+    def _parent(cls, path: Any) -> str:
+        scheme, rest = _scheme_and_rest(cls._strip_protocol(path))
+        return scheme + paths.parent(rest)
+
+    def _uri(self, path: Any) -> str:
+        return self._strip_protocol(path) or "."
+
+    # Looking.
+
+    def _stat(self, path: Any) -> FileStatistics | None:
+        try:
+            return self.env.stat(self._uri(path))
+        except ABSENT:
+            return None
+
+    def info(self, path: Any, **kwargs: Any) -> Info:
+        return _as_info(self._strip_protocol(path), self.env.stat(self._uri(path)))
+
+    def exists(self, path: Any, **kwargs: Any) -> bool:
+        return self._stat(path) is not None
+
+    def isdir(self, path: Any) -> bool:
+        return (stat := self._stat(path)) is not None and stat.is_directory
+
+    def isfile(self, path: Any) -> bool:
+        return (stat := self._stat(path)) is not None and not stat.is_directory
+
+    def modified(self, path: Any) -> datetime:
+        return datetime.fromtimestamp(self.env.stat(self._uri(path)).mtime_nsec / 1e9, UTC)
+
+    def _children(self, folder: str) -> list[tuple[str, Entry]]:
+        filesystem, uri = self.env._route(folder or ".")
+        with Operation(filesystem.driver, "list", uri):
+            entries = filesystem.guards.children(filesystem.path(uri))
+            found = [(paths.join(folder, entry.name), entry) for entry in entries if entry.name]
+        return sorted(found, key=lambda child: child[0])
+
+    def _described(self, children: list[tuple[str, Entry]]) -> list[Info]:
+        def describe(child: tuple[str, Entry]) -> Info | None:
+            name, entry = child
+            stat = FileStatistics(is_directory=True) if entry.is_directory else self._stat(name)
+            return None if stat is None else _as_info(name, stat)  # None: deleted meanwhile.
+
+        return [info for info in parallel_map(describe, children) if info]
+
+    def ls(self, path: Any, detail: bool = True, **kwargs: Any) -> list[Any]:
+        children = self._children(self._strip_protocol(path))
+        if not children and (info := self.info(path))["type"] == "file":
+            return [info if detail else info["name"]]
+        return self._described(children) if detail else [name for name, _ in children]
+
+    def walk(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = _unless_absent,
+        **kwargs: Any,
+    ) -> Iterator[Any]:
+        if maxdepth is not None and maxdepth < 1:
+            raise InvalidArgumentError("maxdepth must be at least 1")
+
+        def visit(place: tuple[str, int]) -> tuple[Any, Iterable[tuple[str, int]]] | None:
+            # One level at a time: fsspec does not hand on_error down.
+            level = AbstractFileSystem.walk(self, place[0], 1, True, on_error, **kwargs)
+            if (here := next(level, None)) is None:
+                return None
+            names = here[1] if place[1] != maxdepth else ()
+            return here, ((paths.join(here[0], name), place[1] + 1) for name in names)
+
+        return Walk((path, 1), visit, topdown)
+
+    def find(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        if maxdepth is not None and maxdepth < 1:
+            raise InvalidArgumentError("maxdepth must be at least 1")
+        root = self._strip_protocol(path)
+        stat = self._stat(root)
+        found = [(root, Entry("", stat.is_directory))] if stat and root else []
+        folders, depth = [root] if stat and stat.is_directory else [], 0
+        while folders and depth != maxdepth:
+            level = [child for some in parallel_map(self._children, folders) for child in some]
+            folders = [name for name, entry in level if entry.is_directory and not entry.is_link]
+            found += level
+            depth += 1
+        found = sorted((c for c in found if withdirs or not c[1].is_directory), key=lambda c: c[0])
+        if not detail:
+            return [name for name, _ in found]
+        if kwargs.get("_kinds_only"):
+            return {name: {"type": "directory" if e.is_directory else "file"} for name, e in found}
+        return {info["name"]: info for info in self._described(found)}
+
+    def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        path = _text(path)
+        # Each file's size costs a request, and a plain glob has no use for it.
+        return super().glob(path, maxdepth, _kinds_only=not kwargs.get("detail"), **kwargs)
+
+    def expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> list[str]:
+        """A name that exists is never read as a pattern."""
+        if maxdepth is not None and maxdepth < 1:
+            raise InvalidArgumentError("maxdepth must be at least 1")
+        found: set[str] = set()
+        for name in self._strip_protocol(path if isinstance(path, list) else [path]):
+            if self._is_pattern(name) and not kwargs.get("assume_literal"):
+                matches = self.glob(name, maxdepth)
+                found.update(matches)
+                for match in matches if recursive and maxdepth != 1 else ():
+                    found.update(self._tree(match, maxdepth and maxdepth - 1, True))
+            else:
+                found.update(self._tree(name, maxdepth, True) if recursive else [name])
+        if not found:
+            raise NotFoundError("no file matches the path or pattern")
+        return sorted(found)
+
+    def _tree(self, root: str, maxdepth: int | None, withdirs: bool) -> list[str]:
+        """What a recursive copy or move takes. No name in it can lead out of the target."""
+        names: list[str] = self.find(root, maxdepth, withdirs)
+        if any(".." in name[len(root) :].split("/") for name in names):
+            raise InvalidArgumentError(f'a key under {root} has ".." in it; rename that first')
+        return names
+
+    def _is_pattern(self, name: str) -> bool:
+        return bool(_WILDCARD.search(name)) and not self.exists(name)
+
+    def _to_remove(self, path: Any, maxdepth: int | None) -> list[str]:
+        """What rm or mv acts on. Without a ``*``, a name that is gone never stands for others."""
+        name = self._strip_protocol(path)
+        if "*" in name and self._is_pattern(name):
+            return self.expand_path(name, maxdepth=maxdepth)
+        return [name]
+
+    # Files.
+
+    def open(
+        self,
+        path: Any,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        uri = self._uri(path)
+        binary_mode = mode.replace("t", "").replace("b", "") + "b"
+        codec = compr[get_compression(uri, compression)] if compression else None
+        codec = None if codec is compr[None] else codec
+        text = (kwargs.get("encoding") or "utf-8", kwargs.get("errors"), kwargs.get("newline"))
+        if binary_mode == "rb":
+            reader: Any = self.env.open(uri, "rb")
+            vars(reader).update(fs=self, path=uri, size=reader._reader.stat.length)
+            reader = Unpacked(codec(reader, mode="r")) if codec else reader
+            return reader if "b" in mode else text_reader(reader, *text)
+        autocommit = kwargs.get("autocommit", not self._intrans)
+        if binary_mode == "ab" and not autocommit:
+            raise UnimplementedError("an append cannot be part of a transaction")
+        try:
+            stream = self.env.open(uri, binary_mode)
+        except NotFoundError:  # Users of fsspec expect a write to make its directory.
+            self.env.recursively_create_dir(self._uri(self._parent(uri)))
+            stream = self.env.open(uri, binary_mode)
+        writer: Any = ViewWriter(cast(WriteStream, stream), autocommit, codec)
+        if not autocommit and self._intrans:
+            self.transaction.files.append(writer)
+        return writer if "b" in mode else ViewTextWriter(writer, *text, write_through=True)
+
+    def _open(self, path: Any, mode: str = "rb", **kwargs: Any) -> Any:
+        return self.open(path, mode, **kwargs)
+
+    def cat_file(
+        self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any
+    ) -> bytes:
+        with self.open(path, "rb") as file:
+            first, last, _ = slice(start, end).indices(file.size)
+            file.seek(first)
+            return bytes(file.read(-1 if end is None else max(last - first, 0)))
+
+    def pipe_file(self, path: Any, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
+        with self.open(path, "xb" if mode == "create" else "wb") as file:
+            file.write(value)
+
+    def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
+        source, target = self._uri(path1), self._uri(path2)
+        if self.env.is_directory(source):
+            self.env.recursively_create_dir(target)
+        elif self._intrans:
+            with self.open(source, "rb") as reader, self.open(target, "wb") as writer:
+                while block := reader.read(self.blocksize):
+                    writer.write(block)
+        else:
+            self._make_parent(target)
+            self.env.copy_file(source, target)
+
+    def get_file(
+        self, rpath: Any, lpath: Any = None, callback: Any = DEFAULT_CALLBACK, **kwargs: Any
+    ) -> None:
+        if isfilelike(lpath) or kwargs.get("outfile") is not None:
+            super().get_file(rpath, lpath, callback, **kwargs)
+            return
+        self.cp_file(rpath, _local(lpath))
+        callback.set_size(size := self.size(rpath))
+        callback.relative_update(size)
+
+    def put_file(
+        self,
+        lpath: Any,
+        rpath: Any,
+        callback: Any = DEFAULT_CALLBACK,
+        mode: str = "overwrite",
+        **kwargs: Any,
+    ) -> None:
+        if os.path.isdir(lpath):
+            self.env.recursively_create_dir(self._uri(rpath))
+            return
+        with self.open(_local(lpath), "rb") as reader:
+            callback.set_size(reader.size)
+            with self.open(rpath, "xb" if mode == "create" else "wb") as writer:
+                while block := reader.read(self.blocksize):
+                    callback.relative_update(writer.write(block))
+
+    # Many files. For a name with a wildcard in it, fsspec would also choose another target.
+
+    def _pairs(
+        self, source: str, target: Any, recursive: bool, maxdepth: int | None
+    ) -> tuple[list[str], list[str]]:
+        """The sources and targets for one literal name, by the rules of ``cp``."""
+        name, goal = self._strip_protocol(source), self._strip_protocol(target)
+        directory = self.env.is_directory(name)
+        into = _text(target).endswith("/") or self.isdir(goal)
+        if into and not (directory and source.endswith("/")):
+            goal = paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
+        if not directory:
+            return [name], [goal]
+        names = self._tree(name, maxdepth, maxdepth is None) if recursive else []
+        tails = [one[len(name) :].removeprefix("/") for one in names]
+        return names, [paths.join(goal, tail) if tail else goal for tail in tails]
+
+    def _is_odd_name(self, path: Any) -> bool:
+        return isinstance(path, str) and bool(_WILDCARD.search(path)) and self.exists(path)
+
+    def copy(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        on_error: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        path1, path2 = _texts(path1), _texts(path2)
+        if self._is_odd_name(path1):
+            path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
+        super().copy(path1, path2, recursive, maxdepth, on_error or "raise", **kwargs)
+
+    def get(
+        self,
+        rpath: Any,
+        lpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        rpath = _texts(rpath)
+        if self._is_odd_name(rpath):
+            target = make_path_posix(lpath) + "/" * os.fspath(lpath).endswith("/")
+            rpath, lpath = self._pairs(rpath, target, recursive, maxdepth)
+        super().get(rpath, lpath, recursive, callback, maxdepth, **kwargs)
+
+    def put(
+        self,
+        lpath: Any,
+        rpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        rpath = _texts(rpath)
+        if isinstance(lpath, str) and _WILDCARD.search(lpath) and os.path.exists(lpath):
+            lpath, rpath = self._pairs(lpath, rpath, recursive, maxdepth)
+        super().put(lpath, rpath, recursive, callback, maxdepth, **kwargs)
+
+    def mv(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Renames file by file, so it deletes only what it has moved."""
+        if isinstance(path1, list):
+            many = isinstance(path2, list)
+            targets = path2 if many else [f"{self._strip_protocol(path2)}/"] * len(path1)
+            for one, target in zip(path1, targets, strict=True):
+                self.mv(one, target, recursive, maxdepth)
+            return
+        source = self._strip_protocol(path1)
+        if (matches := self._to_remove(source, maxdepth)) != [source]:
+            outermost = sorted(set(matches) - {m for m in matches if self._parent(m) in matches})
+            self.mv(outermost, path2, recursive, maxdepth)
+            return
+        if source == self._strip_protocol(path2):
+            self.info(source)
+            return
+        if self.isdir(source) and not recursive:
+            raise FailedPreconditionError("mv moves a directory only with recursive=True")
+        if self._strip_protocol(path2).startswith(source + "/"):
+            raise InvalidArgumentError("a directory cannot be moved into itself")
+        names, targets = self._pairs(_text(path1), path2, True, maxdepth)
+        directories = set(filter(self.isdir, names))
+        if any(map(self._is_link, directories)):  # Its files are not ours to move.
+            raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
+        emptied = []
+        for name, target in zip(names, targets, strict=True):
+            if name in directories:
+                self.env.recursively_create_dir(target)
+                emptied += [name] if name != target else []
+            else:
+                self._make_parent(target)
+                self.env.rename_file(name, target)
+        for name in reversed(emptied):
+            with contextlib.suppress(NotFoundError):  # A prefix goes with its last key.
+                self.env.delete_dir(name)
+
+    def _is_link(self, directory: str) -> bool:
+        filesystem, uri = self.env._route(directory)
+        with Operation(filesystem.driver, "stat", uri):
+            return not filesystem.driver._stat_link(filesystem.path(uri)).is_directory
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        for one in path if isinstance(path, list) else [path]:
+            names = self._to_remove(one, maxdepth)
+            for name in reversed(names):
+                with contextlib.suppress(*[NotFoundError] if len(names) > 1 else []):
+                    self._remove(name, recursive, maxdepth)
+
+    def _remove(self, name: str, recursive: bool, maxdepth: int | None) -> None:
+        if not recursive:
+            self.env.delete_file(name)
+        elif maxdepth is None:
+            self.env.delete_recursively(name)
+        else:
+            is_link = self.info(name)["type"] == "directory" and self._is_link(name)
+            for file in [name] if is_link else self.find(name, maxdepth):
+                self.env.delete_file(file)
+
+    def rm_file(self, path: Any) -> None:
+        self.env.delete_file(self._uri(path))
+
+    # Directories.
+
+    def _make_parent(self, uri: str) -> None:
+        if self.env._route(uri)[0].guards.strict:  # Otherwise no parent is needed.
+            self.env.recursively_create_dir(self._uri(self._parent(uri)))
+
+    def mkdir(self, path: Any, create_parents: bool = True, **kwargs: Any) -> None:
+        if create_parents:
+            self.makedirs(path)
+        else:
+            self.env.create_dir(self._uri(path))
+
+    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
+        if not exist_ok and self.exists(path):
+            self.env.create_dir(self._uri(path))  # It raises ALREADY_EXISTS.
+        self.env.recursively_create_dir(self._uri(path))
+
+    def rmdir(self, path: Any) -> None:
+        self.env.delete_dir(self._uri(path))
+
+
+def _local(path: Any) -> str:
+    return f"file://{make_path_posix(os.fspath(path))}"
