@@ -14,8 +14,7 @@ import click
 from tfvfs._system import stopping
 from tfvfs._system.paths import split_uri
 from tfvfs._system.secrets import redact
-from tfvfs.cli._failures import Failures
-from tfvfs.cli._progress import Progress
+from tfvfs.cli._output import Failures, Progress
 from tfvfs.plugins import Env
 from tfvfs.status import (
     InvalidArgumentError,

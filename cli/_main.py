@@ -8,24 +8,18 @@ from typing import Any, NoReturn
 
 import click
 
-from tfvfs.cli._cache import cache
-from tfvfs.cli._cat import cat
-from tfvfs.cli._conformance import conformance
-from tfvfs.cli._cp import cp
-from tfvfs.cli._diff import diff
-from tfvfs.cli._env_options import configured_env, env_options, wants_stats
-from tfvfs.cli._export import export
-from tfvfs.cli._failures import FAILED, described, say
-from tfvfs.cli._inspect import inspect
+from tfvfs.cli._commands.cache import cache
+from tfvfs.cli._commands.conformance import conformance
+from tfvfs.cli._commands.copying import cp, mv
+from tfvfs.cli._commands.files import cat, mkdir, rm
+from tfvfs.cli._commands.inspect import inspect
+from tfvfs.cli._commands.listing import ls, stat
+from tfvfs.cli._commands.plugins import plugins
+from tfvfs.cli._commands.run import run as run_model
+from tfvfs.cli._commands.tensors import diff, export, verify
 from tfvfs.cli._interrupts import Interrupted, interruptible
-from tfvfs.cli._listing import ls, stat
-from tfvfs.cli._mkdir import mkdir
-from tfvfs.cli._mv import mv
-from tfvfs.cli._plugins import plugins
-from tfvfs.cli._rm import rm
-from tfvfs.cli._run import run as run_model
-from tfvfs.cli._stats import stats_lines
-from tfvfs.cli._verify import verify
+from tfvfs.cli._options import configured_env, env_options, wants_stats
+from tfvfs.cli._output import FAILED, described, say, stats_lines
 from tfvfs.status import StatusError
 
 _TROUBLE = 2  # For diff, whose 1 is an answer.

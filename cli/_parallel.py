@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from tfvfs._system import stopping
 from tfvfs._system.tasks import Task, settle_all
-from tfvfs.cli._failures import Failures
-from tfvfs.cli._progress import Progress
+from tfvfs.cli._output import Failures, Progress
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,

@@ -13,7 +13,7 @@ def tfvfs(capsys, monkeypatch):
     With ``on=store`` it is a client of that store."""
 
     def run(*arguments, on=None):
-        monkeypatch.setattr("tfvfs.cli._env_options.default_env", on.new_env if on else Env)
+        monkeypatch.setattr("tfvfs.cli._options.default_env", on.new_env if on else Env)
         with pytest.raises(SystemExit) as ended:
             main([str(argument) for argument in arguments])
         return ended.value.code, *capsys.readouterr()

@@ -1,13 +1,45 @@
-"""``tfvfs rm``."""
+"""``tfvfs cat``, ``mkdir`` and ``rm``."""
+
+import sys
 
 import click
 
-from tfvfs.cli._failures import Failures
-from tfvfs.cli._operands import NAME
+from tfvfs.cli._options import NAME
+from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
 from tfvfs.plugins import Env
 from tfvfs.status import NotFoundError
 from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
+
+_CHUNK = 1 << 20
+
+
+@click.command()
+@click.argument("uris", nargs=-1, required=True, type=NAME, metavar="URI...")
+@click.pass_obj
+def cat(env: Env, uris: tuple[str, ...]) -> None:
+    """Write the bytes of files to standard output."""
+    output = sys.stdout.buffer
+    with Failures() as failures:
+        for uri in uris:
+            with failures.passed_over(), env.open(uri, "rb") as file:
+                while data := memoryview(file.read(_CHUNK)):
+                    while data:  # Unbuffered output may take only a part.
+                        data = data[output.write(data) :]
+                    output.flush()
+
+
+@click.command()
+@click.argument("uris", nargs=-1, required=True, type=NAME, metavar="URI...")
+@click.option("-p", "--parents", is_flag=True, help="Make parents too; it is fine if they exist.")
+@click.pass_obj
+def mkdir(env: Env, uris: tuple[str, ...], parents: bool) -> None:
+    """Make directories."""
+    make = env.recursively_create_dir if parents else env.create_dir
+    with Failures() as failures:
+        for uri in uris:  # In order: one may be the parent of the next.
+            with failures.passed_over():
+                make(uri)
 
 
 @click.command()

@@ -8,10 +8,8 @@ from typing import Any
 import click
 
 from tfvfs._system.tasks import parallel_map
-from tfvfs.cli._failures import Failures
-from tfvfs.cli._json import json_option, print_json
-from tfvfs.cli._operands import NAME, under
-from tfvfs.cli._terminal import columns, printable
+from tfvfs.cli._options import NAME, under
+from tfvfs.cli._output import Failures, columns, json_option, print_json, printable
 from tfvfs.filesystems import Entry, FileStatistics
 from tfvfs.plugins import Env
 from tfvfs.status import NotFoundError, StatusError

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from tfvfs.cli._cluster import cluster_options
-from tfvfs.cli._terminal import columns, shape_text
+from tfvfs.cli._output import columns, shape_text
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
@@ -71,7 +71,7 @@ def run(
     feeds = read_feeds(inputs, env)
     session = load(uri, tags=None if tags is None else tags.split(","), allow=allow, env=env)
     if records and output is not None:
-        from tfvfs.cli._batch import run_batch
+        from tfvfs.cli._commands.batch import run_batch
 
         run_batch(
             env,

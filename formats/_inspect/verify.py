@@ -3,12 +3,12 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from tfvfs.cli._progress import Progress
-from tfvfs.cli._tensor_reading import batches
+from tfvfs.cli._output import Progress
 from tfvfs.formats import Checkpoint
 from tfvfs.formats._graph.saved_model import _LEAVES_FOLDER
 from tfvfs.formats._inspect.contents import Graphs, Records, find_subject
 from tfvfs.formats._inspect.graphs import asset_names
+from tfvfs.formats._inspect.tensors import batches
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, Flaw
 from tfvfs.formats._records.source import Source

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 import click
 
 from tfvfs._system.tasks import parallel_map
-from tfvfs.cli._batch_plan import describe_job, plan_shards, unfinished
-from tfvfs.cli._batch_shard import choose_feed, run_shard
 from tfvfs.cli._cluster import cluster, portable, spread
-from tfvfs.cli._failures import Failures, say
+from tfvfs.cli._output import Failures, counted, printable, say
 from tfvfs.cli._parallel import for_each
-from tfvfs.cli._terminal import counted, printable
 from tfvfs.filesystems import FileStatistics
 from tfvfs.formats._paths import anchored, given
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session
+from tfvfs.runtime._batch import choose_feed, describe_job, plan_shards, run_shard, unfinished
 from tfvfs.status import NotFoundError
 
 

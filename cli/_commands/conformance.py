@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from tfvfs.cli._terminal import printable
+from tfvfs.cli._output import printable
 from tfvfs.plugins import Env
 
 if TYPE_CHECKING:

@@ -6,9 +6,16 @@ from typing import Any
 
 import click
 
-from tfvfs.cli._failures import say
-from tfvfs.cli._json import json_option, print_json
-from tfvfs.cli._terminal import byte_size, columns, counted, printable, shape_text
+from tfvfs.cli._output import (
+    byte_size,
+    columns,
+    counted,
+    json_option,
+    print_json,
+    printable,
+    say,
+    shape_text,
+)
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError
 
@@ -29,7 +36,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
     SavedModel, a TFRecord file, an event file, or a folder of event files or of runs.
     """
     # Imported here so that --help does not wait for NumPy.
-    from tfvfs.cli._tensor_values import show_tensor
+    from tfvfs.cli._commands.tensor_values import show_tensor
     from tfvfs.formats._inspect.summary import summarize
 
     if tensor is not None:

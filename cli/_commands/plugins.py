@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tfvfs.cli._terminal import columns, printable
+from tfvfs.cli._output import columns, printable
 from tfvfs.plugins import Env
 from tfvfs.plugins._scheme import Scheme
 from tfvfs.status import StatusError

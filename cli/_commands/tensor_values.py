@@ -6,10 +6,9 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs.cli._json import print_json
-from tfvfs.cli._tensor_reading import chunks, native_dtype
-from tfvfs.cli._terminal import columns, printable, shape_text
+from tfvfs.cli._output import columns, print_json, printable, shape_text
 from tfvfs.formats import Checkpoint, load_checkpoint
+from tfvfs.formats._inspect.tensors import chunks, native_dtype
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
