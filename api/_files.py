@@ -2,7 +2,7 @@
 
 from typing import IO, TYPE_CHECKING, Any
 
-from tfvfs._system.paths import Uri
+from tfvfs._system import Uri
 from tfvfs.plugins import Env, default_env
 
 if TYPE_CHECKING:

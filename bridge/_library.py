@@ -44,11 +44,10 @@ _WRITABLE = 0x200
 
 def buffer_of(call: Call) -> memoryview:
     """TensorFlow's own memory. It is valid only until the call returns."""
-    view: memoryview = _from_memory(call.buffer, call.size, _WRITABLE) if call.size else _NOTHING
+    if not call.size:
+        return memoryview(bytearray())
+    view: memoryview = _from_memory(call.buffer, call.size, _WRITABLE)
     return view
-
-
-_NOTHING = memoryview(bytearray())
 
 
 def require_built() -> None:

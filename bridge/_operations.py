@@ -1,19 +1,17 @@
 """TensorFlow's filesystem operations, on an Env. ``plugin.c`` calls each by its name."""
 
 import contextlib
+import ctypes
 import itertools
 import logging
 import os
 import threading
+import traceback
 from typing import Any
 
-from tfvfs._system.buffers import ask_for_huge_pages
-from tfvfs._system.paths import as_saved, split_uri
-from tfvfs._system.secrets import redact
+from tfvfs._system import as_saved, ask_for_huge_pages, redact, split_uri
 from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
-from tfvfs.filesystems._contract.errors import builtin_code
-from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,
@@ -23,6 +21,9 @@ from tfvfs.status import (
     OutOfRangeError,
     StatusError,
 )
+from tfvfs.status._internal import builtin_code
+
+_PIECE_BYTES = 8 << 20
 
 _log = logging.getLogger("tfvfs")
 
@@ -34,6 +35,12 @@ def _is_only_at(env: Env, uri: str, tidy: str) -> bool:
     with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
         return not env.path_exists(tidy) and env.path_exists(uri)
     return False
+
+
+def _forget_frames(error: BaseException) -> None:
+    """An error can be kept, and its frames hold views of memory that TensorFlow will free."""
+    for link in (error, error.__cause__, error.__context__):
+        traceback.clear_frames(link.__traceback__ if link else None)
 
 
 class Operations:
@@ -100,15 +107,17 @@ class Operations:
         )
 
     def read(self, call: Call) -> None:
-        file, buffer = self._files[call.handle], buffer_of(call)
-        # A tensor or a whole file goes into fresh memory.
-        ask_for_huge_pages(buffer[: max(file.size - call.offset, 0)])
-        try:
-            count = call.results[0] = file.read_into(call.offset, buffer)
-        except StatusError as error:
-            if threading.get_ident() in self.read_failures:
-                self.read_failures[threading.get_ident()] = error.code, error.message
-            raise
+        file = self._files[call.handle]
+        with buffer_of(call) as buffer:
+            # A tensor or a whole file goes into fresh memory.
+            ask_for_huge_pages(buffer[: max(file.size - call.offset, 0)])
+            try:
+                count = call.results[0] = file.read_into(call.offset, buffer)
+            except BaseException as error:
+                _forget_frames(error)
+                if isinstance(error, StatusError) and threading.get_ident() in self.read_failures:
+                    self.read_failures[threading.get_ident()] = error.code, error.message
+                raise
         if count < call.size:
             raise OutOfRangeError("read fewer bytes than requested")
 
@@ -125,8 +134,10 @@ class Operations:
         call.results[1] = file.tell()
 
     def append(self, call: Call) -> None:
-        if call.size:
-            self._files[call.handle].append(buffer_of(call))
+        # Copies, since a driver may keep what it is given, and TensorFlow frees its memory.
+        for start in range(0, call.size, _PIECE_BYTES):
+            piece = ctypes.string_at(call.buffer + start, min(_PIECE_BYTES, call.size - start))
+            self._files[call.handle].append(piece)
 
     def sync(self, call: Call) -> None:
         self.append(call)
@@ -182,7 +193,7 @@ class Operations:
         except IsADirectoryError:
             if not (env.path_exists(source) and env.is_directory(source)):
                 raise
-            move_directory(*env._route(source), *env._route(target))  # As on a local disk.
+            env.rename_dir(source, target)  # As on a local disk.
 
     def copy_file(self, call: Call) -> None:
         Env.copy_file(*self._route(call), as_saved(os.fsdecode(call.target)))

@@ -7,14 +7,11 @@ import re
 import threading
 from typing import Any
 
-from tfvfs._system import process
+from tfvfs._system import process, scheme_name
 from tfvfs.bridge import _library
-from tfvfs.bridge._large_tensors import read_large_tensors_without_the_gil
-from tfvfs.bridge._line_reading import raise_failures_of_readline
 from tfvfs.bridge._operations import Operations
-from tfvfs.bridge._record_buffer import shrink_the_record_buffer
+from tfvfs.bridge._patches import apply_patch, chosen_patches
 from tfvfs.plugins import Env, default_env
-from tfvfs.plugins._registry import scheme_name
 from tfvfs.status import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 
 TENSORFLOW_SCHEME = re.compile(r"[a-z][a-z0-9.]*")
@@ -55,12 +52,13 @@ def register(scheme: str, *, env: Env | None = None) -> None:
                 "as it is, or register our driver under another scheme"
             )
         env = env or bridged or default_env()
-        env._registry.find(name)
+        env.get_configuration(name)  # UNIMPLEMENTED if nothing serves it. It starts no driver.
+        patches = chosen_patches()
         if _operations is None:
             _operations = Operations(tf.sysconfig.get_lib())
             process.at_exit(_operations, _shut)
-            read_large_tensors_without_the_gil(tf, _operations.envs)
-            raise_failures_of_readline(_operations.read_failures)
+            for patch in sorted(patches - {"record_buffer"}):
+                apply_patch(patch, tf, _operations)
         _operations.envs[name] = env
         if bridged is None:
             try:
@@ -69,8 +67,8 @@ def register(scheme: str, *, env: Env | None = None) -> None:
             except tf.errors.OpError as error:
                 del _operations.envs[name]
                 raise FailedPreconditionError(f"TensorFlow refused {name}://: {error}") from error
-            if name == "s3":
-                shrink_the_record_buffer(tf)
+            if name == "s3" and "record_buffer" in patches:
+                apply_patch("record_buffer", tf, _operations)
 
 
 def _shut(operations: Operations) -> None:

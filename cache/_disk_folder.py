@@ -21,10 +21,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from crc32c import crc32c
-
-from tfvfs._system import process
-from tfvfs._system.logs import logger
+from tfvfs._system import logger, process
 
 FORMAT = 1
 
@@ -40,6 +37,8 @@ def _space(size: int) -> int:
 
 
 def _checksum(name: str, data: bytes | memoryview) -> bytes:
+    from crc32c import crc32c  # Slow to import, and most programs have no disk tier.
+
     return crc32c(data, crc32c(name.encode())).to_bytes(4, "little")
 
 

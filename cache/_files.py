@@ -1,12 +1,13 @@
 """The cache layer: checks a file's signature at each open, and forgets the file at each change."""
 
+import contextlib
 import functools
 import math
 import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from tfvfs._system import process
 from tfvfs.cache._config import CacheConfig
@@ -15,9 +16,8 @@ from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
-from tfvfs.filesystems._contract.fetching import fetch, open_version
-from tfvfs.filesystems._driver import Body, Driver, FileStatistics, Reader, same_version
-from tfvfs.filesystems._layers.layer import Layer
+from tfvfs.filesystems import Driver, FileStatistics, Reader, Writer
+from tfvfs.filesystems._internal import Body, Layer, LayerWriter, fetch, open_version, same_version
 from tfvfs.status import AbortedError
 
 if TYPE_CHECKING:
@@ -62,9 +62,14 @@ class FileCache:
 
     def flush(self) -> None:
         with self._lock:
+            self.distrust()
+            self.store.flush()
+
+    def distrust(self) -> None:
+        """Makes the next open of any file ask the backend. The blocks stay."""
+        with self._lock:
             self._latest_open.clear()
             self._seen.clear()
-            self.store.flush()
 
     def forget(self, name: Hashable) -> None:
         with self._lock:
@@ -79,7 +84,7 @@ class FileCache:
             "read_ahead_max_bytes": self.config.read_ahead_max_bytes,
         }
 
-    def _disk(self, driver: Driver, path: str) -> "DiskFile | None":
+    def disk(self, driver: Driver, path: str) -> "DiskFile | None":
         if self.config.disk_dir is None or (store_id := driver.store_id()) is None:
             return None
         from tfvfs.cache._disk import DiskFile
@@ -97,7 +102,7 @@ class FileCache:
 
         # Without the first block, "unchanged" would cost a small file a second request.
         known = seen.stat if seen and (head or not seen.stat.length) else None
-        disk = self._disk(driver, path)
+        disk = self.disk(driver, path)
         if known is None and disk and (stored := disk.last_seen()):
             known, head = stored
         sent = self._clock()
@@ -151,7 +156,7 @@ class FileCache:
                     self._seen.delete(name)
                 raise
 
-        disk = self._disk(driver, path) if stat.signature is not None else None
+        disk = self.disk(driver, path) if stat.signature is not None else None
         source = functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
         version = Version(name, signature, stat.length, source)
         cursor = Cursor(self.store, self._budget, version, 0)
@@ -166,18 +171,6 @@ def _signature(stat: FileStatistics) -> Hashable:
     return sys.intern(f"{stat.length} {stat.signature}")  # A string keeps its hash.
 
 
-T = TypeVar("T")
-
-# The calls that change files, and the paths among their arguments that they change.
-_CHANGES: dict[str, Callable[..., list[str]]] = {
-    "commit": lambda path: [path],
-    "delete": lambda path, *_: [path],
-    "rename": lambda source, target: [source, target],
-    "copy": lambda source, target, _: [target],
-    "delete_keys": list,
-}
-
-
 class CacheLayer(Layer):
     """``namespace`` stands for the driver: the same path on another endpoint is another file."""
 
@@ -186,16 +179,69 @@ class CacheLayer(Layer):
         self._cache = cache
         self._namespace = namespace
 
-    def _name(self, path: str) -> str:
-        return f"{self._namespace} {path}"
+    def open_cached(self, path: str, fresh: bool) -> Reader:
+        return self._cache.open(self.inner, f"{self._namespace} {path}", path, fresh)
 
-    def _open_reader(self, path: str, fresh: bool) -> Reader:
-        return self._cache.open(self.inner, self._name(path), path, fresh)
-
-    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
+    @contextlib.contextmanager
+    def changing(self, *paths: str) -> Iterator[None]:
         try:
-            return method(*arguments)
+            yield
         finally:  # A call that failed may have made its change all the same.
-            if name in _CHANGES:
-                for path in _CHANGES[name](*arguments):
-                    self._cache.forget(self._name(path))
+            for path in paths:
+                self._cache.forget(f"{self._namespace} {path}")
+
+    def wrapped(self, path: str, writer: Writer) -> Writer:
+        return _ForgettingWriter(self, path, writer)
+
+    def open_in_place(self, path: str, truncate: bool) -> Writer | None:
+        with self.changing(path):
+            writer = self.inner.open_in_place(path, truncate)
+        return writer and _InPlaceWriter(self, path, writer)
+
+    def delete(self, path: str) -> None:
+        with self.changing(path):
+            self.inner.delete(path)
+
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
+        with self.changing(path):
+            self.inner.delete_version(path, stat)
+
+    def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
+        with self.changing(*paths):
+            return self.inner.delete_keys(paths)
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+        with self.changing(target):
+            self.inner.copy(source, target, stat)
+
+    def rename(self, source: str, target: str) -> None:
+        with self.changing(source, target):
+            self.inner.rename(source, target)
+
+    def rename_dir(self, source: str, target: str) -> None:
+        try:
+            self.inner.rename_dir(source, target)
+        finally:
+            self._cache.distrust()
+
+
+class _ForgettingWriter(LayerWriter):
+    _layer: CacheLayer
+
+    def commit(self) -> str | None:
+        with self._layer.changing(self._path):
+            return self._inner.commit()
+
+
+class _InPlaceWriter(_ForgettingWriter):
+    def __init__(self, layer: CacheLayer, path: str, inner: Writer) -> None:
+        super().__init__(layer, path, inner)
+        self.start = inner.start
+
+    def write(self, data: memoryview) -> None:
+        with self._layer.changing(self._path):
+            self._inner.write(data)
+
+    def sync(self) -> None:
+        with self._layer.changing(self._path):
+            self._inner.sync()

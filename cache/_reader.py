@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import BlockStore
-from tfvfs.filesystems._driver import FileStatistics, Reader
+from tfvfs.filesystems import FileStatistics, Reader
 
 _JOINED = 1 << 20  # A longer read is copied as it arrives.
 
@@ -30,7 +30,7 @@ class CachedReader(Reader):
         self._next_index = 0
         self._give_back = functools.partial(_close_if_alive, weakref.ref(self))
         self._name, self._signature = version.name, version.signature
-        self._count_hit = store.meters.hits._tick
+        self._count_hit = store.meters.hits.add_one
 
     def pieces(self, offset: int, size: int) -> Generator[memoryview, None, None]:
         left, skip = self.available(offset, size), offset % BLOCK_SIZE

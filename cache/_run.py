@@ -5,11 +5,9 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
-from tfvfs._system import process
-from tfvfs._system.tasks import Task
+from tfvfs._system import Task, process
 from tfvfs.cache._slabs import SLOT, new_slot
-from tfvfs.filesystems._contract.fetching import read_into, read_up_to
-from tfvfs.filesystems._driver import Body
+from tfvfs.filesystems._internal import Body, read_into, read_up_to
 from tfvfs.status import DataLossError
 
 Block = bytes | memoryview

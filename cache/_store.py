@@ -139,19 +139,17 @@ class BlockStore:
             return False
 
     def get(self, name: Hashable, signature: Hashable, index: int) -> Block | None:
-        """A hit takes no lock: each step on a dict is atomic, and changes only the order."""
-        try:
-            entry = self._files[name].held[signature][index]
+        with self._lock:
+            try:
+                entry = self._files[name].held[signature][index]
+            except KeyError:
+                return None
+            if self._max_staleness and self._clock() - entry.stored_at > self._max_staleness:
+                self._forget(entry)
+                return None
             self._order.move_to_end(entry)
-        except KeyError:
-            return None
-        if self._max_staleness and self._clock() - entry.stored_at > self._max_staleness:
-            with self._lock:
-                if entry in self._order:
-                    self._forget(entry)
-            return None
-        entry.last_used, entry.readmissions = next(self._ticks), 0
-        return entry.data
+            entry.last_used, entry.readmissions = next(self._ticks), 0
+            return entry.data
 
     def mark_hot(self, name: Hashable) -> None:
         """Its blocks then outlast several cachefuls of others without being used."""
@@ -243,10 +241,7 @@ class BlockStore:
 
     def _victim(self) -> _Held:
         while True:
-            try:
-                entry = next(iter(self._order))
-            except RuntimeError:  # A hit changed the order just then.
-                continue
+            entry = next(iter(self._order))
             file = self._files.get(entry.key[0])
             if file is None or not file.hot or entry.readmissions >= _READMISSIONS:
                 return entry

@@ -11,9 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tfvfs._system import stopping
-from tfvfs._system.paths import split_uri
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact, split_uri, stopping
 from tfvfs.cli._output import Failures, Progress
 from tfvfs.plugins import Env
 from tfvfs.status import (

@@ -13,7 +13,7 @@ from tfvfs.cli._commands.conformance import conformance
 from tfvfs.cli._commands.copying import cp, mv
 from tfvfs.cli._commands.files import cat, mkdir, rm
 from tfvfs.cli._commands.inspect import inspect
-from tfvfs.cli._commands.listing import ls, stat
+from tfvfs.cli._commands.listing import du, ls, stat
 from tfvfs.cli._commands.plugins import plugins
 from tfvfs.cli._commands.run import run as run_model
 from tfvfs.cli._commands.tensors import diff, export, verify
@@ -76,7 +76,7 @@ def _equipped(command: click.Command) -> click.Command:
 
 
 for _command in (
-    *(ls, stat, cat, cp, mv, rm, mkdir),
+    *(ls, du, stat, cat, cp, mv, rm, mkdir),
     *(inspect, verify, diff, export, run_model),
     *(cache, conformance, plugins),
 ):

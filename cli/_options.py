@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import click
 
-from tfvfs._system.paths import join, split_uri
+from tfvfs._system import split_uri
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
@@ -23,19 +23,8 @@ class _Name(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 NAME = _Name()
 
 
-def without_final_slash(uri: str) -> str:
-    """A root keeps its slash."""
-    path = split_uri(uri)[1]
-    return uri.rstrip("/") if path.strip("/") else uri
-
-
 def last_name(uri: str) -> str:
     return split_uri(uri)[1].rstrip("/").rpartition("/")[2]
-
-
-def under(folder: str, name: str) -> str:
-    """``name`` as it stands, even if it starts with a slash. An empty one is the folder."""
-    return join(without_final_slash(folder), name) if name else folder
 
 
 def _collect(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.plugins import Env
 from tfvfs.status import StatusError
 

@@ -4,8 +4,7 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tfvfs._system import stopping
-from tfvfs._system.tasks import Task, settle_all
+from tfvfs._system import Task, settle_all, stopping
 from tfvfs.cli._output import Failures, Progress
 from tfvfs.plugins import Env
 from tfvfs.status import (

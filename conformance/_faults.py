@@ -1,13 +1,13 @@
 """A client whose calls to the driver under test fail on demand, as no real store can be made to."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from tfvfs._system import paths
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import Driver
-from tfvfs.filesystems._layers.layer import Layer
+from tfvfs.filesystems import Capabilities, Driver, Reader
+from tfvfs.filesystems._internal import Layer
 from tfvfs.plugins import Env
 from tfvfs.status import Code, UnimplementedError, error_class
 
@@ -20,21 +20,39 @@ Trigger = Callable[[str, str], bool]
 
 
 class _FaultLayer(Layer):
-    _direct = True
+    direct = True
 
     def __init__(self, inner: Driver, code: Code, trigger: Trigger) -> None:
         super().__init__(inner)
-        self.capabilities = dataclasses.replace(inner.capabilities, cacheable=False)
         self._code = code
         self._trigger = trigger
 
-    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
-        if self._trigger(name, arguments[0]):
-            raise error_class(self._code)("a failure that the conformance suite injected")
-        return method(*arguments)
+    @property
+    def capabilities(self) -> Capabilities:  # type: ignore[override]
+        return dataclasses.replace(self.inner.capabilities, cacheable=False)
 
-    def list_keys(self, path: str) -> Iterable[str]:
+    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+        if self._trigger(label, path):
+            raise error_class(self._code)("a failure that the conformance suite injected")
+        return call()
+
+    def open_read(self, path: str) -> Reader | None:
+        handle = self.around("read", path, lambda: self.inner.open_read(path))
+        return handle and _FailingReader(self, path, handle)
+
+    def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
         raise UnimplementedError("each file is deleted by a call of its own, so that one can fail")
+
+
+class _FailingReader(Reader):
+    def __init__(self, layer: Layer, path: str, inner: Reader) -> None:
+        self._layer, self._path, self._inner, self.stat = layer, path, inner, inner.stat
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        return self._layer.around("read", self._path, lambda: self._inner.read_into(offset, view))
+
+    def close(self) -> None:
+        self._inner.close()
 
 
 class Faulty:

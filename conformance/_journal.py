@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.status import StatusError
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from tfvfs._system.paths import Uri
+from tfvfs._system import Uri
 from tfvfs.conformance._case import Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._report import reason

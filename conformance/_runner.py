@@ -5,8 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tfvfs._system.paths import Uri, uri_text
-from tfvfs._system.secrets import redact
+from tfvfs._system import Uri, redact, scheme_of, uri_text
 from tfvfs.conformance._case import Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._journal import Journal, describe
@@ -129,11 +128,11 @@ class Runner:
                 yield self._case(case, mode, case.lacks(self._capabilities))
 
     def _client(self, journal: Journal) -> Env:
-        return journal.watch(self._env._sibling(strict=False), "env")
+        return journal.watch(self._env.new_client(strict=False), "env")
 
     def _set_up(self, journal: Journal) -> None:
         env = self._client(journal)
-        self._capabilities = env._capabilities_at(self._scratch.folder)
+        self._capabilities = env.capabilities(scheme_of(self._scratch.folder))
         self._scratch.create(env)
 
     def _clean_up(self, journal: Journal) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from tfvfs._system import paths
+from tfvfs._system import paths, scheme_of
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._trial import Mismatch
 from tfvfs.plugins import Env
@@ -22,7 +22,7 @@ class Scratch:
         self._new_ancestors: list[str] = []
 
     def create(self, env: Env) -> None:
-        if env._capabilities_at(self.writable).read_only:
+        if env.capabilities(scheme_of(self.writable)).read_only:
             raise Mismatch(
                 "a mirror: a writable URI or local folder whose files this driver serves",
                 "a read-only mirror" if self.folder != self.writable else "a read-only driver",

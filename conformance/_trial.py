@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tfvfs._system import paths
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import parallel_map, paths, scheme_of
 from tfvfs.conformance._journal import Journal, describe
 from tfvfs.filesystems import Capabilities, Condition, Driver
-from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._files.staging import discard
+from tfvfs.filesystems._internal import discard
 from tfvfs.plugins import Env
+from tfvfs.plugins._internal import filesystem_at
 from tfvfs.status import Code, StatusError
 
 T = TypeVar("T")
@@ -54,11 +53,11 @@ class Trial:
         self.journal = journal
         self.folder = folder
         self.scheme = paths.split_uri(folder)[0]
-        self.capabilities: Capabilities = env._capabilities_at(folder)
+        self.capabilities: Capabilities = env.capabilities(scheme_of(folder))
         self.strict = strict
         self.random = random.Random(seed)
-        self._env = env._sibling(strict=strict)
-        self._other = env._sibling(strict=strict)
+        self._env = env.new_client(strict=strict)
+        self._other = env.new_client(strict=strict)
         self._outside = mirror or folder
         self.env = journal.watch(self._env, "env")
         self.other = journal.watch(self._other, "other")
@@ -74,14 +73,14 @@ class Trial:
 
     def driver(self, name: str) -> tuple[Driver, str]:
         """The driver under ``env`` and its path for a name, to test what Env would mask."""
-        filesystem, text = self._env._route(self.uri(name))
+        filesystem, text = filesystem_at(self._env, self.uri(name))
         return filesystem.driver, filesystem.path(text)
 
     def direct(self, text: str, call: Callable[[], T], show: Callable[[T], str] = describe) -> T:
         """Records a call on the driver, and classifies its failure as Env would."""
 
         def classified() -> T:
-            with Operation(self.driver("")[0], "call", "the driver"):
+            with filesystem_at(self._env, self.folder)[0].operation("call", "the driver"):
                 return call()
 
         return self.journal.call(text, classified, show)
@@ -98,10 +97,10 @@ class Trial:
         list(each(lambda name: self.create(name, entries[name]), files))
 
     def create(self, name: str, data: bytes | None) -> None:
-        filesystem, uri = self._other._route(self.outside(name))
+        filesystem, uri = filesystem_at(self._other, self.outside(name))
 
         def make() -> None:
-            with Operation(filesystem.driver, "create", uri):
+            with filesystem.operation("create", uri):
                 if data is None:
                     filesystem.driver.make_dir(filesystem.path(uri))
                     return

@@ -1,14 +1,14 @@
 """The storage interface: all that a backend has to supply, and the outcome of each call."""
 
+import contextlib
 import io
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import IO, Protocol, TypeVar
 
-from tfvfs._system import paths
-from tfvfs._system.buffers import filled
-from tfvfs.filesystems._contract.errors import as_status
-from tfvfs.status import AbortedError, Code, UnimplementedError
+from tfvfs._system import filled, paths
+from tfvfs.status import AbortedError, Code, DataLossError, InternalError, UnimplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,16 @@ class Entry:
     is_link: bool = False
     is_special: bool = False
     """A pipe, a socket or a device: copying a tree leaves it out."""
+    stat: FileStatistics | None = None
+    """What ``stat`` would give. A driver sets it where its listing tells that much."""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Part of a listing. ``token`` asks for the next part, and is None after the last."""
+
+    entries: Sequence[Entry] = ()
+    token: object = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +126,62 @@ def same_version(a: FileStatistics, b: FileStatistics) -> bool:
     return a.mtime_nsec == b.mtime_nsec
 
 
+def as_body(data: bytes | Body) -> Body:
+    return io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
+
+
+def read_up_to(body: Body, size: int) -> bytes:
+    pieces = []
+    while size > 0 and (piece := body.read(size)):
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
+
+
+class BufferBody:
+    """A Body that can also fill a buffer, with no copy in between.
+
+    It is a class to derive from, not a method that is looked for: a body may inherit or forward
+    such a method, which would then bypass what its ``read`` does to the bytes.
+    """
+
+    def read_into(self, view: memoryview) -> int:
+        """Fills some of ``view``, and returns the count; 0 at the end."""
+        raise NotImplementedError
+
+
+def read_into(body: Body, view: memoryview) -> int:
+    """One read, into ``view``."""
+    if isinstance(body, BufferBody):
+        return body.read_into(view)
+    data = memoryview(body.read(len(view)) or b"").cast("B")
+    if len(data) > len(view):
+        raise InternalError(f"a body gave {len(data)} bytes where {len(view)} were asked for")
+    view[: len(data)] = data
+    return len(data)
+
+
+def drain(data: bytes | Body, size: int) -> bytes:
+    """Exactly ``size`` bytes. A reply that ends sooner is never taken for the end of the file."""
+    with contextlib.closing(as_body(data)) as body:
+        content = read_up_to(body, size)
+    if len(content) != size:
+        raise DataLossError(f"the backend gave {len(content)} bytes where {size} were due")
+    return content
+
+
+T = TypeVar("T")
+
+_PAGE_ENTRIES = 1000
 PEEK_BYTES = 16 << 10
 _PIECE_BYTES = 16 << 20
 
 
 class Reader:
-    """Reads at any offset, from many threads. A read is short only at the end of the file."""
+    """One version of one file, which many threads read at any offset.
+
+    A subclass sets ``stat`` and writes ``read_into``, which is short only at the end of the file.
+    """
 
     stat: FileStatistics
     seekable = True
@@ -182,13 +242,15 @@ class BytesReader(Reader):
         return 0, self._data
 
 
-if TYPE_CHECKING:
-    from tfvfs.filesystems._files.staging import Sink
-    from tfvfs.filesystems._layers.backoff import RetryPolicy
-
-
 class Writer:
     """The new content of one file. One thread uses it at a time."""
+
+    start = 0
+    """For ``open_in_place``: the length of the file before the first write."""
+
+    def sync(self) -> None:
+        """For ``open_in_place``: makes what was written durable. The writer stays open."""
+        raise NotImplementedError(f"{type(self).__name__} has no sync method")
 
     def write(self, data: memoryview) -> None:
         """Takes all of ``data``, or raises. The caller reuses the memory afterwards."""
@@ -204,6 +266,30 @@ class Writer:
     def abort(self) -> None:
         """Drops the content and all that was staged for it. Also follows a failed commit."""
         raise NotImplementedError(f"{type(self).__name__} has no abort method")
+
+
+def discard(writer: Writer) -> None:
+    """Aborts a writer on the way out of a failure, which stays the one to report."""
+    with contextlib.suppress(Exception):
+        writer.abort()
+
+
+class DriverContext:
+    """What an Env does for a version 2 driver. This class itself serves a driver that has none."""
+
+    def retry(self, call: Callable[[], T]) -> T:
+        """Makes a request inside a longer call, such as a part of an upload, with the scheme's
+        retries. If it gives up, the longer call is not repeated."""
+        return call()
+
+    def count_request(self, name: str) -> None:
+        """Counts a request in ``env.stats()``, for a driver that sets ``counts_requests``."""
+
+    def hide(self, secret: str) -> None:
+        """Keeps this text out of messages and logs."""
+
+    def __reduce__(self) -> tuple[type["DriverContext"], tuple[()]]:
+        return DriverContext, ()  # A pickled driver gets a new one from its Env.
 
 
 class Driver:
@@ -222,12 +308,13 @@ class Driver:
     """
 
     api_version: int = 1
-    """The version of this interface that the driver was written for. Unstated, it stays 1."""
+    """1 or 2. A version 1 driver gets none of the calls that are marked as version 2."""
 
     schemes: Sequence[str] = ()
     """The schemes that it serves when its module is loaded as a plugin."""
 
     capabilities: Capabilities = Capabilities()
+    """A driver that finds that its server breaks a promise assigns new ones, at any time."""
 
     # Required.
 
@@ -290,7 +377,7 @@ class Driver:
         raise UnimplementedError("no flat listing")
 
     def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
-        """Goes with ``list_keys``: deletes up to 1,000 of them, and returns those that failed."""
+        """Deletes up to 1,000 keys from ``list_keys`` or ``walk_page``. Returns the failures."""
         raise UnimplementedError("no bulk delete")
 
     # Optional.
@@ -316,73 +403,103 @@ class Driver:
     def after_fork(self) -> None:
         """Called in a forked child: forget the parent's connections, locks and threads."""
 
-    def __getstate__(self) -> object:
-        attached = ("_retry_policy", "_count_request", "_secrets")  # They belong to one Env.
-        return {name: value for name, value in vars(self).items() if name not in attached}
+    # Version 2. Each is optional.
 
-    # Hooks for the built-in drivers and layers. They are not part of the plugin API.
+    counts_requests = False
+    """It calls ``count_request`` itself. Otherwise each call counts as one request."""
 
-    _direct = False  # Nothing that it does is worth a retry or a count, so it gets no layers.
-    _secrets: tuple[str, ...] = ()
-    _retry_policy: "RetryPolicy | None" = None
-    _count_request: "Callable[[str], None] | None" = None
-    _counts_requests = False  # It calls that itself, as one call may be several requests.
+    direct = False
+    """Nothing that it does is worth a retry or a count, so its calls get neither."""
 
-    def _open_reader(self, path: str, fresh: bool) -> "Reader":
-        """The newest version of a file; with ``fresh``, whatever trust is configured."""
-        from tfvfs.filesystems._contract.fetching import RangeReader
+    def attach(self, context: DriverContext) -> None:
+        """Called once, before any other method."""
 
-        return RangeReader(self, path)
+    def close(self) -> None:
+        """Lets go of connections and threads. ``Env.close`` calls it."""
 
-    def _open_in_place(self, path: str, truncate: bool) -> "Sink | None":
-        """A file whose every write is seen at once, where the backend has such files."""
-        return None
+    def list_page(self, path: str, prefix: str, token: object) -> Page:
+        """``list``, a page at a time; ``token`` is None at first. A page that fails is asked for
+        again. A driver that has this method needs no ``list``."""
+        return _Paging.next_page(token, lambda: self.list(path, prefix))
 
-    def _rename_directory(self, source: str, target: str) -> None:
-        """Moves a whole tree at once. UNIMPLEMENTED selects moving it file by file."""
-        raise UnimplementedError("no directory rename")
+    def walk_page(self, path: str, prefix: str, token: object) -> Page:
+        """Object stores: a page of all the keys under ``path``, however deep they lie.
 
-    def _stat_link(self, path: str) -> FileStatistics:
-        """``stat`` that takes a symbolic link for a file. Only its parent's listing shows one."""
-        try:
-            stat = self.stat(path)
-        except Exception as error:  # A link may lead nowhere.
-            if as_status(self, error).code is Code.NOT_FOUND and _is_listed_link(self, path):
-                return FileStatistics()
-            raise
-        return FileStatistics() if stat.is_directory and _is_listed_link(self, path) else stat
+        An entry's name is the rest of its key after ``path/``. That of a directory's marker keeps
+        its final slash, and that of the marker of ``path`` itself is empty.
+        """
+        if not path:
+            raise UnimplementedError("no flat listing")
+        skip = len(path) + 1
+        return _Paging.next_page(token, lambda: (Entry(key[skip:]) for key in self.list_keys(path)))
 
-    def _is_directory(self, path: str) -> bool | None:
+    def stat_link(self, path: str) -> FileStatistics:
+        """``stat`` that takes a symbolic link for a file. Without it, the parent is listed."""
+        raise UnimplementedError("no stat of a link")
+
+    def is_directory(self, path: str) -> bool | None:
         """``stat(path).is_directory``, False if missing. None unless it is cheaper than that."""
         return None
 
-    def _is_root(self, path: str) -> bool:
-        return "/" not in path if self.capabilities.buckets else not path
+    def open_read(self, path: str) -> Reader | None:
+        """A handle on the newest version of a file, which takes the place of ``read``, of its
+        retries and of the block cache. None selects those."""
+        return None
 
-    def _server(self, path: str) -> str:
-        """Tells apart the servers of a driver that has several, of which one may be down."""
-        return ""
+    def open_in_place(self, path: str, truncate: bool) -> Writer | None:
+        """A writer that adds to the end of the file, whose every write is seen at once. Its
+        ``commit`` and its ``abort`` both only close it. None selects ``open_write``."""
+        return None
 
-    def _same_file(self, a: str, b: str) -> bool:
-        return a == b
-
-    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
         """``delete``, but ABORTED if the backend can tell that the file is no longer ``stat``."""
         self.delete(path)
 
+    def rename_dir(self, source: str, target: str) -> None:
+        """Moves a whole tree at once. UNIMPLEMENTED selects moving it file by file."""
+        raise UnimplementedError("no directory rename")
 
-def _is_listed_link(driver: Driver, path: str) -> bool:
-    if driver._is_root(path):
-        return False
-    name = path.rpartition("/")[2]
-    try:
-        return any(e.is_link and e.name == name for e in driver.list(paths.parent(path), name))
-    except Exception as error:
-        status = as_status(driver, error)
-        denied = status.code is Code.PERMISSION_DENIED and driver.capabilities.object_store
-        if denied or isinstance(status, FileNotFoundError | NotADirectoryError):
-            return False
-        raise
+    def is_root(self, path: str) -> bool:
+        """Whether it is the top of the store, or a bucket, which is never made or deleted."""
+        return "/" not in path if self.capabilities.buckets else not path
+
+    def same_file(self, a: str, b: str) -> bool:
+        """Override this if two paths can name one file in a way that ``resolve`` cannot see."""
+        return a == b
+
+    def server(self, path: str) -> str:
+        """Tells apart the servers of a driver that has several, of which one may be down."""
+        return ""
+
+
+class _Paging:
+    """Cuts a plain listing into pages. One that breaks starts again, and skips what it gave."""
+
+    def __init__(self) -> None:
+        self._entries: Iterator[Entry] | None = None
+        self._seen: set[tuple[str, bool]] = set()
+        self._failure: Exception | None = None
+
+    @staticmethod
+    def next_page(token: object, start: Callable[[], Iterable[Entry]]) -> Page:
+        paging = token if isinstance(token, _Paging) else _Paging()
+        failure, paging._failure = paging._failure, None
+        if failure is not None:
+            raise failure
+        page: list[Entry] = []
+        try:
+            entries, paging._entries = paging._entries or iter(start()), None
+            new = (e for e in entries if (e.name, e.is_directory) not in paging._seen)
+            for entry in itertools.islice(new, _PAGE_ENTRIES):
+                paging._seen.add((entry.name, entry.is_directory))
+                page.append(entry)
+        except Exception as error:
+            if not page:
+                raise
+            paging._failure = error  # What came before it is progress.
+            return Page(page, paging)
+        paging._entries = entries
+        return Page(page, paging if len(page) == _PAGE_ENTRIES else None)
 
 
 def changed() -> AbortedError:

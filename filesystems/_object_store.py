@@ -1,132 +1,182 @@
-"""What the GCS and Azure drivers share: prefixes as directories, and commits that land once."""
+"""ObjectStoreDriver: directories, walks and commits that land once, for any store of flat keys."""
 
+import io
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO
 
+from tfvfs._system import stopping
+from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.filesystems._driver import (
+    ALWAYS,
     DIRECTORY,
     Capabilities,
+    Chunk,
     Condition,
+    Driver,
+    DriverContext,
+    Entry,
     FileStatistics,
+    Page,
     SpooledWriter,
     Writer,
-    changed,
 )
-from tfvfs.filesystems._drivers.fsspec import errors
-from tfvfs.filesystems._drivers.fsspec.instances import Instances
-from tfvfs.filesystems._drivers.fsspec.options import BackendDriver
-from tfvfs.filesystems._layers.backoff import LOWEST_RATE, RetryPolicy
-from tfvfs.status import AlreadyExistsError, Code, NotFoundError
-
-T = TypeVar("T")
-
-PART_BYTES = 8 << 20
-TOKEN = "tfvfs_token"
-"""The metadata key by which a writer knows its own object."""
+from tfvfs.status import AbortedError, AlreadyExistsError, Code, NotFoundError, UnknownError
+from tfvfs.status._internal import IsDirectoryError
 
 
-@dataclass(frozen=True)
-class Head:
-    stat: FileStatistics
-    token: str | None
+class ObjectStoreDriver(Driver):
+    """A subclass writes ``head``, ``list_objects``, ``get``, ``put`` and ``delete``.
 
+    A path is ``bucket/key``. A prefix with keys under it is a directory, and an empty directory is
+    the empty object ``name/``. If ``put`` honours its condition, add ``exclusive_create`` and
+    ``conditional_writes`` to the capabilities.
+    """
 
-class ObjectDriver(BackendDriver):
+    api_version = 2
     capabilities = Capabilities(
         object_store=True,
         buckets=True,
         conditional_reads=True,
         consistent_reads=True,
         atomic_writes=True,
-        exclusive_create=True,
-        conditional_writes=True,
     )
-    _timeout: float
-    _instances: Instances
+    context = DriverContext()
 
-    def _head(self, path: str) -> Head:
-        """The object of exactly this name, or NOT_FOUND."""
-        raise NotImplementedError
+    def head(self, path: str) -> tuple[FileStatistics, str | None]:
+        """The object of exactly this name, and the ``write_id`` that it was put with if the store
+        keeps that. NOT_FOUND if there is none."""
+        raise NotImplementedError(f"{type(self).__name__} has no head method")
 
-    def _has_keys_under(self, path: str) -> bool:
-        """NOT_FOUND if there is no such bucket."""
-        raise NotImplementedError
+    def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
+        """About ``limit`` of the keys that start with ``folder + prefix``, each with its ``stat``.
 
-    def _upload(self, path: str, content: IO[bytes], condition: Condition, token: str) -> str:
-        """Creates or replaces the object, with the token in its metadata; gives its signature."""
-        raise NotImplementedError
+        ``folder`` ends in a slash, and the entries' names start after it. Unless ``flat``, the
+        keys that have a further slash are cut after it, and given once. NOT_FOUND for a missing
+        bucket.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no list_objects method")
 
-    def classify(self, error: Exception) -> Code | None:
-        code = errors.classify(error)
-        if code is Code.UNAUTHENTICATED:
-            self._instances.renew()  # The next call looks for credentials again.
-        return code
+    def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        """As ``Driver.read``. The Chunk has the ``stat`` of the version that was read."""
+        raise NotImplementedError(f"{type(self).__name__} has no get method")
 
-    def _retry(self, call: Callable[[], T]) -> T:
-        """For the requests inside a commit or a listing, which no layer can repeat one by one."""
-        return (self._retry_policy or RetryPolicy()).run(self, call)
+    def put(self, path: str, content: IO[bytes], condition: Condition, write_id: str) -> str | None:
+        """Creates or replaces the object, and gives its signature. ABORTED if the condition fails.
 
-    def _deadline(self, size: int) -> float:
-        """For a whole transfer. The clients notice only silence, and only while they read."""
-        return 2 * self._timeout + size / LOWEST_RATE
+        Keep ``write_id`` with the object: after a lost reply it shows whether the write landed.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no put method")
 
-    def _find(self, path: str) -> Head | None:
+    # What is made out of those.
+
+    def attach(self, context: DriverContext) -> None:
+        self.context = context
+
+    def find(self, path: str) -> tuple[FileStatistics, str | None] | None:
+        """``head``, or None if there is no such object."""
         try:
-            return self._head(path)
+            return self.head(path)
         except Exception as error:
-            if self.classify(error) is not Code.NOT_FOUND:
+            if as_status(self, error).code is not Code.NOT_FOUND:
                 raise
             return None
 
+    def has_keys_under(self, path: str) -> bool:
+        page = self.list_objects(_folder(path), "", True, None, 1)
+        while not page.entries and page.token is not None:
+            page = self.list_objects(_folder(path), "", True, page.token, 1)
+        return bool(page.entries)
+
     def stat(self, path: str) -> FileStatistics:
-        if self._is_root(path):
-            self._has_keys_under(path)
-            return DIRECTORY
-        if head := self._find(path):
-            return head.stat
-        if self._has_keys_under(path):
+        if not self.is_root(path) and (found := self.find(path)):
+            return found[0]
+        if self.has_keys_under(path) or self.is_root(path):
             return DIRECTORY
         raise NotFoundError("no such file or directory")
 
-    def _stat_link(self, path: str) -> FileStatistics:
+    def stat_link(self, path: str) -> FileStatistics:
         return self.stat(path)
 
+    def is_directory(self, path: str) -> bool | None:
+        if not self.has_keys_under(path):
+            return self.is_root(path)
+        return self.stat(path).is_directory  # An object of the same name comes first.
+
+    def list_page(self, path: str, prefix: str, token: object) -> Page:
+        page = self.list_objects(_folder(path), prefix, False, token, 1000)
+        entries = (
+            Entry(e.name[:-1], True) if e.name[-1] == "/" else e for e in page.entries if e.name
+        )
+        return Page([*entries], page.token)
+
+    def walk_page(self, path: str, prefix: str, token: object) -> Page:
+        return self.list_objects(_folder(path), prefix, True, token, 1000)
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        if self.is_root(path):
+            self.stat(path)
+            raise IsDirectoryError("is a bucket, not a file")
+        return self.get(path, offset, length, condition)
+
     def open_write(self, path: str, condition: Condition) -> Writer:
-        token = os.urandom(16).hex()
-        tried = False
+        once = CommitOnce(self, path, condition)
+        return SpooledWriter(
+            lambda content: once.run(lambda: self.put(path, content, condition, once.write_id))
+        )
 
-        def landed() -> str | None:
-            try:
-                head = self._find(path)
-            except Exception as error:
-                if self.classify(error) is not Code.PERMISSION_DENIED:  # It may only write.
-                    raise
-                return None
-            return head.stat.signature if head and head.token == token else None
+    def make_dir(self, path: str) -> None:
+        self.put(path + "/", io.BytesIO(), ALWAYS, "directory")
 
-        def publish(content: IO[bytes]) -> str | None:
-            nonlocal tried
-            if tried and (signature := landed()):  # Only the reply was lost.
-                return signature
-            tried = True
-            try:
-                return self._upload(path, content, condition, token)
-            except Exception as error:
-                code = self.classify(error)
-                gone = code is Code.NOT_FOUND and condition.if_match is not None
-                if code not in (Code.ABORTED, Code.ALREADY_EXISTS) and not gone:
-                    raise
-                if signature := landed():
-                    return signature
-                lost = AlreadyExistsError("the file exists") if condition.if_absent else changed()
-                raise lost from error
-
-        return SpooledWriter(publish)
+    def remove_dir(self, path: str) -> None:
+        self.delete(path + "/")
 
 
-def size_of(content: IO[bytes]) -> int:
-    size = content.seek(0, os.SEEK_END)
-    content.seek(0)
-    return size
+def _folder(path: str) -> str:
+    return path + "/" if path else ""
+
+
+class CommitOnce:
+    """Makes a commit safe to repeat, for an ObjectStoreDriver that has a Writer of its own."""
+
+    def __init__(self, driver: ObjectStoreDriver, path: str, condition: Condition) -> None:
+        self.write_id = os.urandom(16).hex()
+        self._driver, self._path, self._condition = driver, path, condition
+        self._tried = False
+        self._may_look = True
+
+    def landed(self) -> str | None:
+        """The object's signature, if it has our ``write_id``."""
+        try:
+            found, self._may_look = self._driver.find(self._path), True
+        except Exception as error:
+            if as_status(self._driver, error).code is not Code.PERMISSION_DENIED:
+                raise
+            found, self._may_look = None, False
+        return found[0].signature if found and found[1] == self.write_id else None
+
+    def run(self, publish: Callable[[], str | None]) -> str | None:
+        """Calls ``publish``, unless an earlier call has landed and only its reply was lost."""
+        if self._tried and (signature := self.landed()):
+            return signature
+        stopping.check()
+        unsure, self._tried = self._tried, True
+        try:
+            return publish()
+        except Exception as error:
+            status = as_status(self._driver, error)
+            if status.code not in (Code.ABORTED, Code.ALREADY_EXISTS, Code.NOT_FOUND):
+                raise
+        # An earlier attempt may have landed since we looked.
+        if unsure and (signature := self.landed()):
+            return signature
+        cause = status.__cause__
+        if unsure and not self._may_look:
+            lost = "a reply was lost, and this role may not check whose write landed"
+            raise UnknownError(lost) from cause
+        if self._condition.if_absent and status.code is not Code.NOT_FOUND:
+            raise AlreadyExistsError("the file exists") from cause
+        if self._condition.if_match:
+            doubt = "; a reply was lost, so check whether it holds this write" if unsure else ""
+            raise AbortedError(f"the file was changed since it was read{doubt}") from cause
+        raise status from cause

@@ -4,7 +4,7 @@ import sys
 
 from tfvfs.formats._protos.event_pb2 import HistogramProto
 from tfvfs.monitoring import Histogram
-from tfvfs.monitoring._cells import SamplerCell
+from tfvfs.monitoring._internal import SamplerCell
 
 
 def histogram_proto(cell: SamplerCell | Histogram) -> HistogramProto:

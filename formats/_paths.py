@@ -2,7 +2,7 @@
 
 import os
 
-from tfvfs._system.paths import Uri, split_uri, uri_text
+from tfvfs._system import Uri, scheme_of, split_uri, uri_text
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
@@ -16,10 +16,6 @@ def given(uri: Uri) -> str:
 
 def has_scheme(uri: str) -> bool:
     return split_uri(uri)[1] != uri
-
-
-def scheme_of(uri: str) -> str:
-    return split_uri(uri)[0]
 
 
 def is_top_level(uri: str) -> bool:

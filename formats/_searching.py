@@ -1,18 +1,24 @@
 """Trying the places where a file may be, without taking "denied" for "missing"."""
 
-from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._contract.filesystem import searching
-from tfvfs.formats._paths import split
+import contextlib
+import itertools
+import os
+from collections.abc import Sequence
+
+from tfvfs._system import parallel_map, scheme_of, under
+from tfvfs.filesystems import FileStatistics, RandomAccessFile
+from tfvfs.formats._paths import has_scheme, split
 from tfvfs.plugins import Env
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
+    StatusError,
 )
 
 
-class Probe:
+class FileSearch:
     """One search, on one thread.
 
     S3 tells a role that may not list that every missing key is denied. So a denial does not end
@@ -31,10 +37,7 @@ class Probe:
     def open(self, uri: str) -> RandomAccessFile | None:
         """The file, or None if there is no file to be seen there."""
         try:
-            with searching():
-                return self._env.new_random_access_file(uri)
-        except (NotFoundError, FailedPreconditionError):
-            return None
+            return self._env.find_file(uri)
         except PermissionDeniedError as error:
             self._denial = self._denial or error
             folder, name = split(uri)
@@ -72,3 +75,30 @@ class Probe:
             raise PermissionDeniedError(
                 f"cannot tell whether there is {wanted} at {uri}: {self._denial}", filename=uri
             ) from self._denial
+
+
+def stat_all(env: Env, uris: Sequence[str]) -> list[FileStatistics]:
+    """``env.stat`` of each. On an object store, a listing of their folder gives most at once."""
+    listed: dict[str, FileStatistics] = {}
+    folder, wanted = split(os.path.commonprefix(list(uris)))[0], set(uris)  # noqa: RUF071
+    has_bucket = has_scheme(folder) and not folder.endswith("://")
+    if len(wanted) > 2 and has_bucket and env.capabilities(scheme_of(folder)).object_store:
+        deep = any("/" in uri[len(folder) :] for uri in wanted)
+        with contextlib.suppress(StatusError):  # A role may read what it may not list.
+            # Among very many other keys, asking about each file is quicker.
+            for entry in itertools.islice(
+                env.scan(folder, deep, stats=False), 999 + 60 * len(wanted)
+            ):
+                if not entry.is_directory and entry.stat is None:
+                    break
+                if (
+                    entry.stat
+                    and not entry.is_directory
+                    and (uri := under(folder, entry.name)) in wanted
+                ):
+                    listed[uri] = entry.stat
+                if len(listed) == len(wanted):
+                    break
+    missing = sorted(wanted - listed.keys())
+    listed |= zip(missing, parallel_map(env.stat, missing), strict=True)
+    return [listed[uri] for uri in uris]

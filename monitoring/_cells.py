@@ -64,7 +64,7 @@ class CounterCell:
         self._value: float = 0
         self._ticks = itertools.count()
         self._readings = 0
-        self._tick = self._ticks.__next__  # add(1) as one atomic C call, for the hottest paths.
+        self.add_one = self._ticks.__next__  # One atomic C call, for the hottest paths.
 
     def add(self, amount: float = 1) -> None:
         if not amount >= 0:

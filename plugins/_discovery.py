@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TypeVar
 
-from tfvfs._system.paths import Uri, uri_text
-from tfvfs._system.secrets import redact
+from tfvfs._system import Uri, redact, uri_text
 from tfvfs.filesystems import Driver
 from tfvfs.plugins._scheme import Factory
 from tfvfs.status import FailedPreconditionError, NotFoundError

@@ -1,34 +1,36 @@
 """Env: every operation of the filesystem contract, on any scheme."""
 
+import contextlib
+import functools
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Self
 
-from tfvfs._system import paths, process
-from tfvfs._system.paths import Uri, uri_text
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import Uri, parallel_map, paths, process, redact, scheme_name, uri_text
 from tfvfs.cache import CacheConfig
-from tfvfs.cache._config import config_from_environment
-from tfvfs.cache._files import FileCache
+from tfvfs.cache._internal import FileCache, config_from_environment
 from tfvfs.filesystems import (
     Capabilities,
+    CopyPlan,
     Driver,
+    Entry,
+    FileCopy,
     FileStatistics,
     RandomAccessFile,
     ReadOnlyMemoryRegion,
     WritableFile,
 )
-from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.transfer import Transfer
-from tfvfs.filesystems._files.opening import open_stream
-from tfvfs.monitoring._metrics import others_snapshot
+from tfvfs.filesystems._internal import FileSystem, Transfer, move_directory, open_stream, plan_copy
+from tfvfs.monitoring._internal import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
-from tfvfs.plugins._pickling import Recipe, unpack
-from tfvfs.plugins._registry import BorrowingRegistry, Registry, scheme_name
-from tfvfs.status import InvalidArgumentError
+from tfvfs.plugins._pickling import SetupSteps, unpack
+from tfvfs.plugins._registry import Registry, SharingRegistry
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
+from tfvfs.status._internal import ABSENT
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -54,19 +56,50 @@ class Env:
             raise InvalidArgumentError("cache takes a CacheConfig; its max_bytes=0 turns it off")
         self._cache = FileCache(cache or config_from_environment(), clock)
         self._registry = Registry(options or {}, self._cache)
-        self._recipe = Recipe(cache, {name: dict(one) for name, one in (options or {}).items()})
+        self._setup = SetupSteps(cache, {name: dict(one) for name, one in (options or {}).items()})
+        self._made_by: Callable[[], Env] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self is _default.env and not self._recipe.steps:
+        if self._made_by is not None:
+            return self._made_by, ()
+        if self is _default.env and not self._setup.steps:
             return default_env, ()
-        return unpack, self._recipe.packed(self)
+        return unpack, self._setup.packed(self)
 
     def __dask_tokenize__(self) -> object:
-        return "tfvfs.Env", self._recipe.identify(self)
+        return "tfvfs.Env", self._setup.identify(self)
 
     def _route(self, uri: Uri) -> tuple[FileSystem, str]:
         text = uri_text(uri)
         return self._registry.find(paths.split_uri(text)[0]).filesystem(), text
+
+    def close(self) -> None:
+        """Closes the drivers' connections and empties the cache in memory. Close files first:
+        any later call on a URI is FAILED_PRECONDITION. Closing again does nothing."""
+        self._cache.flush()
+        self._registry.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._registry.closed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def new_client(
+        self, cache: CacheConfig | None = None, *, strict: bool | None = None, stats: bool = False
+    ) -> "Env":
+        """Another client of the same stores: it shares these drivers, and has its own cache.
+
+        ``strict`` overrides that option of every scheme. With ``stats``, it shares the counts.
+        """
+        client, options = Env(cache or CacheConfig()), {} if strict is None else {"strict": strict}
+        client._registry = SharingRegistry(self._registry, client._cache, options, stats)
+        client._made_by = functools.partial(self.new_client, cache, strict=strict, stats=stats)
+        return client
 
     # Schemes.
 
@@ -78,14 +111,14 @@ class Env:
         ALREADY_EXISTS if the scheme is taken, unless ``replace``.
         """
         self._registry.register(scheme, driver, replace)
-        self._recipe.note("register", scheme, driver)
+        self._setup.note("register", scheme, driver)
 
     def load_plugin(self, plugin: ModuleType | Uri, *, replace: bool = False) -> list[str]:
         """Registers the drivers of a module, a module's name or a ``.py`` file, and returns their
         schemes. It takes all of them or none. Loading a plugin again does nothing."""
         module, origin = import_plugin(plugin)
         schemes = self._registry.add_plugin(module, origin, replace)
-        self._recipe.note("plugin", module)
+        self._setup.note("plugin", module)
         return schemes
 
     def schemes(self) -> list[str]:
@@ -96,18 +129,10 @@ class Env:
         """What the driver of a scheme promises. Local files have the scheme "file"."""
         return self._registry.find(scheme_name(scheme)).filesystem().driver.capabilities
 
-    def _capabilities_at(self, uri: Uri) -> Capabilities:
-        return self._route(uri)[0].driver.capabilities
-
-    def _sibling(
-        self, cache: CacheConfig | None = None, same_metrics: bool = False, **stack_options: object
-    ) -> "Env":
-        """Another client of the same stores: it shares our drivers, and has its own cache."""
-        sibling = Env(cache or CacheConfig())
-        sibling._registry = BorrowingRegistry(
-            self._registry, sibling._cache, stack_options, same_metrics
-        )
-        return sibling
+    def describe_schemes(self) -> dict[str, Any]:
+        """What ``tfvfs plugins --json`` prints: each scheme's origin and capabilities, fsspec's
+        other protocols, and why any plugin was refused."""
+        return self._registry.describe()
 
     def get_configuration(self, scheme: str, key: str | None = None) -> Any:
         """One option of a scheme (NOT_FOUND if unknown), or a dict of all with secrets masked."""
@@ -120,17 +145,39 @@ class Env:
     def set_configuration(self, scheme: str, key: str, value: object) -> None:
         """Sets an option (NOT_FOUND if unknown) for later calls. Open files are not affected."""
         self._registry.find(scheme_name(scheme)).configure(key, value)
-        self._recipe.note("configure", scheme_name(scheme), key, value)
+        self._setup.note("configure", scheme_name(scheme), key, value)
 
     def flush_caches(self) -> None:
         """Forgets every block and signature in memory. What is on disk is checked at each open."""
         self._cache.flush()
 
+    @property
+    def cache_config(self) -> CacheConfig:
+        """The settings of the cache, whether they were given or come from the environment."""
+        return self._cache.config
+
+    def is_on_disk(self, uri: Uri, stat: FileStatistics) -> bool:
+        """Whether the disk tier holds all of that version of a file. FAILED_PRECONDITION where it
+        keeps nothing of the scheme."""
+        filesystem, text = self._route(uri)
+        with filesystem.operation("keep", text):
+            if not filesystem.driver.capabilities.cacheable:
+                raise FailedPreconditionError("this scheme is read directly, and never cached")
+            if filesystem.driver.store_id() is None:
+                raise FailedPreconditionError(
+                    "its driver has no store_id, so nothing is kept on disk"
+                )
+            disk = self._cache.disk(filesystem.driver, filesystem.path(text))
+        return disk is not None and disk.holds(stat)
+
     def as_fsspec(self) -> Any:
         """This Env as an fsspec filesystem, whose paths are our URIs."""
-        from tfvfs.plugins._fsspec_view.filesystem import EnvFileSystem
+        import fsspec
 
-        return EnvFileSystem(env=self)
+        # By name, as fsspec's entry point has it: the view is a client of this class.
+        view = "tfvfs.plugins._fsspec_view.EnvFileSystem"
+        fsspec.register_implementation("tfvfs", view, clobber=True)
+        return fsspec.filesystem("tfvfs", env=self)
 
     def stats(self) -> dict[str, Any]:
         """A snapshot: ``"cache"`` counts blocks, ``"schemes"`` each driver's calls and bytes."""
@@ -177,17 +224,31 @@ class Env:
         filesystem, text = self._route(uri)
         return RandomAccessFile(*filesystem.open_reader(text, follow))
 
+    def find_file(self, uri: Uri, *, fresh: bool = False) -> RandomAccessFile | None:
+        """The file, or None if none is there, without a request to tell a directory from nothing.
+        With ``fresh`` it is the newest version, whatever ``revalidate_after`` says."""
+        if not fresh and type(self).new_random_access_file is not Env.new_random_access_file:
+            with contextlib.suppress(*ABSENT):  # A subclass goes on seeing every open.
+                return self.new_random_access_file(uri)
+            return None
+        filesystem, text = self._route(uri)
+        found = filesystem.find_reader(text, fresh)
+        return RandomAccessFile(*found) if found else None
+
     def new_read_only_memory_region(self, uri: Uri) -> ReadOnlyMemoryRegion:
         """As ``new_random_access_file``, and INVALID_ARGUMENT if the file is empty."""
         return FileSystem.new_read_only_memory_region(*self._route(uri))
 
-    def new_writable_file(self, uri: Uri) -> WritableFile:
-        """Truncates. NOT_FOUND if the parent is missing; FAILED_PRECONDITION for a directory."""
-        return FileSystem.new_writable_file(*self._route(uri))
+    def new_writable_file(self, uri: Uri, *, autopublish: bool = False) -> WritableFile:
+        """Truncates. NOT_FOUND if the parent is missing; FAILED_PRECONDITION for a directory.
 
-    def new_appendable_file(self, uri: Uri) -> WritableFile:
+        With ``autopublish``, as in TensorFlow, ``flush``, dropping the file and exit publish it.
+        """
+        return FileSystem.new_writable_file(*self._route(uri), keep_on_drop=autopublish)
+
+    def new_appendable_file(self, uri: Uri, *, autopublish: bool = False) -> WritableFile:
         """As ``new_writable_file``, but it keeps any content."""
-        return FileSystem.new_appendable_file(*self._route(uri))
+        return FileSystem.new_appendable_file(*self._route(uri), keep_on_drop=autopublish)
 
     def delete_file(self, uri: Uri) -> None:
         """NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
@@ -199,11 +260,14 @@ class Env:
         NOT_FOUND if the source or the target's parent is missing; FAILED_PRECONDITION if either
         is a directory. On an object store, or across schemes, it is a copy and then a delete.
         """
-        Transfer(*self._route(source), *self._route(target)).rename()
+        self._transfer(FileCopy(uri_text(source), uri_text(target))).rename()
 
     def copy_file(self, source: Uri, target: Uri) -> None:
         """As ``rename_file``, but the source stays."""
-        Transfer(*self._route(source), *self._route(target)).copy()
+        self._transfer(FileCopy(uri_text(source), uri_text(target))).copy()
+
+    def _transfer(self, file: FileCopy) -> Transfer:
+        return Transfer(self._route(file.source)[0], self._route(file.target)[0], file)
 
     # Directories.
 
@@ -227,9 +291,50 @@ class Env:
         """
         FileSystem.delete_recursively(*self._route(uri))
 
+    def rename_dir(self, source: Uri, target: Uri) -> None:
+        """Moves a tree to a name that is free or an empty directory, also across schemes.
+
+        Where the store cannot do that at once, every file is copied before any is deleted, and only
+        the versions that were copied are deleted. NOT_FOUND if the source or the target's parent
+        is missing; FAILED_PRECONDITION if either is a file, or the target is not empty.
+        """
+        move_directory(*self._route(source), *self._route(target))
+
+    def plan_copy(self, source: Uri, target: Uri) -> CopyPlan:
+        """What it takes to copy the tree ``source`` to ``target``. Nothing is written yet."""
+        if f"{self.canonical_uri(target)}/".startswith(f"{self.canonical_uri(source)}/"):
+            cause = f"cannot put {uri_text(source)} into itself, at {uri_text(target)}"
+            raise InvalidArgumentError(redact(cause))
+        return plan_copy(*self._route(source), *self._route(target))
+
+    def run_copy(self, file: FileCopy) -> None:
+        """``copy_file`` for one file of a plan, without the requests that its listings save."""
+        self._transfer(file).copy()
+
+    def scan(
+        self,
+        uri: Uri,
+        recursive: bool = False,
+        *,
+        max_depth: int | None = None,
+        stats: bool = True,
+        on_error: Callable[[StatusError], object] | None = None,
+    ) -> Iterator[Entry]:
+        """The entries of a directory, or of a whole tree down to ``max_depth``, as they are listed.
+
+        Each ``name`` is relative to ``uri``, a directory comes before its content, and no link is
+        entered. Each has its ``stat``; with ``stats=False``, only where the listing gave one.
+        NOT_FOUND if missing; FAILED_PRECONDITION for a file. After a failure it goes on from where
+        it was. With ``on_error``, it reports what fails below ``uri``, and passes over that.
+        """
+        if max_depth is not None and max_depth < 1:
+            raise InvalidArgumentError(f"max_depth must be at least 1, not {max_depth}")
+        filesystem, text = self._route(uri)
+        return filesystem.scan(text, max_depth or (None if recursive else 1), stats, on_error)
+
     def get_children(self, uri: Uri) -> list[str]:
         """Sorted names. NOT_FOUND if missing; FAILED_PRECONDITION for a file."""
-        return FileSystem.get_children(*self._route(uri))
+        return sorted({entry.name for entry in Env.scan(self, uri, stats=False)})
 
     def get_matching_paths(self, pattern: Uri) -> list[str]:
         """Sorted URIs that match ``*``, ``?``, ``[a-z]``, ``[^a-z]`` and ``\\c``, none of which
@@ -252,6 +357,10 @@ class Env:
         """NOT_FOUND if missing. It is never answered from a cache."""
         return FileSystem.stat(*self._route(uri))
 
+    def stat_link(self, uri: Uri) -> FileStatistics:
+        """``stat`` that takes a symbolic link for a file."""
+        return FileSystem.stat_link(*self._route(uri))
+
     def is_directory(self, uri: Uri) -> bool:
         """NOT_FOUND if missing."""
         return self.stat(uri).is_directory
@@ -260,10 +369,21 @@ class Env:
         """NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
         return FileSystem.get_file_size(*self._route(uri))
 
+    def canonical_uri(self, uri: Uri) -> str:
+        """One spelling for all the names of a place. Local links are resolved."""
+        filesystem, text = self._route(uri)
+        scheme, path = paths.split_uri(text)[0], filesystem.path(text)
+        return f"{scheme}://{os.path.realpath(path) if scheme == 'file' else path}".rstrip("/")
+
     def translate_name(self, uri: Uri) -> str:
         """The path without its scheme, ``.``, ``..`` or a doubled ``/``. It touches no store."""
         text = self._route(uri)[1]
         return paths.clean(paths.split_uri(text)[1]) or ("/" if text else "")
+
+
+def filesystem_at(env: Env, uri: Uri) -> tuple[FileSystem, str]:
+    """For the conformance suite, which also tests a driver past the checks that would mask it."""
+    return env._route(uri)
 
 
 class _Default:
@@ -281,7 +401,8 @@ _default = _Default()
 
 def default_env() -> Env:
     """The Env that every function uses unless it is given ``env=``. One for the process."""
-    if _default.env is None:
+    if _default.env is None or _default.env.closed:
         with _default.lock:
-            _default.env = _default.env or Env()
+            if _default.env is None or _default.env.closed:
+                _default.env = Env()
     return _default.env

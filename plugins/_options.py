@@ -4,21 +4,18 @@ import contextlib
 import inspect
 import os
 import re
-import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs._system.secrets import redact
-from tfvfs.filesystems._layers.backoff import DEFAULT_BUDGET
+from tfvfs._system import converted, described, redact
+from tfvfs.filesystems._internal import DEFAULT_BUDGET
 from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty
 
 _SECRET = re.compile("secret|token|password|passphrase|credential|connection_string|(^|_)key$")
-_TRUTH = {"1": True, "true": True, "yes": True, "on": True}
-_TRUTH |= {"0": False, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Schema:
         try:
             if value is None and self.options[key].default is None:
                 return None
-            value = _convert(annotation, value)
+            value = converted(annotation, value)
             if key == "retry_budget" and not typing.cast(float, value) >= 0:
                 raise ValueError
             return value
@@ -102,7 +99,7 @@ class Schema:
             shown = "" if is_secret(key) else f", not {value!r}"
             raise InvalidArgumentError(
                 f"the option {spelt or key} of {self.scheme}:// takes "
-                f"{_describe(annotation)}{shown}"
+                f"{described(annotation)}{shown}"
             ) from None
 
     def from_environment(self, other_schemes: Iterable[str]) -> dict[str, object]:
@@ -124,49 +121,3 @@ class Schema:
                     f"{self.scheme}:// needs the option {key}; set it in Env(options=...) or as "
                     f"{variable_prefix(self.scheme)}{key.upper()}"
                 )
-
-
-def _members(annotation: Any) -> tuple[Any, ...]:
-    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return typing.get_args(annotation) if union else (annotation,)
-
-
-def _convert(annotation: Any, value: object) -> object:
-    members = _members(annotation)
-    if type(value) in members:
-        return value
-    for member in members:
-        if typing.get_origin(member) is typing.Literal:
-            if value in typing.get_args(member):
-                return value
-        elif member is bool:
-            if str(value).lower() in _TRUTH:
-                return _TRUTH[str(value).lower()]
-        elif member in (int, float):
-            with contextlib.suppress(ValueError):
-                return member(str(value))
-        elif member is str:
-            if isinstance(value, str | os.PathLike):
-                return os.fspath(value)
-        elif isinstance(member, type) and issubclass(member, os.PathLike):
-            if isinstance(value, str | os.PathLike):
-                return value if inspect.isabstract(member) else typing.cast(Any, member)(value)
-        elif member is not types.NoneType:
-            return value  # A type that we do not know is the driver's to check.
-    raise ValueError
-
-
-def _describe(annotation: Any) -> str:
-    words = {
-        bool: "true or false",
-        int: "a whole number",
-        float: "a number, 0 or more",
-        str: "text",
-    }
-    return " or ".join(
-        "one of " + ", ".join(map(str, typing.get_args(member)))
-        if typing.get_origin(member) is typing.Literal
-        else words.get(member, str(member))
-        for member in _members(annotation)
-        if member is not types.NoneType
-    )

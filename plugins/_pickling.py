@@ -7,27 +7,24 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfvfs.cache import CacheConfig
 from tfvfs.plugins import _discovery
 from tfvfs.status import InvalidArgumentError
 
-if TYPE_CHECKING:
-    from tfvfs.plugins._env import Env
-
 # A worker unpickles the same Env for every task, and should keep one cache for them all.
-_known: "weakref.WeakValueDictionary[str, Env]" = weakref.WeakValueDictionary()
-_recent: "collections.deque[Env]" = collections.deque(maxlen=4)
+_known: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+_recent: "collections.deque[Any]" = collections.deque(maxlen=4)
 
 
 @dataclass
-class Recipe:
+class SetupSteps:
     cache: CacheConfig | None
     options: Mapping[str, Mapping[str, object]]
     steps: list[tuple[Any, ...]] = field(default_factory=list)
     token: str = ""
-    """Stands for this recipe in every process. A new step clears it."""
+    """Stands for these steps in every process. A new step clears it."""
 
     def note(self, *step: Any) -> None:
         if step[0] == "configure":  # Only the last value of an option counts.
@@ -35,12 +32,12 @@ class Recipe:
         self.steps.append(step)
         self.token = ""
 
-    def identify(self, env: "Env") -> str:
+    def identify(self, env: Any) -> str:
         self.token = self.token or os.urandom(16).hex()
         _known[self.token] = env
         return self.token
 
-    def packed(self, env: "Env") -> tuple[Any, ...]:
+    def packed(self, env: Any) -> tuple[Any, ...]:
         return type(env), self.identify(env), self.cache, self.options, list(map(_pack, self.steps))
 
 
@@ -64,12 +61,12 @@ def _pack(step: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def unpack(
-    new: Callable[..., "Env"], token: str, cache: Any, options: Any, steps: list[tuple[Any, ...]]
-) -> "Env":
+    new: Callable[..., Any], token: str, cache: Any, options: Any, steps: list[tuple[Any, ...]]
+) -> Any:
     import pickle
 
     env = _known.get(token)
-    if env is not None and env._recipe.token == token:
+    if env is not None and env._setup.token == token and not env.closed:
         return env
     env = new(cache, options)
     for kind, name, *rest in steps:
@@ -81,7 +78,7 @@ def unpack(
             env.load_plugin(
                 _discovery.run_source(name, *rest[0]) if rest[0] else name, replace=True
             )
-    env._recipe.token = token
+    env._setup.token = token
     _known[token] = env
     _recent.append(env)
     return env

@@ -1,18 +1,24 @@
 """The registry: which driver serves each scheme."""
 
+import contextlib
+import dataclasses
 import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
+from typing import Any
 
-from tfvfs._system import process
-from tfvfs._system.logs import logger
-from tfvfs._system.paths import is_scheme
-from tfvfs.cache._files import FileCache
+from tfvfs._system import is_scheme, logger, process, scheme_name
+from tfvfs.cache._internal import FileCache
 from tfvfs.filesystems import Driver
-from tfvfs.filesystems._drivers.local.driver import LocalDriver
-from tfvfs.filesystems._drivers.memory import MemoryDriver
+from tfvfs.filesystems._internal import (
+    LocalDriver,
+    MemoryDriver,
+    fsspec_driver,
+    fsspec_protocols,
+    s3_driver,
+)
 from tfvfs.plugins import _discovery
 from tfvfs.plugins._options import suggestion
 from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
@@ -28,26 +34,11 @@ FSSPEC = "fsspec"
 _CONTESTED = "several packages"
 
 
-def _s3() -> Factory:
-    from tfvfs.filesystems._drivers.s3.driver import S3Driver
-
-    return S3Driver
-
-
 _BUILT_IN: dict[str, Callable[[], Factory]] = {
     "file": lambda: LocalDriver,
     "memory": lambda: MemoryDriver,
-    "s3": _s3,
+    "s3": s3_driver,
 }
-
-
-def scheme_name(text: str) -> str:
-    name = text.partition("://")[0].lower()
-    if not is_scheme(name):
-        raise InvalidArgumentError(
-            f"{name!r} is not a scheme: use a letter, then letters, digits or + - . _"
-        )
-    return name
 
 
 class Registry:
@@ -68,7 +59,8 @@ class Registry:
             self._schemes[name].check_options()
         self._installed: dict[str, list[_discovery.Installed]] | None = None
         self._to_load = _discovery.from_environment()
-        self._loading = False
+        self._loading = self.closed = False
+        self._replaced: list[Scheme] = []
         self.problems: list[str] = []
         """Why plugins that nobody asked for in a call were refused."""
 
@@ -86,7 +78,29 @@ class Registry:
     def in_use(self) -> list[Scheme]:
         return [scheme for _, scheme in sorted(self._schemes.items()) if scheme.in_use()]
 
+    def describe(self) -> dict[str, Any]:
+        schemes: dict[str, Any] = {}
+        for scheme in self.all():
+            facts: dict[str, Any] = {"origin": scheme.origin, "capabilities": [], "error": None}
+            try:
+                declared = dataclasses.asdict(scheme.declared_capabilities())
+                facts["capabilities"] = [name for name, value in declared.items() if value]
+            except StatusError as error:
+                facts["error"] = f"{error.code.name}: {error.message}"
+            schemes[scheme.name] = facts
+        others = [name for name in fsspec_protocols() if name not in schemes]
+        return {"schemes": schemes, "fsspec": others, "refused": list(self.problems)}
+
+    def close(self) -> None:
+        """Closes every driver, also if one fails."""
+        self.closed = True
+        with contextlib.ExitStack() as closing:
+            for scheme in [*self._replaced, *self._schemes.values()]:
+                closing.callback(scheme.close)
+
     def find(self, name: str) -> Scheme:
+        if self.closed:
+            raise FailedPreconditionError("this Env is closed; make a new one")
         if self._to_load:
             self._load_from_environment()
         return self._schemes.get(name) or self._search(name)
@@ -134,6 +148,7 @@ class Registry:
                         f"{name}:// is claimed twice: it is served by {holder.origin}, and "
                         f"{origin} claims it too; choose another scheme, or pass replace=True"
                     )
+            self._replaced += [old for name in new if (old := self._schemes.get(name))]
             self._schemes.update(new)
 
     def _discover(self) -> None:
@@ -187,11 +202,9 @@ class Registry:
     def _search(self, name: str) -> Scheme:
         self._discover()
         if name not in self._schemes:
-            from tfvfs.filesystems._drivers.fsspec import protocols
-
-            factory = protocols.factory_for(name)
+            factory = fsspec_driver(name)
             if factory is None:
-                raise self._unknown(name, protocols.protocols())
+                raise self._unknown(name, fsspec_protocols())
             with self._lock:
                 self._schemes.setdefault(name, self._new(name, FSSPEC, lambda: factory))
         return self._schemes[name]
@@ -211,20 +224,15 @@ def _definition(driver: type) -> tuple[object, str]:
     return os.path.realpath(file) if file else driver, driver.__qualname__
 
 
-class BorrowingRegistry(Registry):
-    """Another registry's drivers, under stacks of its own."""
+class SharingRegistry(Registry):
+    """Another registry's drivers, under layers of its own."""
 
     def __init__(
-        self, lender: Registry, cache: FileCache, options: Mapping[str, object], same_metrics: bool
+        self, owner: Registry, cache: FileCache, options: Mapping[str, object], stats: bool
     ) -> None:
         super().__init__({}, cache)
-        self._lender = lender
-        self._stack_options = options
-        self._same_metrics = same_metrics
+        self._owner, self._layers = owner, (cache, options, stats)
         self._schemes, self._installed, self._to_load = {}, {}, []
 
     def _search(self, name: str) -> Scheme:
-        borrowed = self._lender.find(name).lend(
-            self._cache, self._stack_options, self._same_metrics
-        )
-        return self._schemes.setdefault(name, borrowed)
+        return self._schemes.setdefault(name, self._owner.find(name).shared_with(*self._layers))

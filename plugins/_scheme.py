@@ -1,39 +1,62 @@
 """One registered scheme: its options, and its stack of layers, which is built on first use."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from tfvfs._system import process
-from tfvfs._system.logs import logger
-from tfvfs._system.secrets import redact
-from tfvfs.cache._files import CacheLayer, FileCache
-from tfvfs.filesystems import Capabilities, Driver
-from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.guards import ABSENT
-from tfvfs.filesystems._layers.backoff import OUTAGE_BUDGET, RetryPolicy
-from tfvfs.filesystems._layers.metrics import MetricsLayer, SchemeMetrics
-from tfvfs.filesystems._layers.retry import RetryLayer
-from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
-from tfvfs.plugins._validation import defines, validate
-from tfvfs.status import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    StatusError,
+from tfvfs._system import logger, process, redact
+from tfvfs.cache._internal import CacheLayer, FileCache
+from tfvfs.filesystems import Capabilities, Driver, DriverContext
+from tfvfs.filesystems._internal import (
+    OUTAGE_BUDGET,
+    FileSystem,
+    Layer,
+    MetricsLayer,
+    Operation,
+    RetryLayer,
+    RetryPolicy,
+    SchemeMetrics,
+    Version1Layer,
 )
+from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
+from tfvfs.plugins._validation import validate, writes
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError, StatusError
+from tfvfs.status._internal import ABSENT
 
 Factory = Callable[..., Driver]
+
+T = TypeVar("T")
 
 BUILT_IN = "tfvfs"
 
 _SECONDS_BETWEEN_WARNINGS = 60
 _namespaces = itertools.count()
+
+
+class _Context(DriverContext):
+    """What belongs to one driver, and outlasts the layers that are built on it."""
+
+    def __init__(self, metrics: SchemeMetrics, secrets: list[str]) -> None:
+        self.metrics, self.secrets = metrics, secrets
+        self.policy = RetryPolicy()
+        self.driver: Callable[[], Driver | None] = lambda: None
+
+    def retry(self, call: Callable[[], T]) -> T:
+        return self.policy.run(self.driver() or Driver(), call)
+
+    def count_request(self, name: str) -> None:
+        self.metrics.request(name)
+
+    def hide(self, secret: str) -> None:
+        if secret and secret not in self.secrets:
+            self.secrets.append(secret)
 
 
 class Scheme:
@@ -57,8 +80,9 @@ class Scheme:
         self._other_schemes = other_schemes
         self._loaded: tuple[Factory, Schema] | None = None
         self._driver: Driver | None = None
-        self._owns_driver = True
-        self._answered: set[str] = set()
+        self._context = _Context(self.metrics, [])
+        self._started: list[weakref.ref[Driver]] = []
+        """The drivers that are ours to close. An open file may still use an earlier one."""
         self._warned_at = -math.inf
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
@@ -83,18 +107,28 @@ class Scheme:
         """Those of the class, where that saves starting a driver that may need options."""
         factory = self.factory()
         if self._driver is None and isinstance(factory, type) and issubclass(factory, Driver):
-            return _capabilities(factory)
+            declared = factory.capabilities
+            return declared if writes(factory) else dataclasses.replace(declared, read_only=True)
         return self.filesystem().driver.capabilities
 
-    def lend(self, cache: FileCache, options: Mapping[str, object], same_metrics: bool) -> "Scheme":
+    def shared_with(self, cache: FileCache, options: Mapping[str, object], stats: bool) -> "Scheme":
         """The same driver under another cache, as a second client of the store would be."""
         self.filesystem()
         given = {**self._given, **options}
-        twin = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
-        twin._driver, twin._owns_driver = self._driver, False
-        if same_metrics:  # The driver counts its own requests there in any case.
-            twin.metrics = self.metrics
-        return twin
+        other = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
+        other._driver, other._context = self._driver, self._context
+        if stats:  # A driver that counts its own requests does so there in any case.
+            other.metrics = self.metrics
+        return other
+
+    def close(self) -> None:
+        with self._lock, contextlib.ExitStack() as closing:
+            while self._started:
+                if (driver := self._started.pop()()) is not None and driver.api_version > 1:
+                    closing.enter_context(
+                        Operation(driver, self._context.secrets, "close", f"{self.name}://")
+                    )
+                    closing.callback(driver.close)
 
     def configuration(self) -> dict[str, object]:
         with self._lock:
@@ -114,7 +148,7 @@ class Scheme:
             schema = self._schema()
             if key not in schema.options and not schema.takes_any:
                 raise NotFoundError(schema.unknown(key))
-            before = (self._given, self._driver, self._namespace)
+            before = (self._given, self._driver, self._context, self._namespace)
             self._given = {**self._given, key: schema.checked(key, value)}
             if self._driver is None:
                 return
@@ -123,7 +157,7 @@ class Scheme:
             try:
                 self._filesystem = self._build()
             except BaseException:
-                self._given, self._driver, self._namespace = before
+                self._given, self._driver, self._context, self._namespace = before
                 raise
 
     def check_options(self) -> None:
@@ -157,28 +191,33 @@ class Scheme:
         strict, budget = values.pop("strict"), values.pop("retry_budget")
         if self._driver is None:
             self._driver = self._start(values)
-            self._namespace, self._answered = next(_namespaces), set()
+            self._namespace = next(_namespaces)
         driver = stack = self._driver
-        if not driver._direct:
-            policy = RetryPolicy(
-                budget,
-                functools.partial(self._retrying, driver._secrets),
-                outage_budget=0 if "retry_budget" in given else OUTAGE_BUDGET,
-                on_outage=functools.partial(self._waiting, driver._secrets),
-                answered=self._answered,
-            )
-            if self._owns_driver:
-                driver._retry_policy, driver._count_request = policy, self.metrics.request
-            stack = RetryLayer(MetricsLayer(driver, self.metrics), policy)
-        if driver.capabilities.cacheable:
-            stack = CacheLayer(stack, self._cache, self._namespace)
-        return FileSystem(stack, strict=strict)
+        context, modern = self._context, driver.api_version > 1
+        policy = RetryPolicy(
+            budget,
+            functools.partial(self._retrying, context.secrets),
+            outage_budget=0 if "retry_budget" in given else OUTAGE_BUDGET,
+            on_outage=functools.partial(self._waiting, context.secrets),
+            answered=context.policy.answered,
+        )
+        if any(started() is driver for started in self._started):
+            context.policy = policy
+        if not (modern and writes(driver)):
+            stack = (Layer if modern else Version1Layer)(driver, read_only=not writes(driver))
+        if not (modern and driver.direct):
+            stack = MetricsLayer(stack, self.metrics, modern and driver.counts_requests)
+            stack = RetryLayer(stack, policy)
+        if not driver.capabilities.cacheable:
+            return FileSystem(stack, strict, context.secrets, None)
+        cached = CacheLayer(stack, self._cache, self._namespace)
+        return FileSystem(cached, strict, context.secrets, cached.open_cached)
 
-    def _retrying(self, secrets: tuple[str, ...], error: StatusError) -> None:
+    def _retrying(self, secrets: list[str], error: StatusError) -> None:
         self.metrics.retries.add()
         logger().info("%s:// will try again after: %s", self.name, redact(str(error), secrets))
 
-    def _waiting(self, secrets: tuple[str, ...], error: StatusError, budget: float) -> None:
+    def _waiting(self, secrets: list[str], error: StatusError, budget: float) -> None:
         if time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
             self._warned_at = time.monotonic()
             message = "%s:// has stopped answering, and is waited for up to %.0f s: %s"
@@ -187,11 +226,11 @@ class Scheme:
     def _start(self, values: dict[str, Any]) -> Driver:
         factory, schema = self._loading()
         schema.require_complete(values)
-        secrets = tuple(
+        secrets = [
             value
             for key, value in values.items()
             if is_secret(key) and isinstance(value, str) and len(value) >= 6
-        )
+        ]
         if schema.takes_scheme:
             factory = functools.partial(factory, scheme=self.name)
         try:
@@ -209,16 +248,14 @@ class Scheme:
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
         self._validate(driver)
-        driver.capabilities = _capabilities(driver)
-        driver._secrets = (*driver._secrets, *secrets)
+        self._context = _Context(self.metrics, secrets)
+        self._context.driver = reference = weakref.ref(driver)
+        if driver.api_version > 1:
+            with Operation(driver, secrets, "start", f"{self.name}://"):
+                driver.attach(self._context)
+        self._started = [*(old for old in self._started if old() not in (None, driver)), reference]
         process.after_fork(driver, type(driver).after_fork)
         return driver
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-
-
-def _capabilities(driver: Driver | type[Driver]) -> Capabilities:
-    if defines(driver, "open_write"):
-        return driver.capabilities
-    return dataclasses.replace(driver.capabilities, read_only=True)

@@ -11,11 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs.formats._coding import Damage
-from tfvfs.formats._dtypes import dtype_name, numpy_dtype
-from tfvfs.formats._protos.graph_pb2 import AttrValue, NameAttrList
-from tfvfs.formats._protos.tensor_pb2 import TensorProto, TensorShapeProto
-from tfvfs.formats._tensors import tensor_to_array
+from tfvfs.formats._internal import (
+    AttrValue,
+    Damage,
+    NameAttrList,
+    TensorProto,
+    TensorShapeProto,
+    dtype_name,
+    numpy_dtype,
+    tensor_to_array,
+)
 from tfvfs.runtime._values import Array, Shape, frozen
 from tfvfs.status import InvalidArgumentError, UnimplementedError
 

@@ -5,31 +5,29 @@ import hashlib
 import itertools
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system.secrets import redact
-from tfvfs.cli._commands.run import evaluate, storable
+from tfvfs._system import redact
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._contract.errors import reworded
-from tfvfs.filesystems._driver import same_version
+from tfvfs.filesystems._internal import same_version
 from tfvfs.formats import TensorInfo, parse_example, read_records
-from tfvfs.formats._paths import join
-from tfvfs.formats._records.reading import Share, read_shares
-from tfvfs.formats._records.source import compression_of
+from tfvfs.formats._internal import Share, anchored, compression_of, join, read_shares, stat_all
 from tfvfs.plugins import Env
-from tfvfs.runtime import Session
+from tfvfs.runtime._graph.session import Session
 from tfvfs.status import (
     AbortedError,
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     StatusError,
 )
+from tfvfs.status._internal import reworded
 
 MANIFEST = "job.json"
 FORMAT = 1
@@ -44,6 +42,15 @@ class Shard:
     output: str
 
 
+def input_files(env: Env, pattern: str) -> list[tuple[str, FileStatistics]]:
+    uris = list(map(anchored, env.get_matching_paths(pattern)))
+    found = zip(uris, stat_all(env, uris), strict=True)
+    if files := [(uri, stat) for uri, stat in found if not stat.is_directory]:
+        return files
+    hint = f"; for the files of a folder, write '{pattern.rstrip('/')}/*'" if uris else ""
+    raise NotFoundError(f"no file matches {pattern}{hint}")
+
+
 def plan_shards(
     env: Env, files: Sequence[tuple[str, FileStatistics]], wanted: int | None, folder: str
 ) -> list[Shard]:
@@ -54,7 +61,7 @@ def plan_shards(
         count = max(1, round(stat.length * (wanted or 0) / max(total, 1)))
         if count > 1:
             with env.new_random_access_file(uri) as file:
-                count = 1 if compression_of(file._read_up_to(0, 12)) else min(count, stat.length)
+                count = 1 if compression_of(file.read_up_to(0, 12)) else min(count, stat.length)
         size = stat.length
         parts += [
             (Share(uri, size * n // count, size * (n + 1) // count, size), stat)
@@ -208,3 +215,42 @@ def _write(env: Env, uri: str, arrays: Arrays) -> None:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def choose_signature(session: Session, signature: str | None) -> str:
+    offered = list(session.signatures)
+    if not offered:
+        raise InvalidArgumentError(
+            "the model has no signatures; name its outputs with --fetch (see `tfvfs inspect`)"
+        )
+    return signature or (offered[0] if len(offered) == 1 else "serving_default")
+
+
+def evaluate(
+    session: Session, signature: str | None, fetch: Iterable[str], feeds: Mapping[str, Any]
+) -> dict[str, NDArray[Any]]:
+    """The outputs by name. The components of a sparse or ragged one are ``NAME.0`` and so on."""
+    if names := list(fetch):
+        results = dict(zip(names, session.run(names, feeds), strict=True))
+    else:
+        results = session.call(choose_signature(session, signature), feeds)
+    outputs: dict[str, NDArray[Any]] = {}
+    for name, value in results.items():
+        if isinstance(value, tuple):
+            outputs |= {f"{name}.{index}": part for index, part in enumerate(value)}
+        elif value is not None:
+            outputs[name] = value
+    return outputs
+
+
+def storable(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """The same values, in a dtype that NumPy reads back without pickle or ml_dtypes."""
+    if array.dtype.hasobject:
+        if any(item.endswith(b"\0") for item in array.flat):
+            raise InvalidArgumentError(
+                f"a string of the output {name!r} ends in a NUL byte, which a .npy file would lose"
+            )
+        return array.astype(bytes)
+    if array.dtype.kind == "V":
+        return array.astype("float32" if "float" in array.dtype.name else "int8")
+    return array

@@ -4,8 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
-from tfvfs._system.paths import split_uri
-from tfvfs.formats._paths import anchored
+from tfvfs._system import split_uri
+from tfvfs.formats._internal import anchored
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import PermissionDeniedError
 

@@ -1,1 +1,31 @@
 """What any folder may need of the process: tasks, hooks, buffers, paths, logs and secrets."""
+
+from tfvfs._system import paths, process, stopping
+from tfvfs._system.buffers import HUGE_PAGE, ask_for_huge_pages, fault_in, filled
+from tfvfs._system.iterators import RetryingMap, Walk
+from tfvfs._system.leftovers import PASSING, try_later
+from tfvfs._system.logs import logger
+from tfvfs._system.options import TRUTH, Json, converted, described
+from tfvfs._system.own_logs import as_storage_call
+from tfvfs._system.pace import LOWEST_RATE, Pace
+from tfvfs._system.paths import (
+    Uri,
+    as_saved,
+    escape,
+    is_plain,
+    is_scheme,
+    join,
+    loosely,
+    one_or_many,
+    one_slash_before_name,
+    scheme_name,
+    scheme_of,
+    spelt_uri,
+    split_uri,
+    under,
+    uri_text,
+    without_final_slash,
+)
+from tfvfs._system.secrets import redact
+from tfvfs._system.tasks import Task, parallel_map, settle_all
+from tfvfs._system.unwinding import ending_blocks

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from typing import Any
 
 from tfvfs.status import InvalidArgumentError
@@ -101,3 +102,45 @@ def one_or_many(uris: Any) -> list[Uri]:
 
 class _WrongType(InvalidArgumentError, TypeError):
     pass
+
+
+def loosely(path: str) -> str:
+    """The same for all the spellings that some store takes for one path."""
+    return unicodedata.normalize("NFC", clean("/" + path)).casefold()
+
+
+def without_final_slash(uri: str) -> str:
+    """A root keeps its slash."""
+    path = split_uri(uri)[1]
+    return uri.rstrip("/") if path.strip("/") else uri
+
+
+def under(folder: str, name: str) -> str:
+    """``name`` as it stands, even if it starts with a slash. An empty one is the folder."""
+    return join(without_final_slash(folder), name) if name else folder
+
+
+def is_plain(name: str, empty_parts: bool) -> bool:
+    """Whether a write of ``name`` under a folder cannot land anywhere else."""
+    # Some object stores, and proxies in front of others, resolve dots and backslashes too.
+    parts = name.split("/")
+    climbs = ".." in name.replace("\\", "/").split("/")
+    return not climbs and "." not in parts and (empty_parts or "" not in parts)
+
+
+def scheme_name(text: str) -> str:
+    name = text.partition("://")[0].lower()
+    if not is_scheme(name):
+        raise InvalidArgumentError(
+            f"{name!r} is not a scheme: use a letter, then letters, digits or + - . _"
+        )
+    return name
+
+
+def scheme_of(uri: str) -> str:
+    return split_uri(uri)[0]
+
+
+def escape(text: str) -> str:
+    """The pattern that matches this text alone."""
+    return re.sub(r"([*?\[\\])", r"\\\1", text)

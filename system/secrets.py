@@ -1,6 +1,7 @@
 """Keeping passwords and signatures out of messages."""
 
 import re
+from collections.abc import Sequence
 
 _PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]*@")
 _WEB_URL = re.compile(r"https?://\S+|url: /\S+")
@@ -10,7 +11,7 @@ _SIGNED = re.compile(
 )
 
 
-def redact(text: str, secrets: tuple[str, ...] = ()) -> str:
+def redact(text: str, secrets: Sequence[str] = ()) -> str:
     """The text without these secrets, or any password or signature that a URL in it holds."""
     for secret in secrets:
         text = text.replace(secret, "***")

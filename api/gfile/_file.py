@@ -3,16 +3,11 @@
 import io
 from typing import IO, Any, Self
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.filesystems import WritableFile
 from tfvfs.gfile._functions import Path, as_text, existing
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import (
-    InvalidArgumentError,
-    OutOfRangeError,
-    PermissionDeniedError,
-    StatusError,
-)
+from tfvfs.status import InvalidArgumentError, OutOfRangeError, PermissionDeniedError, StatusError
 
 
 class GFile:
@@ -99,7 +94,7 @@ class GFile:
     def flush(self) -> None:
         """Makes what was written visible to other clients."""
         if self._writer is not None:
-            self._writer._publish()
+            self._writer.flush()
 
     def close(self) -> None:
         if self._reader is not None:
@@ -151,8 +146,7 @@ class GFile:
         if self._writer is None:
             if not self._may("wa"):
                 raise self._error(PermissionDeniedError, "the file is not open for writing")
-            filesystem, uri = self._env._route(self._uri)
-            appending = "a" in self._mode
-            opener = filesystem.new_appendable_file if appending else filesystem.new_writable_file
-            self._writer = opener(uri, keep_on_drop=True)
+            env, appending = self._env, "a" in self._mode
+            opener = env.new_appendable_file if appending else env.new_writable_file
+            self._writer = opener(self._uri, autopublish=True)
         return self._writer

@@ -5,15 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
-from tfvfs._system.iterators import Walk
-from tfvfs._system.paths import Uri, as_saved, one_or_many, spelt_uri, uri_text
-from tfvfs._system.secrets import redact
+from tfvfs._system import Uri, Walk, as_saved, one_or_many, redact, spelt_uri, uri_text
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.guards import ABSENT
-from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
+from tfvfs.status._internal import ABSENT
 
 Path = Uri | bytes
 
@@ -78,7 +74,7 @@ def walk(
     def visit(uri: str) -> tuple[tuple[str, list[str], list[str]], Iterable[str]] | None:
         try:
             with _invalid_is_missing(uri):
-                entries = FileSystem.entries(*env._route(uri))
+                entries = sorted(env.scan(uri, stats=False), key=lambda entry: entry.name)
         except NotFoundError as error:
             if onerror is not None:
                 onerror(error)
@@ -135,10 +131,7 @@ def rename(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = N
     """Moves a file or a directory. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
     (env, source), target = existing(src, env), as_text(dst)
     _refuse_to_overwrite(env, "rename", target, overwrite)
-    if env.is_directory(source):
-        move_directory(*env._route(source), *env._route(target))
-    else:
-        env.rename_file(source, target)
+    (env.rename_dir if env.is_directory(source) else env.rename_file)(source, target)
 
 
 def _refuse_to_overwrite(env: Env, operation: str, target: str, overwrite: bool) -> None:

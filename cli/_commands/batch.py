@@ -7,15 +7,20 @@ from collections.abc import Sequence
 
 import click
 
-from tfvfs._system.tasks import parallel_map
 from tfvfs.cli._cluster import cluster, portable, spread
 from tfvfs.cli._output import Failures, counted, printable, say
 from tfvfs.cli._parallel import for_each
-from tfvfs.filesystems import FileStatistics
-from tfvfs.formats._paths import anchored, given
+from tfvfs.formats._internal import anchored, given
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session
-from tfvfs.runtime._batch import choose_feed, describe_job, plan_shards, run_shard, unfinished
+from tfvfs.runtime._internal import (
+    choose_feed,
+    describe_job,
+    input_files,
+    plan_shards,
+    run_shard,
+    unfinished,
+)
 from tfvfs.status import NotFoundError
 
 
@@ -36,7 +41,7 @@ def run_batch(
         raise NotFoundError(
             f"the model has no signature {signature!r}, only {list(session.signatures)}"
         )
-    files = list({uri: stat for one in patterns for uri, stat in _files(env, one)}.items())
+    files = list({uri: stat for one in patterns for uri, stat in input_files(env, one)}.items())
     feed = feed or choose_feed(env, session.signatures[signature].inputs, [uri for uri, _ in files])
     folder = anchored(given(folder))
     shards = plan_shards(env, files, shard_count, folder)
@@ -55,15 +60,6 @@ def run_batch(
                 spread(env, client, work, [(shard,) for shard in missing], failures, "shard")
     earlier = len(shards) - len(missing)
     click.echo(f"{counted(len(shards), 'shard')} in {printable(folder)}, {earlier} from before")
-
-
-def _files(env: Env, pattern: str) -> list[tuple[str, FileStatistics]]:
-    uris = list(map(anchored, env.get_matching_paths(pattern)))
-    found = zip(uris, parallel_map(env.stat, uris), strict=True)
-    if files := [(uri, stat) for uri, stat in found if not stat.is_directory]:
-        return files
-    hint = f"; for the files of a folder, write '{pattern.rstrip('/')}/*'" if uris else ""
-    raise NotFoundError(f"no file matches {pattern}{hint}")
 
 
 def _local_workers(shards: int) -> int:

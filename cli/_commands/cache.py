@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfvfs._system.paths import split_uri
+from tfvfs._system import under
 from tfvfs.cache import CacheConfig
-from tfvfs.cli._options import NAME, under
+from tfvfs.cli._options import NAME
 from tfvfs.cli._output import Failures, byte_size, counted, json_option, print_json, printable
 from tfvfs.cli._parallel import for_each
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._contract.errors import Operation, builtin_code
-from tfvfs.filesystems._contract.trees import list_tree
 from tfvfs.plugins import Env
 from tfvfs.status import Code, FailedPreconditionError, ResourceExhaustedError, error_class
+from tfvfs.status._internal import builtin_code
 
 if TYPE_CHECKING:
-    from tfvfs.cache._disk_folder import DiskFolder
+    from tfvfs.cache._internal import DiskFolder
 
 _WARMING_MEMORY = 64 << 20
 
@@ -71,8 +70,8 @@ def warm(context: click.Context, uris: tuple[str, ...], folder: str | None) -> N
 
     config = _config(context.obj, folder)
     # It takes the place of the command's Env, so that --stats counts its work.
-    context.obj = context.obj._sibling(
-        same_metrics=True,
+    context.obj = context.obj.new_client(
+        stats=True,
         cache=dataclasses.replace(config, max_bytes=_WARMING_MEMORY, revalidate_after=0),
     )
     warm_up(context.obj, uris)
@@ -80,15 +79,15 @@ def warm(context: click.Context, uris: tuple[str, ...], folder: str | None) -> N
 
 def _config(env: Env, folder: str | None) -> CacheConfig:
     if folder is not None:
-        return dataclasses.replace(env._cache.config, disk_dir=folder)
-    if env._cache.config.disk_dir is None:
+        return dataclasses.replace(env.cache_config, disk_dir=folder)
+    if env.cache_config.disk_dir is None:
         raise click.UsageError("Pass --dir, or set TFVFS_CACHE_DISK_DIR.")
-    return env._cache.config
+    return env.cache_config
 
 
 @contextlib.contextmanager
 def _opened(config: CacheConfig) -> Iterator["DiskFolder"]:
-    from tfvfs.cache._disk_folder import disk_folder
+    from tfvfs.cache._internal import disk_folder
 
     assert config.disk_dir is not None
     disk = disk_folder(config.disk_dir)
@@ -108,9 +107,6 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
     sizes: dict[str, int] = {}
     versions: dict[str, FileStatistics] = {}
 
-    def measure(uri: str) -> None:
-        sizes[uri] = env.get_file_size(uri)
-
     def read(uri: str) -> None:
         with env.new_random_access_file(uri) as file:
             if file.signature is None:
@@ -120,12 +116,10 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
             versions[uri] = FileStatistics(file.size, signature=file.signature)
 
     with Failures() as failures:
-        files: list[str] = []
         for uri in uris:
             with failures.passed_over():
-                files += _files(env, uri)
-        for_each(env, measure, list(dict.fromkeys(files)), failures)
-        config, total = env._cache.config, sum(sizes.values())
+                sizes.update(_sizes(env, uri))
+        config, total = env.cache_config, sum(sizes.values())
         if total > config.disk_max_bytes:
             raise ResourceExhaustedError(
                 f"the files have {byte_size(total)}, more than the cap of "
@@ -134,7 +128,7 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
             )
         for_each(env, read, sorted(sizes), failures, width=_FILES_AT_ONCE)
         # The tier hides its troubles from a reader, so a read proves nothing.
-        kept = [stat for uri, stat in versions.items() if _is_on_disk(env, uri, stat)]
+        kept = [stat for uri, stat in versions.items() if env.is_on_disk(uri, stat)]
         if kept or not sizes:
             size = byte_size(sum(stat.length for stat in kept))
             click.echo(f"{counted(len(kept), 'file')} in the disk cache, {size}")
@@ -145,21 +139,11 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
             )
 
 
-def _files(env: Env, uri: str) -> list[str]:
-    filesystem, scheme = env._route(uri)[0], split_uri(uri)[0]
-    with Operation(filesystem.driver, "warm", uri):
-        if not filesystem.driver.capabilities.cacheable:
-            raise FailedPreconditionError(f"{scheme}:// is read directly, and never cached")
-        if filesystem.driver.store_id() is None:
-            raise FailedPreconditionError(
-                f"the driver of {scheme}:// has no store_id, so its blocks are not kept on disk"
-            )
-    if not env.is_directory(uri):
-        return [uri]
-    return [under(uri, name) for name in list_tree(filesystem, uri).files]
-
-
-def _is_on_disk(env: Env, uri: str, stat: FileStatistics) -> bool:
-    filesystem = env._route(uri)[0]
-    disk = env._cache._disk(filesystem.driver, filesystem.path(uri))
-    return disk is not None and disk.holds(stat)
+def _sizes(env: Env, uri: str) -> dict[str, int]:
+    env.is_on_disk(uri, FileStatistics())  # It raises for a scheme that is never kept there.
+    if not (stat := env.stat(uri)).is_directory:
+        return {uri: stat.length}
+    entries = (
+        entry for entry in env.scan(uri, True) if not (entry.is_directory or entry.is_special)
+    )
+    return {under(uri, entry.name): entry.stat.length for entry in entries if entry.stat}

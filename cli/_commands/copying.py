@@ -1,16 +1,18 @@
 """``tfvfs cp`` and ``mv``."""
 
+import dataclasses
+
 import click
 
+from tfvfs._system import without_final_slash
 from tfvfs.cli._cluster import cluster, cluster_options, portable, spread
-from tfvfs.cli._commands.destination import Destination, identity, plan_copy
-from tfvfs.cli._options import NAME, last_name, without_final_slash
+from tfvfs.cli._commands.destination import Destination, plan_cp
+from tfvfs.cli._options import NAME, last_name
 from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
-from tfvfs.filesystems._contract.trees import move_directory
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
-from tfvfs.status._errors import NotDirectoryError
+from tfvfs.status._internal import NotDirectoryError
 
 
 @click.command()
@@ -31,17 +33,20 @@ def cp(
 
     If TARGET is a directory, the sources go into it. "SOURCE/." stands for what is in SOURCE.
     """
-    plan = plan_copy(env, sources, target, recursive)
+    plan = plan_cp(env, sources, target, recursive)
     with Failures() as failures:
         for refusal in plan.refusals:
             failures.report(refusal)
         for_each(env, env.recursively_create_dir, plan.directories, failures, "folder")
         if scheduler is None and not workers:
-            for_each(env, lambda one: env.copy_file(one.source, one.target), plan.copies, failures)
+            for_each(env, env.run_copy, plan.files, failures)
             return
-        pairs = [(portable(one.source), portable(one.target)) for one in plan.copies]
+        files = [
+            (dataclasses.replace(one, source=portable(one.source), target=portable(one.target)),)
+            for one in plan.files
+        ]
         with cluster(scheduler, workers) as client:
-            spread(env, client, env.copy_file, pairs, failures, "file")
+            spread(env, client, env.run_copy, files, failures, "file")
 
 
 @click.command()
@@ -65,13 +70,10 @@ def mv(env: Env, sources: tuple[str, ...], target: str) -> None:
                 if not is_tree and source.endswith("/"):
                     raise NotDirectoryError(f"{source} is a file, not a directory")
                 place = destination.place(source, is_tree)
-                destination.claim(identity(env, place), source, place)
-                (trees if is_tree else files).append((source, place))
+                destination.claim(env.canonical_uri(place), source, place)
+                (trees if is_tree else files).append(
+                    (without_final_slash(source), without_final_slash(place))
+                )
         # Files first, as a tree may hold one of them. A tree's own files move in parallel.
         for_each(env, lambda pair: env.rename_file(*pair), files, failures)
-        for_each(env, lambda pair: _move_tree(env, *pair), trees, failures, "folder", width=1)
-
-
-def _move_tree(env: Env, source: str, target: str) -> None:
-    source, target = without_final_slash(source), without_final_slash(target)
-    move_directory(*env._route(source), *env._route(target))
+        for_each(env, lambda pair: env.rename_dir(*pair), trees, failures, "folder", width=1)

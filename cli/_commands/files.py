@@ -9,7 +9,7 @@ from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
 from tfvfs.plugins import Env
 from tfvfs.status import NotFoundError
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
+from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 _CHUNK = 1 << 20
 

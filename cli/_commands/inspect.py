@@ -37,7 +37,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
     """
     # Imported here so that --help does not wait for NumPy.
     from tfvfs.cli._commands.tensor_values import show_tensor
-    from tfvfs.formats._inspect.summary import summarize
+    from tfvfs.formats._internal import summarize
 
     if tensor is not None:
         if tags is not None:
@@ -59,7 +59,7 @@ def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: b
 
 
 def _missing_ops(model: Any) -> list[str]:
-    from tfvfs.runtime._graph.pruning import missing_in_model
+    from tfvfs.runtime._internal import missing_in_model
 
     return missing_in_model(model)
 

@@ -1,4 +1,4 @@
-"""``tfvfs ls`` and ``tfvfs stat``."""
+"""``tfvfs ls``, ``du`` and ``stat``."""
 
 import dataclasses
 import datetime
@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from tfvfs._system.tasks import parallel_map
-from tfvfs.cli._options import NAME, under
+from tfvfs._system import parallel_map, under
+from tfvfs.cli._options import NAME
 from tfvfs.cli._output import Failures, columns, json_option, print_json, printable
-from tfvfs.filesystems import Entry, FileStatistics
+from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins import Env
-from tfvfs.status import NotFoundError, StatusError
+from tfvfs.status import StatusError
 
 _Row = dict[str, Any]
 
@@ -20,9 +20,10 @@ _Row = dict[str, Any]
 @click.command()
 @click.argument("uris", nargs=-1, type=NAME, metavar="[URI]...")
 @click.option("-l", "long", is_flag=True, help="Also show each one's size and time.")
+@click.option("-R", "--recursive", is_flag=True, help="List whole trees, each path on a line.")
 @json_option
 @click.pass_obj
-def ls(env: Env, uris: tuple[str, ...], long: bool, as_json: bool) -> None:
+def ls(env: Env, uris: tuple[str, ...], long: bool, recursive: bool, as_json: bool) -> None:
     """List directories, or the working directory."""
     files: list[_Row] = []
     folders: list[tuple[str, list[_Row]]] = []
@@ -31,7 +32,7 @@ def ls(env: Env, uris: tuple[str, ...], long: bool, as_json: bool) -> None:
             with failures.passed_over():
                 found = env.stat(uri)
                 if found.is_directory or uri.endswith("/"):
-                    folders.append((uri, _children(env, uri, long or as_json, failures)))
+                    folders.append((uri, _children(env, uri, recursive, long or as_json, failures)))
                 else:
                     files.append(_row(uri, uri, found))
         if as_json:
@@ -44,6 +45,30 @@ def ls(env: Env, uris: tuple[str, ...], long: bool, as_json: bool) -> None:
             lines += _lines(rows, long)
         if lines:
             click.echo("\n".join(lines))
+
+
+@click.command()
+@click.argument("uris", nargs=-1, type=NAME, metavar="[URI]...")
+@json_option
+@click.pass_obj
+def du(env: Env, uris: tuple[str, ...], as_json: bool) -> None:
+    """Add up the bytes of the files under directories. Symbolic links do not count."""
+    rows = []
+    with Failures() as failures:
+        for uri in uris or (".",):
+            with failures.passed_over():
+                files = size = 0
+                try:
+                    for entry in env.scan(uri, True, on_error=failures.report):
+                        if entry.stat and not (entry.is_directory or entry.is_link):
+                            files, size = files + 1, size + entry.stat.length
+                except NotADirectoryError:
+                    files, size = 1, env.get_file_size(uri)
+                rows.append({"uri": uri, "bytes": size, "files": files})
+                if not as_json:
+                    click.echo(f"{size}\t{printable(uri)}")
+        if as_json:
+            print_json({"entries": rows})
 
 
 @click.command()
@@ -83,28 +108,22 @@ def _row(name: str, uri: str, found: FileStatistics) -> _Row:
     return {"name": name, "uri": uri, **dataclasses.asdict(found)}
 
 
-def _children(env: Env, folder: str, detailed: bool, failures: Failures) -> list[_Row]:
-    filesystem = env._route(folder)[0]
-    entries, traits = filesystem.entries(folder), filesystem.driver.capabilities
+def _children(env: Env, folder: str, deep: bool, detailed: bool, failures: Failures) -> list[_Row]:
+    unknown = set()
+
+    def failed(error: StatusError) -> None:
+        unknown.add(error.filename)
+        failures.report(error)
+
+    found = env.scan(folder, deep, stats=detailed, on_error=failed)
+    entries = sorted(found, key=lambda entry: (entry.name, entry.is_directory))
     if not detailed:
         return [{"name": name} for name in dict.fromkeys(entry.name for entry in entries)]
-
-    def look(entry: Entry) -> FileStatistics | StatusError:
-        if entry.is_directory and traits.object_store:
-            return FileStatistics(is_directory=True)
-        return _look(env, under(folder, entry.name))
-
     rows = []
-    looks = parallel_map(look, entries) if traits.cacheable else map(look, entries)
-    for entry, found in zip(entries, looks, strict=True):
-        uri = under(folder, entry.name)
-        if isinstance(found, FileStatistics):
-            rows.append(_row(entry.name, uri, found))
-            continue
-        if not isinstance(found, NotFoundError):  # A dangling link, or deleted just now.
-            failures.report(found)
-        unknown = _row(entry.name, uri, FileStatistics(is_directory=entry.is_directory))
-        rows.append(unknown | {"length": None, "mtime_nsec": None})
+    for entry in entries:
+        rows.append(_row(entry.name, under(folder, entry.name), entry.stat or FileStatistics()))
+        if rows[-1]["uri"] in unknown or (entry.is_link and entry.stat == FileStatistics()):
+            rows[-1] |= {"length": None, "mtime_nsec": None}
     return rows
 
 

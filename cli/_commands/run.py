@@ -16,8 +16,6 @@ from tfvfs.status import InvalidArgumentError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tfvfs.runtime import Session
-
 
 @click.command()
 @click.argument("uri")
@@ -61,6 +59,7 @@ def run(
     With --records it writes one .npz file for each shard. A second run finishes what is missing.
     """
     from tfvfs.runtime import load
+    from tfvfs.runtime._internal import choose_signature, evaluate
 
     if fetch and signature is not None:
         raise click.UsageError("Pass --signature or --fetch, not both.")
@@ -117,37 +116,12 @@ def read_feeds(inputs: Iterable[str], env: Env) -> "dict[str, NDArray[Any]]":
     return feeds
 
 
-def choose_signature(session: "Session", signature: str | None) -> str:
-    offered = list(session.signatures)
-    if not offered:
-        raise InvalidArgumentError(
-            "the model has no signatures; name its outputs with --fetch (see `tfvfs inspect`)"
-        )
-    return signature or (offered[0] if len(offered) == 1 else "serving_default")
-
-
-def evaluate(
-    session: "Session", signature: str | None, fetch: Iterable[str], feeds: Mapping[str, Any]
-) -> "dict[str, NDArray[Any]]":
-    """The outputs by name. The components of a sparse or ragged one are ``NAME.0`` and so on."""
-    if names := list(fetch):
-        results = dict(zip(names, session.run(names, feeds), strict=True))
-    else:
-        results = session.call(choose_signature(session, signature), feeds)
-    outputs: dict[str, NDArray[Any]] = {}
-    for name, value in results.items():
-        if isinstance(value, tuple):
-            outputs |= {f"{name}.{index}": part for index, part in enumerate(value)}
-        elif value is not None:
-            outputs[name] = value
-    return outputs
-
-
 def write_outputs(outputs: "Mapping[str, NDArray[Any]]", folder: str, env: Env) -> dict[str, str]:
     """Write ``NAME.npy`` for each, and give their URIs. A name's ``/`` or ``:`` is %-escaped."""
     import numpy as np
 
-    from tfvfs.formats._paths import given, join
+    from tfvfs.formats._internal import given, join
+    from tfvfs.runtime._internal import storable
 
     arrays = {name: storable(name, array) for name, array in outputs.items()}
     env.recursively_create_dir(given(folder))
@@ -156,19 +130,6 @@ def write_outputs(outputs: "Mapping[str, NDArray[Any]]", folder: str, env: Env) 
         with env.open(written[name], "wb") as file:
             np.lib.format.write_array(file, array, allow_pickle=False)
     return written
-
-
-def storable(name: str, array: "NDArray[Any]") -> "NDArray[Any]":
-    """The same values, in a dtype that NumPy reads back without pickle or ml_dtypes."""
-    if array.dtype.hasobject:
-        if any(item.endswith(b"\0") for item in array.flat):
-            raise InvalidArgumentError(
-                f"a string of the output {name!r} ends in a NUL byte, which a .npy file would lose"
-            )
-        return array.astype(bytes)
-    if array.dtype.kind == "V":
-        return array.astype("float32" if "float" in array.dtype.name else "int8")
-    return array
 
 
 def _type(array: "NDArray[Any]") -> str:

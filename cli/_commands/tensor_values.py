@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfvfs.cli._output import columns, print_json, printable, shape_text
 from tfvfs.formats import Checkpoint, load_checkpoint
-from tfvfs.formats._inspect.tensors import chunks, native_dtype
+from tfvfs.formats._internal import chunks, index_of, native_dtype
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
@@ -19,7 +19,7 @@ _SHOWN_BYTES = 200
 def show_tensor(env: Env, uri: str, name: str, as_json: bool) -> None:
     checkpoint = load_checkpoint(uri, env=env)
     name = _key(checkpoint, name)
-    array, dtype = checkpoint[name], checkpoint._index.entry(name).dtype
+    array, dtype = checkpoint[name], index_of(checkpoint).entry(name).dtype
     facts = _statistics(array)
     if as_json:
         values = array.reshape(-1)[:_SHOWN_VALUES].astype(native_dtype(array.dtype)).tolist()

@@ -1,8 +1,8 @@
 """``tfvfs verify``, ``diff`` and ``export``."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,10 +20,10 @@ from tfvfs.cli._output import (
     shape_text,
 )
 from tfvfs.plugins import Env
-from tfvfs.status import InvalidArgumentError, StatusError
+from tfvfs.status import StatusError
 
 if TYPE_CHECKING:
-    from tfvfs.formats._inspect.verify import Findings
+    from tfvfs.formats._internal import Findings
 
 
 @click.command()
@@ -35,13 +35,13 @@ def verify(env: Env, uris: tuple[str, ...], as_json: bool) -> None:
 
     URI is anything that inspect takes. The exit status is 1 unless all are intact.
     """
-    from tfvfs.formats._inspect.verify import Findings, check
+    from tfvfs.formats._internal import Findings, check
 
     results = []
     for uri in uris:
         findings = Findings(uri)
         try:
-            check(env, findings)
+            check(env, findings, partial(Progress, env))
         except StatusError as error:
             findings.error = described(error)
             say(findings.error)
@@ -83,9 +83,9 @@ def diff(env: Env, a: str, b: str, as_json: bool) -> None:
 
     The exit status is 0 if they are the same, 1 if they differ, and 2 after a failure.
     """
-    from tfvfs.formats._inspect.tensors import compare
+    from tfvfs.formats._internal import compare
 
-    result = compare(env, a, b)
+    result = compare(env, a, b, partial(Progress, env))
     lines = list(_difference_lines(result))
     if as_json:
         print_json(result)
@@ -108,9 +108,6 @@ def _difference_lines(result: dict[str, Any]) -> Iterator[str]:
         yield f"{name}: differs in {change['differing']:,} of {change['elements']:,}{most}"
 
 
-_MAX_NAMED = 3
-
-
 @click.command()
 @click.argument("uri")
 @click.argument("target", type=NAME)
@@ -121,33 +118,9 @@ def export(env: Env, uri: str, target: str, skip_unsupported: bool) -> None:
 
     URI is a checkpoint or a SavedModel. TARGET appears whole, or not at all.
     """
-    from tfvfs.formats import load_checkpoint
-    from tfvfs.formats._inspect.export import Npz, Safetensors
+    from tfvfs.formats._internal import export_tensors
 
-    suffix = "." + target.lower().rpartition(".")[2]
     if not target.lower().endswith((".npz", ".safetensors")):
         raise click.UsageError("TARGET must end in .npz or .safetensors.")
-    checkpoint = load_checkpoint(uri, env=env)
-    layout = Npz(checkpoint) if suffix == ".npz" else Safetensors(checkpoint)
-    objections = {name: cause for name in checkpoint if (cause := layout.objection(name))}
-    if objections and not skip_unsupported:
-        named = [f"{name!r} ({cause})" for name, cause in list(objections.items())[:_MAX_NAMED]]
-        more = f" and {len(objections) - len(named):,} more" * (len(objections) > len(named))
-        raise InvalidArgumentError(
-            f"{suffix} cannot hold {', '.join(named)}{more}; --skip-unsupported exports the rest"
-        )
-    names = [name for name in checkpoint if name not in objections]
-    with env.open(target, "wb") as file, Progress(env, len(names), "tensor") as progress:
-        layout.write(file, names, progress.advance)
-
-    for name, cause in objections.items():
-        say(f"left out {name!r}: {cause}")
-    converted = defaultdict(list)
-    for name in names:
-        old = checkpoint._index.entry(name).dtype
-        if old != "string" and (new := layout.dtype(name).name) != old:
-            converted[old, new].append(name)
-    for (old, new), some in converted.items():
-        say(
-            f"{suffix} has no {old}: wrote {counted(len(some), 'tensor')} as {new}, value for value"
-        )
+    for note in export_tensors(env, uri, target, skip_unsupported, partial(Progress, env)):
+        say(note)

@@ -10,9 +10,7 @@ from collections.abc import Callable
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._trial import Mismatch, Trial
 from tfvfs.filesystems import Condition, FileStatistics, Writer
-from tfvfs.filesystems._contract.fetching import drain
-from tfvfs.filesystems._driver import same_version
-from tfvfs.filesystems._files.staging import discard
+from tfvfs.filesystems._internal import discard, drain, same_version
 from tfvfs.status import Code
 
 cases = Cases()

@@ -125,7 +125,7 @@ def goes_on_past_a_failure(t: Trial) -> None:
 )
 def refuses_the_root(t: Trial) -> None:
     driver, root = t.driver("")
-    while not driver._is_root(root) and paths.parent(root) != root:
+    while not driver.is_root(root) and paths.parent(root) != root:
         root = paths.parent(root)
     # No call gets through to the store but the look at the root, so nothing can be deleted.
     faulty = Faulty(t, Code.INTERNAL, lambda method, path: method != "stat")

@@ -2,10 +2,10 @@
 
 import time
 
+from tfvfs._system import escape
 from tfvfs.conformance._case import Cases
 from tfvfs.conformance._faults import SCHEME, Faulty
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._contract.glob import escape
 from tfvfs.status import Code
 
 cases = Cases()

@@ -1,9 +1,9 @@
 """Reading: whole files, ranges, ends, regions and streams."""
 
-from tfvfs.cache._read_ahead import BLOCK_SIZE
+from tfvfs.cache._internal import BLOCK_SIZE
 from tfvfs.conformance._case import Cases
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._contract.fetching import OPENING_BYTES
+from tfvfs.filesystems._internal import OPENING_BYTES
 from tfvfs.status import Code
 
 cases = Cases()

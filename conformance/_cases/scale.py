@@ -3,10 +3,10 @@
 import contextlib
 import functools
 
+from tfvfs._system import escape
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._cases.freshness import Interruption
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._contract.glob import escape
 
 cases = Cases()
 

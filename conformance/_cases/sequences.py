@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from tfvfs._system import escape
 from tfvfs.conformance._case import Case, Cases
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._model import Model, Refused
 from tfvfs.conformance._trial import Mismatch, Trial
-from tfvfs.filesystems._contract.glob import escape
 from tfvfs.plugins import Env
 from tfvfs.status import Code, StatusError
 

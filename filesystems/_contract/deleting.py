@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 
-from tfvfs._system import paths, stopping
-from tfvfs._system.tasks import parallel_map
-from tfvfs.filesystems._contract.errors import as_status, reworded
-from tfvfs.filesystems._contract.guards import ABSENT, Guards
+from tfvfs._system import parallel_map, paths, stopping
+from tfvfs.filesystems._contract.errors import as_status, fast_path
+from tfvfs.filesystems._contract.guards import Guards
+from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.status import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -16,6 +16,7 @@ from tfvfs.status import (
     UnavailableError,
     UnimplementedError,
 )
+from tfvfs.status._internal import ABSENT, reworded
 
 _BATCH = 1000
 _PASSES = 8
@@ -26,8 +27,8 @@ def delete_tree(guards: Guards, path: str) -> None:
     path = path.rstrip("/") or path  # With the slash, the system would follow a link.
     try:
         guards.writable()
-        stat = guards.stat(path, driver._stat_link)
-        if stat.is_directory and driver._is_root(path):
+        stat = guards.stat(path, guards.stat_link)
+        if stat.is_directory and driver.is_root(path):
             raise FailedPreconditionError("refusing to delete a whole filesystem or bucket")
         if not driver.capabilities.object_store and path.rpartition("/")[2] in (".", ".."):
             raise FailedPreconditionError('refusing to delete "." or ".."; name the directory')
@@ -91,25 +92,24 @@ class _Sweep:
                 self.directories.add(path)
 
     def _flat_or_walk(self, root: str) -> None:
-        try:
+        object_store = self._driver.capabilities.object_store
+        with fast_path(self._driver):
             # MinIO hides the keys under p/ until the object p is gone, so look again.
-            for _ in range(_PASSES):
+            for _ in range(_PASSES if object_store else 0):
                 if not self._delete_listed_keys(root):
                     return
-        except UnimplementedError:
-            self._walk(root)
-            # A listing may have passed over a key, such as one with "//" in it.
-            complete = self.first is not None or not self._driver.capabilities.object_store
-            if complete or not self._guards.is_directory(root):
-                return
-            raise FailedPreconditionError("keys remain that no listing showed") from None
-        raise FailedPreconditionError("another client keeps adding files to it")
+            if object_store:
+                raise FailedPreconditionError("another client keeps adding files to it")
+        self._walk(root)
+        # A listing may have passed over a key, such as one with "//" in it.
+        if self.first is None and object_store and self._guards.is_directory(root):
+            raise FailedPreconditionError("keys remain that no listing showed")
 
     def _delete_listed_keys(self, root: str) -> bool:
         """Whether there was any key that has not failed before."""
         keys = (
             key
-            for key in self._driver.list_keys(root)
+            for key in (f"{root}/{entry.name}" for entry in self._guards.children(root, flat=True))
             if key not in self.files and not (key[-1] == "/" and key[:-1] in self.directories)
         )
         found = False
@@ -119,6 +119,8 @@ class _Sweep:
                 failures = self._driver.delete_keys(batch)
             except PermissionDeniedError as error:
                 failures = dict.fromkeys(batch, error)
+            except UnimplementedError:
+                raise
             except StatusError as error:
                 self._count(dict.fromkeys(batch, error))
                 with contextlib.suppress(StatusError):
@@ -132,21 +134,21 @@ class _Sweep:
             self._failed(key.removesuffix("/"), key.endswith("/"), as_status(self._driver, failure))
 
     def _walk(self, root: str) -> None:
-        directories = [root]
+        def unlisted(name: str, error: StatusError) -> None:
+            self._failed(f"{root}/{name}", True, error)
+            if isinstance(error, UnavailableError | DeadlineExceededError):
+                raise error
 
         def delete(path: str) -> bool:
             return self.attempt(self._driver.delete, path, False)
 
-        def empty(directory: str) -> None:
-            files: list[str] = []
-            for entry in list(self._guards.children(directory)):
-                descend = entry.is_directory and not entry.is_link
-                (directories if descend else files).append(f"{directory}/{entry.name}")
-            remote = self._driver.capabilities.cacheable
-            list(parallel_map(delete, files) if remote else map(delete, files))
-
-        for directory in directories:  # The list grows as it is walked; parents come first.
-            self.attempt(empty, directory, True)
+        files: list[str] = []
+        directories = [root]
+        for entry in TreeWalk(self._guards, root, on_error=unlisted):
+            descend = entry.is_directory and not entry.is_link
+            (directories if descend else files).append(f"{root}/{entry.name}")
+        remote = self._driver.capabilities.cacheable
+        list(parallel_map(delete, files) if remote else map(delete, files))
         blocked = {paths.parent(path) for path in self.files}
         for directory in reversed(directories):
             if (

@@ -1,57 +1,17 @@
 """Turns whatever a backend raises into a StatusError that names the operation and the URI."""
 
 import contextlib
-import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Protocol
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.status import Code, StatusError, error_class
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
-
-_ERRNO_CODES = {
-    getattr(errno, name): code
-    for code, names in {
-        Code.NOT_FOUND: "ENOENT",
-        Code.ALREADY_EXISTS: "EEXIST",
-        Code.PERMISSION_DENIED: "EACCES EPERM EROFS",
-        Code.RESOURCE_EXHAUSTED: "ENOSPC EDQUOT EFBIG EMFILE ENFILE ENOMEM EMLINK",
-        Code.FAILED_PRECONDITION: "EISDIR ENOTDIR ENOTEMPTY ELOOP EBUSY ETXTBSY EBADF ESPIPE ENXIO",
-        Code.INVALID_ARGUMENT: "EINVAL ENAMETOOLONG EILSEQ",
-        Code.UNIMPLEMENTED: "ENOSYS ENOTSUP EXDEV",
-        Code.UNAVAILABLE: "EAGAIN ENETDOWN ENETUNREACH EHOSTDOWN EHOSTUNREACH ENOTCONN",
-        Code.ABORTED: "ESTALE",
-    }.items()
-    for name in names.split()
-    if hasattr(errno, name)
-}
-
-_BUILTIN_CODES = (
-    (FileNotFoundError, Code.NOT_FOUND),
-    (FileExistsError, Code.ALREADY_EXISTS),
-    (PermissionError, Code.PERMISSION_DENIED),
-    ((IsADirectoryError, NotADirectoryError), Code.FAILED_PRECONDITION),
-    (TimeoutError, Code.DEADLINE_EXCEEDED),
-    (ConnectionError, Code.UNAVAILABLE),
-    (MemoryError, Code.RESOURCE_EXHAUSTED),
-    (NotImplementedError, Code.UNIMPLEMENTED),
-    (UnicodeEncodeError, Code.INVALID_ARGUMENT),
-)
+from tfvfs.status._internal import IsDirectoryError, NotDirectoryError, builtin_code, reworded
 
 
 class Classifier(Protocol):
-    _secrets: tuple[str, ...]
-
     def classify(self, error: Exception) -> Code | None: ...
-
-
-def builtin_code(error: BaseException) -> Code | None:
-    """The code of one of Python's own exceptions."""
-    for classes, code in _BUILTIN_CODES:
-        if isinstance(error, classes):
-            return code
-    return _ERRNO_CODES.get(error.errno) if isinstance(error, OSError) else None
 
 
 def as_status(driver: Classifier, error: Exception) -> StatusError:
@@ -82,35 +42,29 @@ def fast_path(driver: Classifier) -> Iterator[None]:
             raise
 
 
-def reworded(error: StatusError, message: str, filename: str | None = None) -> StatusError:
-    """A copy of the error with another message. Threads may share the original."""
-    cls = next(c for c in type(error).__mro__ if c.__module__ == StatusError.__module__)
-    copy: StatusError = cls(message, filename=filename, errno=error.errno)
-    vars(copy).update({k: v for k, v in vars(error).items() if k not in vars(copy)})
-    copy.__cause__ = error.__cause__
-    return copy.with_traceback(error.__traceback__)
-
-
 class Operation:
     """A context in which every failure comes out as ``"<name> <uri>: <cause>"``."""
 
-    __slots__ = ("_driver", "_name", "_target", "uri")
+    __slots__ = ("_driver", "_name", "_secrets", "_target", "uri")
 
-    def __init__(self, driver: Classifier, name: str, uri: str, target: str = "") -> None:
+    def __init__(
+        self, driver: Classifier, secrets: Sequence[str], name: str, uri: str, target: str = ""
+    ) -> None:
+        self._secrets = secrets
         self._driver = driver
         self._name = name
         self._target = target
         self.uri = uri
 
     def named(self, name: str) -> "Operation":
-        return Operation(self._driver, name, self.uri)
+        return Operation(self._driver, self._secrets, name, self.uri)
 
     def failure(self, error: Exception) -> StatusError:
         status = as_status(self._driver, error)
         if getattr(status, "_labelled", False):
             return status
         subject = f"{self.uri} to {self._target}" if self._target else self.uri or '""'
-        message = redact(f"{self._name} {subject}: {status}", self._driver._secrets)
+        message = redact(f"{self._name} {subject}: {status}", self._secrets)
         labelled = reworded(status, message, redact(self.uri))
         vars(labelled)["_labelled"] = True
         return labelled

@@ -10,57 +10,17 @@ from tfvfs.filesystems._driver import (
     Driver,
     FileStatistics,
     Reader,
+    as_body,
     changed,
+    drain,
+    read_up_to,
     same_version,
 )
-from tfvfs.status import AbortedError, DataLossError, InternalError, NotFoundError
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
+from tfvfs.status import AbortedError, InternalError, NotFoundError
+from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 OPENING_BYTES = 256 << 10
 _OPENING_ATTEMPTS = 4
-
-
-def as_body(data: bytes | Body) -> Body:
-    return io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
-
-
-def read_up_to(body: Body, size: int) -> bytes:
-    pieces = []
-    while size > 0 and (piece := body.read(size)):
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
-
-
-class DirectBody:
-    """One of our own bodies, which can fill a buffer with no copy in between.
-
-    A class, not a method to look for: a plugin's body may inherit or forward such a method, which
-    would then bypass what its ``read`` does to the bytes.
-    """
-
-    def read_into(self, view: memoryview) -> int:
-        raise NotImplementedError
-
-
-def read_into(body: Body, view: memoryview) -> int:
-    """One read, into ``view``."""
-    if isinstance(body, DirectBody):
-        return body.read_into(view)
-    data = memoryview(body.read(len(view)) or b"").cast("B")
-    if len(data) > len(view):
-        raise InternalError(f"a body gave {len(data)} bytes where {len(view)} were asked for")
-    view[: len(data)] = data
-    return len(data)
-
-
-def drain(data: bytes | Body, size: int) -> bytes:
-    """Exactly ``size`` bytes. A reply that ends sooner is never taken for the end of the file."""
-    with contextlib.closing(as_body(data)) as body:
-        content = read_up_to(body, size)
-    if len(content) != size:
-        raise DataLossError(f"the backend gave {len(content)} bytes where {size} were due")
-    return content
 
 
 def reported_stat(chunk: Chunk) -> FileStatistics:

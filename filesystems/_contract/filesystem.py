@@ -2,44 +2,32 @@
 
 import contextlib
 import errno
-from collections.abc import Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Sequence
 
-from tfvfs._system.paths import split_uri
+from tfvfs._system import paths, split_uri
 from tfvfs.filesystems._contract.deleting import delete_tree
 from tfvfs.filesystems._contract.errors import Operation, as_status
+from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.glob import matching_paths
-from tfvfs.filesystems._contract.guards import ABSENT, Guards, not_empty
+from tfvfs.filesystems._contract.guards import Guards, not_empty
+from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.filesystems._driver import ALWAYS, Condition, Driver, Entry, FileStatistics, Reader
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
-from tfvfs.filesystems._files.staging import StagedSink
+from tfvfs.filesystems._files.staging import StagedWriter
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     PermissionDeniedError,
+    StatusError,
     UnimplementedError,
     UnknownError,
 )
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
-
-_searching = ContextVar("searching", default=False)
-_fresh = ContextVar("fresh", default=False)
-
-
-@contextlib.contextmanager
-def searching(fresh: bool = False) -> Iterator[None]:
-    """Inside, an open that finds no file spends no request on telling a directory from nothing.
-    With ``fresh``, it also asks the store whatever ``revalidate_after`` says."""
-    token, fresh_token = _searching.set(True), _fresh.set(fresh)
-    try:
-        yield
-    finally:
-        _fresh.reset(fresh_token)
-        _searching.reset(token)
+from tfvfs.status._internal import ABSENT, IsDirectoryError, NotDirectoryError
 
 
 class FileSystem:
@@ -48,9 +36,20 @@ class FileSystem:
     ``strict`` matters on object stores alone; any other driver always has its parents checked.
     """
 
-    def __init__(self, driver: Driver, *, strict: bool = False) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        strict: bool,
+        secrets: Sequence[str],
+        open_cached: Callable[[str, bool], Reader] | None,
+    ) -> None:
         self.driver = driver
         self.guards = Guards(driver, strict or not driver.capabilities.object_store)
+        self._secrets = secrets
+        self._open_cached = open_cached
+
+    def operation(self, name: str, uri: str, target: str = "") -> Operation:
+        return Operation(self.driver, self._secrets, name, uri, target)
 
     def path(self, uri: str) -> str:
         if "\0" in uri:
@@ -61,25 +60,36 @@ class FileSystem:
 
     def open_reader(self, uri: str, follow: bool = False) -> tuple[Reader, Operation]:
         """The newest version of a file, and the context for reading it."""
-        with Operation(self.driver, "open", uri):
+        with self.operation("open", uri):
             path = self.path(uri)
-            reader = self.reader(path, follow or _fresh.get())
+            reader = self.reader(path, follow)
             if follow and reader.seekable:
                 cheap = not self.driver.capabilities.cacheable  # To open it again costs no request.
                 reader = FollowingReader(reader, lambda: self.reader(path, True), cheap)
-        return reader, Operation(self.driver, "read", uri)
+        return reader, self.operation("read", uri)
 
-    def reader(self, path: str, fresh: bool) -> Reader:
+    def find_reader(self, uri: str, fresh: bool) -> tuple[Reader, Operation] | None:
+        with self.operation("open", uri):
+            try:
+                return self.reader(self.path(uri), fresh, False), self.operation("read", uri)
+            except Exception as error:
+                if isinstance(as_status(self.driver, error), (*ABSENT, IsDirectoryError)):
+                    return None
+                raise
+
+    def reader(self, path: str, fresh: bool, explain: bool = True) -> Reader:
+        """``fresh`` overrides ``revalidate_after``. ``explain`` tells a directory from nothing."""
         # The read goes first, so that a file that exists costs no other request.
         try:
-            return self.driver._open_reader(path, fresh)
+            if (handle := self.driver.open_read(path)) is not None:
+                return handle
+            cached = self._open_cached
+            return cached(path, fresh) if cached else RangeReader(self.driver, path)
         except Exception as error:
             status = as_status(self.driver, error)
             if isinstance(status, PermissionDeniedError) and self.driver.capabilities.object_store:
                 self.guards.file(path)  # A role whose listing is limited gets this for a miss too.
-            if not isinstance(
-                status, UnknownError if _searching.get() else (*ABSENT, UnknownError)
-            ):
+            if not isinstance(status, (*ABSENT, UnknownError) if explain else UnknownError):
                 raise
         if self.guards.is_directory(path):
             raise IsDirectoryError("is a directory")
@@ -105,29 +115,32 @@ class FileSystem:
 
     # Writing.
 
+    def _staged(self, path: str) -> StagedWriter:
+        return StagedWriter(self.driver, path, lambda: self.reader(path, True, False))
+
     def new_writable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
-        operation = Operation(self.driver, "write", uri)
+        operation = self.operation("write", uri)
         with operation:
             path = self.path(uri)
             self.guards.target(path)
-            sink = self.driver._open_in_place(path, True)
-            sink = sink or StagedSink.replacing(self.driver, path, ALWAYS)
+            sink = self.driver.open_in_place(path, True)
+            sink = sink or self._staged(path).replacing(ALWAYS)
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_appendable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
-        operation = Operation(self.driver, "append to", uri)
+        operation = self.operation("append to", uri)
         with operation:
             path = self.path(uri)
             self.guards.target(path)
-            sink = self.driver._open_in_place(path, False)
-            sink = sink or StagedSink.appending(self.driver, path, self.guards.find(path))
+            sink = self.driver.open_in_place(path, False)
+            sink = sink or self._staged(path).appending(self.guards.find(path))
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_atomic_file(
         self, uri: str, *, exclusive: bool = False, if_match: str | None = None
     ) -> WritableFile:
         """A file that appears whole at ``close``, even on a local disk."""
-        operation = Operation(self.driver, "write", uri)
+        operation = self.operation("write", uri)
         with operation:
             path = self.path(uri)
             self.guards.target(path)
@@ -144,13 +157,13 @@ class FileSystem:
                 if if_match is not None and not self.guards.find(path):  # MinIO would create it.
                     raise AbortedError("the file was deleted since it was read")
             condition = Condition(if_match=if_match, if_absent=exclusive)
-            sink = StagedSink.replacing(self.driver, path, condition)
+            sink = self._staged(path).replacing(condition)
         return WritableFile(sink, operation)
 
     # Directories and deletion.
 
     def create_dir(self, uri: str) -> None:
-        with Operation(self.driver, "create directory", uri):
+        with self.operation("create directory", uri):
             path = self.path(uri)
             self.guards.writable()
             if stat := self.guards.find(path.rstrip("/") or path):
@@ -161,7 +174,7 @@ class FileSystem:
             self.driver.make_dir(path)
 
     def recursively_create_dir(self, uri: str) -> None:
-        with Operation(self.driver, "create directory", uri):
+        with self.operation("create directory", uri):
             path = self.path(uri)
             stat = self.guards.find(path.rstrip("/") or path)
             if stat is not None and not stat.is_directory:
@@ -169,7 +182,7 @@ class FileSystem:
             if stat is not None or not path:  # "" is the working directory, as dirname gives it.
                 return
             self.guards.writable()
-            if self.driver._is_root(path):
+            if self.driver.is_root(path):
                 self.guards.parent(path)
             for directory in [*self.guards.missing_ancestors(path), path]:
                 self._ensure_dir(directory)
@@ -184,59 +197,82 @@ class FileSystem:
                 raise NotDirectoryError(f"{path} is a file, not a directory") from error
 
     def delete_file(self, uri: str) -> None:
-        with Operation(self.driver, "delete", uri):
+        with self.operation("delete", uri):
             path = self.path(uri)
             self.guards.writable()
-            self.guards.file(path, self.driver._stat_link)
+            self.guards.file(path, self.guards.stat_link)
             self.driver.delete(path)
 
     def delete_dir(self, uri: str) -> None:
-        with Operation(self.driver, "delete directory", uri):
+        with self.operation("delete directory", uri):
             path = self.path(uri)
             self.guards.writable()
-            if not self.guards.stat(path, self.driver._stat_link).is_directory:
+            if not self.guards.stat(path, self.guards.stat_link).is_directory:
                 raise NotDirectoryError("is a file, not a directory")
             if any(self.guards.children(path)):
                 raise not_empty()
-            if self.driver._is_root(path):
+            if self.driver.is_root(path):
                 cause = "refusing to delete a whole filesystem or bucket"
                 raise FailedPreconditionError(cause, errno=errno.EBUSY)
             self.driver.remove_dir(path)
 
     def delete_recursively(self, uri: str) -> None:
-        with Operation(self.driver, "delete", uri):
+        with self.operation("delete", uri):
             delete_tree(self.guards, self.path(uri))
 
     # Looking.
 
     def path_exists(self, uri: str) -> bool:
-        with Operation(self.driver, "stat", uri):
+        with self.operation("stat", uri):
             return self.guards.find(self.path(uri)) is not None
 
     def stat(self, uri: str) -> FileStatistics:
-        with Operation(self.driver, "stat", uri):
+        with self.operation("stat", uri):
             return self.guards.stat(self.path(uri))
 
+    def stat_link(self, uri: str) -> FileStatistics:
+        with self.operation("stat", uri):
+            return self.guards.stat(self.path(uri), self.guards.stat_link)
+
     def get_file_size(self, uri: str) -> int:
-        with Operation(self.driver, "get the size of", uri):
+        with self.operation("get the size of", uri):
             return self.guards.file(self.path(uri)).length
 
-    def get_children(self, uri: str) -> list[str]:
-        return list(dict.fromkeys(entry.name for entry in self.entries(uri)))
+    def scan(
+        self,
+        uri: str,
+        max_depth: int | None,
+        stats: bool,
+        on_error: Callable[[StatusError], object] | None,
+    ) -> Iterator[Entry]:
+        def failed(name: str, error: StatusError) -> None:
+            assert on_error is not None
+            on_error(self.operation("list", paths.join(uri, name)).failure(error))
 
-    def entries(self, uri: str) -> list[Entry]:
-        """Sorted by name. An object and a prefix that share a name are two entries."""
-        with Operation(self.driver, "list", uri):
-            path = self.path(uri)
-            found = set(self.guards.children(path)) if uri else set()
-            if not found and not self.guards.stat(path).is_directory:
-                raise NotDirectoryError("is a file, not a directory")
-            named = (entry for entry in found if entry.name)  # A key with "//" gives no name.
-            return sorted(named, key=lambda entry: (entry.name, entry.is_directory))
+        with (operation := self.operation("list", uri)):
+            if not uri:  # More likely an unset variable than the working directory.
+                raise NotFoundError("no such file or directory")
+            walk = TreeWalk(
+                self.guards, self.path(uri), max_depth, stats, failed if on_error else None
+            )
+        return _Scan(walk, operation)
 
     def get_matching_paths(self, pattern: str) -> list[str]:
-        with Operation(self.driver, "match", pattern):
+        with self.operation("match", pattern):
             self.path(pattern)
             rest = split_uri(pattern)[1]
             scheme = pattern[: len(pattern) - len(rest)]
             return [scheme + path for path in matching_paths(self.guards, rest)]
+
+
+class _Scan(Iterator[Entry]):
+    def __init__(self, walk: TreeWalk, operation: Operation) -> None:
+        self._walk, self._operation = walk, operation
+
+    def __next__(self) -> Entry:
+        with self._operation:
+            # The directory between the slashes of a "//" has no name.
+            entry = next((e for e in self._walk if e.name[-1:] not in ("", "/")), None)
+        if entry is None:
+            raise StopIteration
+        return entry

@@ -1,13 +1,15 @@
-"""Glob patterns, matched one directory level at a time."""
+"""Glob patterns, matched one directory level at a time, or in one flat listing."""
 
+import collections
 import contextlib
 import functools
 import re
 from dataclasses import dataclass
 
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import parallel_map
 from tfvfs.filesystems._contract.guards import Guards
-from tfvfs.status import InvalidArgumentError
+from tfvfs.filesystems._driver import Entry, Page
+from tfvfs.status import InvalidArgumentError, PermissionDeniedError, UnimplementedError
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,6 @@ class _Part:
     """The literal characters before the first wildcard."""
     regex: re.Pattern[str] | None
     """None if there is no wildcard."""
-
-
-def escape(text: str) -> str:
-    """The pattern that matches this text alone."""
-    return re.sub(r"([*?\[\\])", r"\\\1", text)
 
 
 def _broken(cause: str) -> InvalidArgumentError:
@@ -85,6 +82,30 @@ def _parse(pattern: str) -> list[_Part]:
     return [_parse_part(text) for text in unescaped_slashes.split("/")]
 
 
+_Tree = collections.defaultdict[str, list[Entry]]
+
+
+def _flat_tree(guards: Guards, folder: str, stem: str, pages: int) -> _Tree | None:
+    """Each folder's entries, if a flat listing of that many pages has them all. Sixteen folders
+    are listed in the time of one page, so a larger tree is better matched folder by folder."""
+    page, keys = Page(), []
+    with contextlib.suppress(UnimplementedError, PermissionDeniedError):
+        for _ in range(pages):
+            page = guards.page(guards.driver.resolve(folder), stem, page.token, flat=True)
+            keys += [entry.name for entry in page.entries]
+            if page.token is None:
+                tree: _Tree = collections.defaultdict(list)
+                for key in keys:
+                    above, (*directories, name) = folder, key.split("/")
+                    for directory in directories:
+                        if f"{above}{directory}/" not in tree:
+                            tree[above].append(Entry(directory, True))
+                        tree.setdefault(above := f"{above}{directory}/", [])
+                    tree[above].append(Entry(name))
+                return tree
+    return None
+
+
 def matching_paths(guards: Guards, pattern: str) -> list[str]:
     """The paths that match, sorted, with the literal parts spelt as in the pattern."""
     if not pattern:
@@ -100,8 +121,12 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
         if part.regex is None:
             if not last:
                 return [folder + part.stem]
-            stat = guards.find(driver.resolve(folder + part.stem))
-            found = stat is not None and (stat.is_directory or not directories)
+            if tree is not None:
+                kinds = [e.is_directory for e in tree[folder] if e.name == part.stem]
+            else:
+                stat = guards.find(driver.resolve(folder + part.stem))
+                kinds = [stat.is_directory] if stat else []
+            found = kinds and (all(kinds) or not directories)
             return [folder + part.stem] if found else []
         path = driver.resolve(folder)
         if not (driver.capabilities.object_store and folder.endswith("//")):
@@ -118,16 +143,20 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
         assert part.regex is not None
         names = {
             entry.name
-            for entry in guards.children(path, part.stem)
+            for entry in (guards.children(path, part.stem) if tree is None else tree[folder])
             if entry.name and (entry.is_directory or not directories)
         }
         return [folder + name for name in names if part.regex.fullmatch(name)]
 
     folders, paths = [""], []
+    tree: _Tree | None = None
     for index, part in enumerate(parts, 1):
         visit = functools.partial(step, part, index == len(parts))
-        remote = driver.capabilities.cacheable
+        remote = driver.capabilities.cacheable and tree is None
         results = parallel_map(visit, folders) if remote else map(visit, folders)
         paths = [path for result in results for path in result]
+        fans_out = len(folders) == 1 and len(paths) > 2 and index < len(parts)
+        if fans_out and tree is None and driver.capabilities.object_store and "//" not in pattern:
+            tree = _flat_tree(guards, folders[0], part.stem, 1 + len(paths) // 16)
         folders = [path + "/" for path in paths]
     return sorted(paths)

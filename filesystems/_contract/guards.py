@@ -4,10 +4,9 @@ import contextlib
 import errno
 from collections.abc import Callable, Iterator
 
-from tfvfs._system import paths
-from tfvfs._system.secrets import redact
-from tfvfs.filesystems._contract.errors import as_status
-from tfvfs.filesystems._driver import Driver, Entry, FileStatistics
+from tfvfs._system import paths, redact
+from tfvfs.filesystems._contract.errors import as_status, fast_path
+from tfvfs.filesystems._driver import Driver, Entry, FileStatistics, Page
 from tfvfs.status import (
     FailedPreconditionError,
     NotFoundError,
@@ -15,10 +14,7 @@ from tfvfs.status import (
     StatusError,
     UnimplementedError,
 )
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
-
-ABSENT = (NotFoundError, NotDirectoryError)
-"""The failures that mean that nothing is at a path. No other one is ever taken for that."""
+from tfvfs.status._internal import ABSENT, IsDirectoryError, NotDirectoryError
 
 
 class Guards:
@@ -56,20 +52,37 @@ class Guards:
             raise IsDirectoryError("is a directory")
         return stat
 
-    def children(self, path: str, prefix: str = "") -> Iterator[Entry]:
-        """The entries of ``path`` that start with ``prefix``; none if it is not a directory."""
-        started = False
+    def stat_link(self, path: str) -> FileStatistics:
+        """``driver.stat`` that takes a symbolic link for a file."""
+        with fast_path(self.driver):
+            return self.driver.stat_link(path)
+        stat, name = self.find(path), path.rpartition("/")[2]
+        if (stat is None or stat.is_directory) and not self.driver.is_root(path):
+            with self._unless_listing_is_denied():  # Only its parent's listing shows a link.
+                if any(
+                    e.is_link and e.name == name for e in self.children(paths.parent(path), name)
+                ):
+                    return FileStatistics()
+        return stat or self.driver.stat(path)
+
+    def page(self, path: str, prefix: str, token: object, flat: bool = False) -> Page:
+        """A page of a listing, or of a flat one. It is empty if ``path`` is not a directory."""
         try:
-            for entry in self.driver.list(path, prefix):
-                started = True
-                if entry.name.startswith(prefix):
-                    yield entry
+            page = (self.driver.walk_page if flat else self.driver.list_page)(path, prefix, token)
         except Exception as error:
-            if started or not isinstance(as_status(self.driver, error), ABSENT):
+            if token is not None or not isinstance(as_status(self.driver, error), ABSENT):
                 raise
+            return Page()
+        return Page([e for e in page.entries if e.name.startswith(prefix)], page.token)
+
+    def children(self, path: str, prefix: str = "", flat: bool = False) -> Iterator[Entry]:
+        """The entries of all those pages."""
+        yield from (page := self.page(path, prefix, None, flat)).entries
+        while page.token is not None:
+            yield from (page := self.page(path, prefix, page.token, flat)).entries
 
     def is_directory(self, path: str) -> bool:
-        quick = self.driver._is_directory(path)
+        quick = self.driver.is_directory(path)
         if quick is not None:
             return quick
         stat = self.find(path)
@@ -88,7 +101,7 @@ class Guards:
         self.parent(path)
 
     def parent(self, path: str) -> None:
-        if self.driver._is_root(path):
+        if self.driver.is_root(path):
             raise NotFoundError("no such bucket; tfvfs does not create buckets")
         parent = paths.parent(path)
         if not self.strict or not parent:
@@ -115,7 +128,7 @@ class Guards:
         missing: list[str] = []
         with self._unless_listing_is_denied():
             while (above := paths.parent(path)) and above != path:
-                if self.driver._is_root(above):
+                if self.driver.is_root(above):
                     break
                 stat = self.find(above)
                 if stat is not None and not stat.is_directory:

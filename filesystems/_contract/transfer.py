@@ -2,30 +2,36 @@
 
 import contextlib
 import os
-import unicodedata
+from dataclasses import dataclass
 
-from tfvfs._system import stopping
-from tfvfs._system.paths import clean
-from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path, reworded
+from tfvfs._system import loosely, stopping
+from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.guards import ABSENT
 from tfvfs.filesystems._driver import ALWAYS, FileStatistics, same_version
 from tfvfs.filesystems._files.staging import pieces, write_whole
-from tfvfs.status import (
-    AbortedError,
-    FailedPreconditionError,
-    NotFoundError,
-    StatusError,
-)
+from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError, StatusError
+from tfvfs.status._internal import ABSENT, reworded
+
+
+@dataclass(frozen=True)
+class FileCopy:
+    """One file of a ``CopyPlan``, with what the plan's listings have told about it."""
+
+    source: str
+    target: str
+    stat: FileStatistics | None = None
+    """The source as it was listed."""
+    target_is_new: bool = False
 
 
 class Transfer:
     """One file on its way from a URI to another."""
 
-    def __init__(self, origin: FileSystem, source: str, destination: FileSystem, target: str):
+    def __init__(self, origin: FileSystem, destination: FileSystem, file: FileCopy) -> None:
+        self._file = file
         self._origin = origin
         self._destination = destination
-        self._uris = (source, target)
+        self._uris = (file.source, file.target)
         self._one_driver = origin.driver is destination.driver
 
     def copy(self, name: str = "copy") -> FileStatistics | None:
@@ -47,7 +53,7 @@ class Transfer:
             self.delete_source(self._copy("rename", stat))
 
     def _operation(self, name: str, on: FileSystem | None = None) -> Operation:
-        return Operation((on or self._origin).driver, name, *self._uris)
+        return (on or self._origin).operation(name, *self._uris)
 
     def _check(self, name: str) -> FileStatistics | None:
         """The source, or None if it is the target. An invalid path is reported before a missing."""
@@ -55,35 +61,45 @@ class Transfer:
         self._source = self._origin.path(self._uris[0])
         missing: StatusError | None = None
         try:
-            stat = self._origin.guards.file(self._source)
+            stat = self._file.stat or self._origin.guards.file(self._source)
         except NotFoundError as error:
             missing = error
         with self._operation(name, self._destination):
             self._target = self._destination.path(self._uris[1])
             try:
-                self._destination.guards.target(self._target)
+                if self._destination.guards.strict or not self._file.target_is_new:
+                    self._destination.guards.target(self._target)
             except FailedPreconditionError as error:
                 raise reworded(error, f"the target: {error}") from error.__cause__
             except NotFoundError as error:
                 missing = missing or reworded(error, f"the target: {error}")
         if missing is not None:
             raise missing
-        if self._one_driver and self._origin.driver._same_file(self._source, self._target):
+        if self._one_driver and self._origin.driver.same_file(self._source, self._target):
             return None
         # A copy onto itself is harmless where writes are atomic, but a rename never is.
         careful = name == "rename" or not self._destination.driver.capabilities.atomic_writes
         if self._one_driver:
-            alike = _loosely(self._source) == _loosely(self._target)
-            careful = alike and not self._origin.driver._direct
+            alike = loosely(self._source) == loosely(self._target)
+            careful = alike and not self._origin.driver.direct
         with self._operation(name, self._destination):
             stopping.check()
+            careful = careful and not self._file.target_is_new
             return None if careful and self._two_names_for_one_file(stat) else stat
 
     def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
         """Copies, and returns the version that was copied."""
         if self._one_driver:
             with fast_path(self._origin.driver):
-                self._origin.driver.copy(self._source, self._target, stat)
+                try:
+                    self._origin.driver.copy(self._source, self._target, stat)
+                except AbortedError:
+                    if self._file.stat is None:
+                        raise
+                    stat = self._origin.guards.file(
+                        self._source
+                    )  # It has changed since the listing.
+                    self._origin.driver.copy(self._source, self._target, stat)
                 return stat
         with (
             contextlib.closing(self._origin.reader(self._source, True)) as reader,
@@ -99,7 +115,7 @@ class Transfer:
             if not same_version(copied, driver.stat(self._source)):
                 raise AbortedError()
             stopping.check()
-            driver._delete_version(self._source, copied)
+            driver.delete_version(self._source, copied)
         except Exception as error:
             status = as_status(driver, error)
             if isinstance(status, AbortedError):
@@ -111,8 +127,9 @@ class Transfer:
 
     def _two_names_for_one_file(self, stat: FileStatistics) -> bool:
         """Two schemes may serve one store, and a store may ignore case or a doubled slash. Then a
-        copy and a delete would lose the file. Twins look alike, so a probe beside them decides."""
-        names = {_loosely(path).rpartition("/")[2] for path in (self._source, self._target)}
+        copy and a delete would lose the file. To find out, write a temporary file beside one name
+        and look for it beside the other."""
+        names = {loosely(path).rpartition("/")[2] for path in (self._source, self._target)}
         twin = self._destination.guards.find(self._target) if len(names) == 1 else None
         if twin is None or twin.length != stat.length:
             return False
@@ -122,7 +139,3 @@ class Transfer:
             return self._origin.guards.find(self._source + suffix) is not None
         finally:
             self._destination.driver.delete(self._target + suffix)
-
-
-def _loosely(path: str) -> str:
-    return unicodedata.normalize("NFC", clean("/" + path)).casefold()

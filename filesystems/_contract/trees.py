@@ -1,58 +1,115 @@
-"""Listing a whole directory tree, and moving one."""
+"""Planning the copy of a whole tree, and moving one."""
 
+import contextlib
 import errno
 from dataclasses import dataclass, field
 
-from tfvfs._system.paths import join
-from tfvfs._system.tasks import parallel_map
-from tfvfs.filesystems._contract.errors import Operation, fast_path
+from tfvfs._system import is_plain, loosely, parallel_map, under
+from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.transfer import Transfer
-from tfvfs.filesystems._driver import FileStatistics
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError
-from tfvfs.status._errors import NotDirectoryError
+from tfvfs.filesystems._contract.transfer import FileCopy, Transfer
+from tfvfs.filesystems._contract.walking import TreeWalk
+from tfvfs.filesystems._driver import Entry, FileStatistics
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    StatusError,
+)
+from tfvfs.status._internal import NotDirectoryError, reworded
 
 
 @dataclass
-class Tree:
-    """Paths relative to the root, as the store spells them. A parent precedes its children."""
+class CopyPlan:
+    """What copying a tree takes. Once ``directories`` are made with ``recursively_create_dir``,
+    ``files`` may go to ``Env.run_copy`` in any order, at once, or in other processes."""
 
-    files: list[str] = field(default_factory=list)
     directories: list[str] = field(default_factory=list)
-    """On an object store, only those that have a marker."""
-    linked_directories: list[str] = field(default_factory=list)
-    """Symbolic links to directories, which are not entered."""
-    special_files: list[str] = field(default_factory=list)
-    """Pipes, sockets and devices, which a copy could wait on for ever."""
+    files: list[FileCopy] = field(default_factory=list)
+    refusals: list[StatusError] = field(default_factory=list)
+    """Why each thing that is left out is."""
 
 
-def list_tree(filesystem: FileSystem, uri: str) -> Tree:
-    driver, tree = filesystem.driver, Tree()
-    with Operation(driver, "list", uri):
-        root = filesystem.path(uri)
-        with fast_path(driver):
-            for key in sorted(driver.list_keys(root)):
-                name = key[len(root) + 1 :]
-                if name.endswith("/"):
-                    tree.directories.append(name[:-1])
-                elif name:
-                    tree.files.append(name)
-            return tree
-        pending = [""]
-        for folder in pending:
-            entries = filesystem.guards.children(join(root, folder) if folder else root)
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                name = join(folder, entry.name)
-                if entry.is_special:
-                    tree.special_files.append(name)
-                elif not entry.is_directory:
-                    tree.files.append(name)
-                elif entry.is_link:
-                    tree.linked_directories.append(name)
+def plan_copy(origin: FileSystem, source: str, destination: FileSystem, target: str) -> CopyPlan:
+    return _Planner(origin, source, destination, target).plan
+
+
+class _Planner:
+    def __init__(self, origin: FileSystem, source: str, destination: FileSystem, target: str):
+        self.plan = CopyPlan()
+        self._destination, self._target = destination, target
+        guards = destination.guards
+        with destination.operation("copy", source, target):
+            if not guards.driver.is_root(path := destination.path(target)):
+                guards.parent(path)
+            guards.writable()
+            is_new = False
+            with contextlib.suppress(PermissionDeniedError):  # A role may write, and not list.
+                is_new = not any(guards.children(path))
+        with origin.operation("list", source):
+            walk = TreeWalk(origin.guards, origin.path(source))
+            entries = sorted(walk, key=lambda entry: entry.name)
+        # The target's directories that exist already, and so may hold links.
+        self._existing = {} if is_new or guards.driver.capabilities.object_store else {"": target}
+        self._listings: dict[str, dict[str, Entry]] = {}
+        self._behind_links: dict[str, str] = {}
+        self.directories: list[str] = []
+        """Those of the source that are more than a prefix, parents first."""
+        parents = set()
+        for entry in entries:
+            name, uri = entry.name, under(source, entry.name)
+            if entry.is_directory and (name in walk.implied or not name):
+                self._link_at(name)
+            elif refusal := self._refusal(entry, uri):
+                self.plan.refusals.append(refusal)
+            else:
+                parents.add(name.rpartition("/")[0])
+                if entry.is_directory:
+                    self.directories.append(name)
                 else:
-                    tree.directories.append(name)
-                    pending.append(name)
-        return tree
+                    self.plan.files.append(FileCopy(uri, under(target, name), entry.stat, is_new))
+        # A prefix needs a marker only if nothing will be under it, and a child makes its parents.
+        needed = {"", *self.directories}
+        needed = needed | parents if guards.strict else needed - parents
+        needed -= {name.rpartition("/")[0] for name in needed if name}
+        self.plan.directories = [under(target, name) for name in sorted(needed)]
+
+    def _refusal(self, entry: Entry, uri: str) -> StatusError | None:
+        if entry.is_special:
+            return FailedPreconditionError(f"left out {uri}: it is a pipe or a device")
+        if entry.is_link and entry.is_directory:
+            cause = "it is a link to a directory; name it by itself to follow it"
+            return FailedPreconditionError(f"left out {uri}: {cause}")
+        literal = self._destination.driver.capabilities.object_store
+        if not is_plain(entry.name, empty_parts=literal):
+            cause = (
+                f"its name is not a plain path under {self._target}; give it a target of its own"
+            )
+            return InvalidArgumentError(f"left out {uri}: {cause}")
+        if link := self._link_at(entry.name):
+            cause = f"{link} is a symbolic link, which could lead out of the target"
+            return FailedPreconditionError(f"left out {uri}: {cause}")
+        return None
+
+    def _link_at(self, name: str) -> str | None:
+        """The link in the target that a write of ``name`` would go through. Parents come first."""
+        above, _, last = name.rpartition("/")
+        link = self._behind_links.get(above)
+        if link is None and above in self._existing and is_plain(name, empty_parts=False):
+            if above not in self._listings:
+                entries = self._destination.scan(self._existing[above], 1, False, None)
+                kept = sorted(
+                    (e for e in entries if e.is_link or e.is_directory), key=lambda e: e.is_link
+                )
+                self._listings[above] = {loosely(e.name): e for e in kept}  # It may ignore case.
+            if (there := self._listings[above].get(loosely(last))) and there.is_link:
+                link = under(self._target, name)
+            elif there and self._destination.path_exists(under(self._target, name)):
+                self._existing[name] = under(self._target, name)
+        if link is not None:
+            self._behind_links[name] = link
+        return link
 
 
 def move_directory(origin: FileSystem, source: str, destination: FileSystem, target: str) -> None:
@@ -61,20 +118,22 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
     Where the store cannot do that at once, every file is copied before any is deleted, and only
     the versions that were copied are deleted.
     """
-    with Operation(origin.driver, "rename", source, target):
+    with origin.operation("rename", source, target):
         old, new = origin.path(source), destination.path(target)
         one_driver = origin.driver is destination.driver
         origin.guards.writable()
         destination.guards.writable()
-        if one_driver and origin.driver._same_file(old, new):
+        if one_driver and origin.driver.same_file(old, new):
             return
-        if origin.driver._is_root(old):
+        if not origin.guards.stat(old).is_directory:
+            raise NotDirectoryError("is a file, not a directory")
+        if origin.driver.is_root(old):
             raise FailedPreconditionError("refusing to move a whole filesystem or bucket")
         old = old.rstrip("/") or old  # With the slash, the system would follow a link.
-        is_link = not origin.guards.stat(old, origin.driver._stat_link).is_directory
+        is_link = not origin.guards.stat(old, origin.guards.stat_link).is_directory
         if one_driver:
             with fast_path(origin.driver):
-                (origin.driver.rename if is_link else origin.driver._rename_directory)(old, new)
+                (origin.driver.rename if is_link else origin.driver.rename_dir)(old, new)
                 return
         if is_link:  # Moving file by file would empty the directory that it points to.
             raise FailedPreconditionError("it is a link to a directory, and cannot be moved there")
@@ -91,32 +150,28 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
 
 
 def _move_files(origin: FileSystem, source: str, destination: FileSystem, target: str) -> None:
-    tree = list_tree(origin, source)
     source, target = source.rstrip("/"), target.rstrip("/")
-    for name in [*tree.linked_directories, *tree.special_files]:
-        raise FailedPreconditionError(f"{name} is a link or a special file, and cannot be copied")
-    # Some stores and proxies resolve ".." in a key, so it could leave the target there too.
-    unfit = {".", ".."} if destination.driver.capabilities.object_store else {"", ".", ".."}
-    for name in [*filter(None, tree.directories), *tree.files]:
-        if unfit & set(name.split("/")):
-            raise InvalidArgumentError(f"the key {name!r} cannot be a path on the target")
-    folders = {name.rpartition("/")[0] for name in tree.files} if destination.guards.strict else ()
-    for name in sorted({"", *tree.directories, *folders}):
-        destination.recursively_create_dir(f"{target}/{name}")
+    planner = _Planner(origin, source, destination, target)
+    for refusal in planner.plan.refusals:
+        raise reworded(refusal, refusal.message.replace("left out", "cannot move", 1))
+    markers = [] if destination.guards.strict else [under(target, n) for n in planner.directories]
+    for uri in sorted({target, *markers, *planner.plan.directories}):
+        destination.recursively_create_dir(uri)
 
-    def copy(name: str) -> tuple[Transfer, FileStatistics | None]:
-        transfer = Transfer(origin, f"{source}/{name}", destination, f"{target}/{name}")
+    def copy(file: FileCopy) -> tuple[Transfer, FileStatistics | None]:
+        transfer = Transfer(origin, destination, file)
         return transfer, transfer.copy("rename")
 
-    copied = [(transfer, stat) for transfer, stat in parallel_map(copy, tree.files) if stat]
+    copied = [(transfer, stat) for transfer, stat in parallel_map(copy, planner.plan.files) if stat]
     list(parallel_map(lambda pair: pair[0].delete_source(pair[1]), copied))
     root = origin.path(source)
     left_behind = False
-    for path in [*(f"{root}/{name}" for name in reversed(tree.directories)), root]:
+    for path in [*(f"{root}/{name}" for name in reversed(planner.directories)), root]:
         if any(origin.guards.children(path)):
             left_behind = True
         else:
-            origin.driver.remove_dir(path)
+            with contextlib.suppress(NotFoundError):  # A prefix goes with its last key.
+                origin.driver.remove_dir(path)
     if left_behind:
         raise FailedPreconditionError(
             "the target has all that was listed, but files that arrived since stay in the source",

@@ -7,20 +7,28 @@ directory is a blob marked ``hdi_isfolder``, as Hadoop and hierarchical namespac
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 
 from tfvfs._system import stopping
-from tfvfs.filesystems._driver import DIRECTORY, Chunk, Condition, Entry, FileStatistics, changed
+from tfvfs.filesystems._driver import (
+    DIRECTORY,
+    Chunk,
+    Condition,
+    Entry,
+    FileStatistics,
+    Page,
+    changed,
+)
+from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, size_of
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
-from tfvfs.filesystems._object_store import PART_BYTES, TOKEN, Head, ObjectDriver, size_of
 from tfvfs.status import Code, InvalidArgumentError
-from tfvfs.status._errors import IsDirectoryError
+from tfvfs.status._internal import IsDirectoryError
 
 _MAX_BLOCKS = 50_000
 _ERROR_CODES = {
@@ -62,7 +70,7 @@ def _guard(condition: Condition) -> dict[str, Any]:
     return {"match_condition": MatchConditions.IfMissing} if condition.if_absent else {}
 
 
-class AzureDriver(ObjectDriver):
+class AzureDriver(CloudDriver):
     """A path starts with ``container``, or with ``container@account.dfs.core.windows.net``."""
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
@@ -110,7 +118,7 @@ class AzureDriver(ObjectDriver):
         container, key = self._container(path)
         return container.get_blob_client(key)
 
-    def _same_file(self, a: str, b: str) -> bool:
+    def same_file(self, a: str, b: str) -> bool:
         def identity(path: str) -> tuple[str, str, str]:
             container, key = self._container(path)
             return container.account_name, container.container_name, key
@@ -119,51 +127,42 @@ class AzureDriver(ObjectDriver):
 
     # Reading.
 
-    def _head(self, path: str) -> Head:
+    def head(self, path: str) -> tuple[FileStatistics, str | None]:
         blob = loop.run(self._blob(path).get_blob_properties(**self._each_call))
-        return Head(_statistics(blob, blob.size), (blob.metadata or {}).get(TOKEN))
+        return (_statistics(blob, blob.size), (blob.metadata or {}).get(TOKEN))
 
-    def _blobs(self, path: str, prefix: str, page_size: int | None) -> Iterator[tuple[str, Any]]:
-        """The blobs and prefixes in a directory, each with its name there."""
-        container, folder = self._container(path + "/")
+    def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
+        container, key = self._container(folder)
 
-        async def fetch(token: str | None) -> tuple[Any, str | None]:
-            pages = container.walk_blobs(
-                folder + prefix or None, ["metadata"], results_per_page=page_size, **self._each_call
+        def entry(blob: Any) -> Entry:
+            name = blob.name[len(key) :]
+            if name.endswith("/") or not name:
+                return Entry(name)
+            return (
+                Entry(name + "/")
+                if _is_folder(blob)
+                else Entry(name, stat=_statistics(blob, blob.size))
+            )
+
+        async def fetch() -> Page:
+            pages = (container.list_blobs if flat else container.walk_blobs)(
+                key + prefix or None, ["metadata"], results_per_page=limit, **self._each_call
             ).by_page(token)
-            return [blob async for blob in await anext(pages)], pages.continuation_token
+            entries = [entry(blob) async for blob in await anext(pages)]
+            return Page(entries, pages.continuation_token or None)
 
-        def ask() -> tuple[Any, str | None]:
-            return loop.run(fetch(token))
+        return loop.run(fetch())
 
-        token: str | None = None
-        while True:
-            page, token = self._retry(ask) if token else ask()
-            yield from ((blob.name[len(folder) :], blob) for blob in page)
-            if not token:
-                return
+    def is_directory(self, path: str) -> None:
+        return None  # An empty directory is a blob, with no key under it.
 
-    def _has_keys_under(self, path: str) -> bool:
-        return any(self._blobs(path, "", 1))
-
-    def list(self, path: str, prefix: str) -> Iterator[Entry]:
-        seen = set()  # A folder's blob and its prefix are listed apart.
-        for name, blob in self._blobs(path, prefix, None):
-            entry = Entry(name.removesuffix("/"), name.endswith("/") or _is_folder(blob))
-            if name and entry not in seen:
-                seen.add(entry)
-                yield entry
-
-    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+    def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         async def download(client: Any) -> Chunk:
             options = {**_guard(condition), **self._each_call}
             stream = await client.download_blob(offset, length, decompress=False, **options)
             size = int(stream.properties.content_range.rpartition("/")[2])
             return Chunk(await stream.readall(), _statistics(stream.properties, size))
 
-        if self._is_root(path):
-            self.stat(path)
-            raise IsDirectoryError("is a container, not a file")
         try:
             chunk = loop.run(download(self._blob(path)), self._deadline(length))
         except HttpResponseError as error:
@@ -171,7 +170,7 @@ class AzureDriver(ObjectDriver):
                 return None
             if error.status_code != 416:
                 raise
-            chunk = Chunk(b"", stat := self._head(path).stat)  # The range starts past the end.
+            chunk = Chunk(b"", stat := self.head(path)[0])  # The range starts past the end.
             if stat.length > offset:
                 raise changed() from error
         if chunk.stat and chunk.stat.is_directory:
@@ -180,9 +179,9 @@ class AzureDriver(ObjectDriver):
 
     # Writing.
 
-    def _upload(self, path: str, content: IO[bytes], condition: Condition, token: str) -> str:
+    def put(self, path: str, content: IO[bytes], condition: Condition, write_id: str) -> str:
         client, size = self._blob(path), size_of(content)
-        options = {"metadata": {TOKEN: token}, **_guard(condition), **self._each_call}
+        options = {"metadata": {TOKEN: write_id}, **_guard(condition), **self._each_call}
         if size <= PART_BYTES:
             put = client.upload_blob(content.read(), overwrite=True, **options)
             return _signature(loop.run(put, self._deadline(size))["etag"])
@@ -194,8 +193,8 @@ class AzureDriver(ObjectDriver):
         # Staged blocks belong to the blob, not to a writer: the token keeps two writers' apart.
         blocks = []
         while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
-            blocks.append(f"{token}{content.tell():016x}")
-            self._retry(functools.partial(stage, blocks[-1], part))
+            blocks.append(f"{write_id}{content.tell():016x}")
+            self.context.retry(functools.partial(stage, blocks[-1], part))
         stopping.check()
         return _signature(loop.run(client.commit_block_list(blocks, **options))["etag"])
 
@@ -206,14 +205,14 @@ class AzureDriver(ObjectDriver):
     def delete(self, path: str) -> None:
         loop.run(self._blob(path).delete_blob(**self._each_call))
 
-    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
         guard = _guard(Condition(if_match=stat.signature))
         loop.run(self._blob(path).delete_blob(**guard, **self._each_call))
 
     def remove_dir(self, path: str) -> None:
-        if any(not name for name, _ in self._blobs(path, "", 1)):  # Another tool's "name/" marker.
+        first = self.list_objects(path + "/", "", True, None, 1).entries
+        if any(not entry.name for entry in first):  # Another tool's "name/" marker.
             with contextlib.suppress(ResourceNotFoundError):
                 self.delete(path + "/")
-        head = self._find(path)
-        if head and head.stat.is_directory:
+        if (found := self.find(path)) and found[0].is_directory:
             self.delete(path)

@@ -10,21 +10,20 @@ import functools
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 from urllib.parse import quote, urlencode
 
 import yarl
 from gcsfs.core import GCSFileSystem
 
-from tfvfs.filesystems._driver import ALWAYS, Chunk, Condition, Entry, FileStatistics, changed
+from tfvfs.filesystems._driver import Chunk, Condition, Entry, FileStatistics, Page, changed
 from tfvfs.filesystems._drivers import ranges
+from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, size_of
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
-from tfvfs.filesystems._object_store import PART_BYTES, TOKEN, Head, ObjectDriver, size_of
 from tfvfs.status import InvalidArgumentError, UnavailableError
-from tfvfs.status._errors import IsDirectoryError
 
 
 def _own_options(
@@ -61,7 +60,7 @@ def _statistics(item: Mapping[str, Any]) -> FileStatistics:
     return FileStatistics(int(item["size"]), mtime, signature=str(item["generation"]))
 
 
-class GcsDriver(ObjectDriver):
+class GcsDriver(CloudDriver):
     open_ended = False
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
@@ -137,41 +136,28 @@ class GcsDriver(ObjectDriver):
 
     # Reading.
 
-    def _head(self, path: str) -> Head:
+    def head(self, path: str) -> tuple[FileStatistics, str | None]:
         item = self._call("GET", _object(path))
-        return Head(_statistics(item), (item.get("metadata") or {}).get(TOKEN))
+        return (_statistics(item), (item.get("metadata") or {}).get(TOKEN))
 
-    def _pages(self, path: str, prefix: str, **query: object) -> Iterator[tuple[int, Any]]:
-        """Each page of a directory, with the length of the directory's own part of a key."""
-        bucket, folder = _split(path + "/")
-        query |= {"prefix": folder + prefix, "delimiter": "/"}
-        while True:
-            ask = functools.partial(self._call, "GET", f"b/{bucket}/o", **query)
-            page = self._retry(ask) if "pageToken" in query else ask()
-            yield len(folder), page
-            if not page.get("nextPageToken"):
-                return
-            query["pageToken"] = page["nextPageToken"]
+    def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
+        bucket, key = _split(folder)
+        page = self._call(
+            "GET",
+            f"b/{bucket}/o",
+            prefix=key + prefix,
+            delimiter=None if flat else "/",
+            pageToken=token,
+            maxResults=limit,
+            fields="items(name,size,updated,generation),prefixes,nextPageToken",
+        )
+        entries = [Entry(name[len(key) :]) for name in page.get("prefixes", ())]
+        for item in page.get("items", ()):
+            stat = _statistics(item) if {"size", "generation"} <= item.keys() else None
+            entries.append(Entry(item["name"][len(key) :], stat=stat))
+        return Page(entries, page.get("nextPageToken") or None)
 
-    def _has_keys_under(self, path: str) -> bool:
-        pages = self._pages(path, "", maxResults=1)
-        return any(page.get("items") or page.get("prefixes") for _, page in pages)
-
-    def _is_directory(self, path: str) -> bool:
-        return self._is_root(path) or (self._has_keys_under(path) and not self._find(path))
-
-    def list(self, path: str, prefix: str) -> Iterator[Entry]:
-        for start, page in self._pages(path, prefix, fields="items(name),prefixes,nextPageToken"):
-            for folder in page.get("prefixes", ()):
-                yield Entry(folder[start:-1], True)
-            for item in page.get("items", ()):
-                if name := item["name"][start:]:
-                    yield Entry(name)
-
-    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        if self._is_root(path):
-            self.stat(path)
-            raise IsDirectoryError("is a bucket, not a file")
+    def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         session, url, headers = self._prepare(
             "download/storage",
             _object(path),
@@ -188,18 +174,18 @@ class GcsDriver(ObjectDriver):
             mtime = versions.nanoseconds(reply.headers.get("Last-Modified"))
             return Chunk(reply.data, FileStatistics(reply.size, mtime, signature=generation))
         # Emulators name no generation. One that is there before and after is the one read.
-        stat = self._head(path).stat
+        stat = self.head(path)[0]
         if condition.if_match is not None:
             if stat.signature != condition.if_match:
                 raise changed()
             return Chunk(reply.data, stat)
         if stat.signature == condition.if_none_match:
             return None
-        return self.read(path, offset, length, Condition(if_match=stat.signature))
+        return self.get(path, offset, length, Condition(if_match=stat.signature))
 
     # Writing.
 
-    def _upload(self, path: str, content: IO[bytes], condition: Condition, token: str) -> str:
+    def put(self, path: str, content: IO[bytes], condition: Condition, write_id: str) -> str:
         _object(path)
         bucket, key = _split(path)
         md5 = hashlib.md5(usedforsecurity=False)
@@ -207,7 +193,7 @@ class GcsDriver(ObjectDriver):
             md5.update(part)
         size = size_of(content)
         digest = base64.b64encode(md5.digest()).decode()  # GCS refuses content that differs.
-        resource = json.dumps({"name": key, "md5Hash": digest, "metadata": {TOKEN: token}})
+        resource = json.dumps({"name": key, "md5Hash": digest, "metadata": {TOKEN: write_id}})
         request = self._prepare(
             "upload/storage",
             f"b/{bucket}/o",
@@ -216,11 +202,11 @@ class GcsDriver(ObjectDriver):
         )
         if size <= PART_BYTES:
             opening = (
-                f"--{token}-\r\nContent-Type: application/json\r\n\r\n{resource}\r\n"
-                f"--{token}-\r\nContent-Type: application/octet-stream\r\n\r\n"
+                f"--{write_id}-\r\nContent-Type: application/json\r\n\r\n{resource}\r\n"
+                f"--{write_id}-\r\nContent-Type: application/octet-stream\r\n\r\n"
             )
-            body = b"".join([opening.encode(), content.read(), f"\r\n--{token}---".encode()])
-            kind = f'multipart/related; boundary="{token}-"'
+            body = b"".join([opening.encode(), content.read(), f"\r\n--{write_id}---".encode()])
+            kind = f'multipart/related; boundary="{write_id}-"'
             item = self._send("POST", request, body, {"Content-Type": kind})[0]
         else:
             kind = "application/json"
@@ -244,7 +230,7 @@ class GcsDriver(ObjectDriver):
         item, offset = None, 0
         try:
             while item is None:
-                item, offset = self._retry(functools.partial(send, offset))
+                item, offset = self.context.retry(functools.partial(send, offset))
         except BaseException:
             with contextlib.suppress(Exception):
                 self._send("DELETE", self._prepare("", location))
@@ -260,14 +246,8 @@ class GcsDriver(ObjectDriver):
                 "POST", route, ifSourceGenerationMatch=stat.signature, rewriteToken=token
             )
 
-    def make_dir(self, path: str) -> None:
-        self._upload(path + "/", io.BytesIO(), ALWAYS, "directory")
-
     def delete(self, path: str) -> None:
         self._call("DELETE", _object(path))
 
-    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
         self._call("DELETE", _object(path), ifGenerationMatch=stat.signature)
-
-    def remove_dir(self, path: str) -> None:
-        self.delete(path + "/")

@@ -26,7 +26,7 @@ from tfvfs.filesystems._drivers.fsspec import errors, loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, BackendDriver, timeout_option
 from tfvfs.status import Code, InvalidArgumentError, UnavailableError
-from tfvfs.status._errors import IsDirectoryError
+from tfvfs.status._internal import IsDirectoryError
 
 _NEEDS_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})|[^\w%/?:@!$&'()*+,;=.~-]", re.ASCII)
 
@@ -80,10 +80,10 @@ class HttpDriver(BackendDriver):
     def resolve(self, path: str) -> str:
         return path if "?" in path and not self._literal else path.rstrip("/")
 
-    def _is_directory(self, path: str) -> bool:
+    def is_directory(self, path: str) -> bool:
         return False  # Asked only after a read, which has told already.
 
-    def _server(self, path: str) -> str:
+    def server(self, path: str) -> str:
         return path.partition("/")[0]
 
     def _connect(self, host: str) -> Any:

@@ -105,16 +105,19 @@ class MemoryDriver(Driver):
         conditional_writes=True,
         cacheable=False,
     )
-    _direct = True
+    api_version = 2
+    direct = True
 
     def stat(self, path: str) -> FileStatistics:
         return _find(path).stat
 
-    _stat_link = stat
+    stat_link = stat
 
     def list(self, path: str, prefix: str) -> tuple[Entry, ...]:
         children = _children(path).copy()
-        return tuple(Entry(name, node.stat.is_directory) for name, node in children.items())
+        return tuple(
+            Entry(name, node.stat.is_directory, stat=node.stat) for name, node in children.items()
+        )
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk:
         file = _file(path)
@@ -152,7 +155,7 @@ class MemoryDriver(Driver):
             siblings[name] = file
             self.delete(source)
 
-    def _open_reader(self, path: str, fresh: bool) -> Reader:
+    def open_read(self, path: str) -> Reader:
         file = _file(path)
         return BytesReader(file.data, file.stat)
 

@@ -9,8 +9,8 @@ from typing import Any
 import aiohttp
 import yarl
 
+from tfvfs._system import Pace
 from tfvfs.filesystems._drivers.fsspec.errors import reply_error
-from tfvfs.filesystems._layers.backoff import Pace
 from tfvfs.status import DataLossError, StatusError
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")

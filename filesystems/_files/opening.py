@@ -3,7 +3,7 @@
 import io
 from typing import IO, Any, cast
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._files.read_stream import ReadStream
 from tfvfs.filesystems._files.text_stream import text_reader

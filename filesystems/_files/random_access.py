@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Generator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 from tfvfs.filesystems._contract.errors import Operation
@@ -62,13 +62,14 @@ class RandomAccessFile:
         with self._operation:
             return self._open().read_into(_count(offset, "offset"), writable_view(buffer))
 
-    def _read_up_to(self, offset: int, n: int) -> bytes:
+    def read_up_to(self, offset: int, n: int) -> bytes:
+        """``n`` bytes, fewer only at the end of the file."""
         with self._operation:
-            return self._open().read(offset, n)
+            return self._open().read(_count(offset, "offset"), _count(n, "n"))
 
-    def _pieces(self, offset: int, n: int) -> Generator[memoryview, None, None]:
-        with self._operation:
-            yield from self._open().pieces(offset, n)
+    def pieces(self, offset: int, n: int) -> Iterator[memoryview]:
+        """A range in order, in pieces that need no copy, while the rest is being fetched."""
+        return _Pieces(self, _count(offset, "offset"), _count(n, "n"))
 
     def close(self) -> None:
         self._closed = True
@@ -84,6 +85,24 @@ class RandomAccessFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _Pieces(Iterator[memoryview]):
+    """Unlike a generator, it goes on after a failure."""
+
+    def __init__(self, file: RandomAccessFile, offset: int, n: int) -> None:
+        self._file, self._offset, self._end = file, offset, offset + n
+        self._rest: Iterator[memoryview] | None = None
+
+    def __next__(self) -> memoryview:
+        rest, self._rest = self._rest, None
+        with self._file._operation:
+            rest = rest or self._file._open().pieces(self._offset, self._end - self._offset)
+            piece = next(rest, None)
+        if piece is None:
+            raise StopIteration
+        self._offset, self._rest = self._offset + len(piece), rest
+        return piece
 
 
 class ReadOnlyMemoryRegion:

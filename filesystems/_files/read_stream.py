@@ -6,12 +6,13 @@ import operator
 import sys
 from typing import TYPE_CHECKING
 
-from tfvfs._system.secrets import redact
-from tfvfs.filesystems._contract.errors import Operation, reworded
+from tfvfs._system import redact
+from tfvfs.filesystems._contract.errors import Operation
 from tfvfs.filesystems._driver import PEEK_BYTES, Reader
 from tfvfs.filesystems._files.random_access import writable_view
 from tfvfs.filesystems._files.text_stream import TextReadStream
 from tfvfs.status import InvalidArgumentError, StatusError
+from tfvfs.status._internal import reworded
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

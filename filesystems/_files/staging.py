@@ -1,9 +1,9 @@
-"""Where a WritableFile's bytes go, and how a store of whole files is made to append."""
+"""How a store of whole files is made to sync and to append."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Self
 
 from tfvfs._system import stopping
 from tfvfs.filesystems._driver import (
@@ -14,34 +14,13 @@ from tfvfs.filesystems._driver import (
     Reader,
     SpooledWriter,
     Writer,
+    discard,
     same_version,
 )
 from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError, UnimplementedError
 
 _GATHER_BYTES = 64 << 10
 _COPY_BYTES = 8 << 20
-
-
-class Sink:
-    """The backend of a WritableFile. After a failure only ``abort`` is called."""
-
-    position = 0
-    signature: str | None = None
-    """That of the version that was published last, if the store gave one."""
-    in_place = False
-    """Every write is seen at once, so there is nothing to publish or to lose."""
-
-    def write(self, data: memoryview) -> None:
-        raise NotImplementedError
-
-    def sync(self) -> None:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def abort(self) -> None:
-        raise NotImplementedError
 
 
 def pieces(reader: Reader) -> Iterator[bytes]:
@@ -71,12 +50,6 @@ def write_whole(
         raise
 
 
-def discard(writer: Writer | Sink) -> None:
-    """Aborts a writer on the way out of a failure, which stays the one to report."""
-    with contextlib.suppress(Exception):
-        writer.abort()
-
-
 def _lost_race() -> AbortedError:
     return AbortedError(
         "another client changed the file, so what was appended since the last sync was not "
@@ -84,55 +57,47 @@ def _lost_race() -> AbortedError:
     )
 
 
-class StagedSink(Sink):
+class StagedWriter(Writer):
     """Publishes through a driver's Writer. Appending replaces the version that it continues."""
 
-    def __init__(self, driver: Driver, path: str) -> None:
-        self._driver = driver
-        self._path = path
+    def __init__(self, driver: Driver, path: str, reopen: Callable[[], Reader]) -> None:
+        self._driver, self._path, self._reopen = driver, path, reopen
         self._writer: Writer | None = None
         self._gathered = bytearray()
         self._appending = False
         self._published: FileStatistics | None = None
+        self._length = 0
 
-    @classmethod
-    def replacing(cls, driver: Driver, path: str, condition: Condition) -> "StagedSink":
-        sink = cls(driver, path)
-        sink._writer = driver.open_write(path, condition)
-        return sink
+    def replacing(self, condition: Condition) -> Self:
+        self._writer = self._driver.open_write(self._path, condition)
+        return self
 
-    @classmethod
-    def appending(cls, driver: Driver, path: str, stat: FileStatistics | None) -> "StagedSink":
+    def appending(self, stat: FileStatistics | None) -> Self:
+        self._appending, self._published = True, stat
         if stat is None:
-            exclusive = driver.capabilities.exclusive_create
-            sink = cls.replacing(driver, path, Condition(if_absent=exclusive))
-        else:
-            sink = cls(driver, path)
-            sink._published = stat
-            sink.position = stat.length
-        sink._appending = True
-        return sink
+            return self.replacing(Condition(if_absent=self._driver.capabilities.exclusive_create))
+        self.start = self._length = stat.length
+        return self
 
     def write(self, data: memoryview) -> None:
         if len(self._gathered) + len(data) <= _GATHER_BYTES:
             self._gathered += data
         else:
             self._pass_on().write(data)
-        self.position += len(data)
+        self._length += len(data)
 
     def sync(self) -> None:
         if self._writer is None and not self._gathered:
             return
         signature = self._commit()
         if signature is not None:
-            self._published = FileStatistics(self.position, signature=signature)
+            self._published = FileStatistics(self._length, signature=signature)
         else:
-            self._published = dataclasses.replace(self._stat(), length=self.position)
+            self._published = dataclasses.replace(self._stat(), length=self._length)
         self._appending = True
 
-    def close(self) -> None:
-        if self._writer is not None or self._gathered:
-            self._commit()
+    def commit(self) -> str | None:
+        return self._commit() if self._writer is not None or self._gathered else None
 
     def abort(self) -> None:
         writer, self._writer = self._writer, None
@@ -158,7 +123,7 @@ class StagedSink(Sink):
             if self._appending:
                 raise _lost_race() from None
             raise
-        self._writer, self.signature = None, signature
+        self._writer = None
         return signature
 
     def _pass_on(self) -> Writer:
@@ -176,7 +141,7 @@ class StagedSink(Sink):
             with contextlib.suppress(UnimplementedError):
                 self._writer = driver.open_append(path, stat)
                 return self._writer
-            with contextlib.closing(driver._open_reader(path, True)) as reader:
+            with contextlib.closing(self._reopen()) as reader:
                 if not same_version(reader.stat, stat):
                     raise _lost_race()
                 guarded = driver.capabilities.conditional_writes

@@ -3,17 +3,19 @@
 import threading
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from tfvfs._system import process
-from tfvfs._system.logs import logger
-from tfvfs._system.secrets import redact
-from tfvfs.filesystems._contract.errors import Operation, reworded
-from tfvfs.filesystems._files.staging import Sink, discard
+from tfvfs._system import logger, process, redact
+from tfvfs.filesystems._contract.errors import Operation
+from tfvfs.filesystems._driver import Writer, discard
+from tfvfs.filesystems._files.staging import StagedWriter
 from tfvfs.status import CancelledError, FailedPreconditionError, InvalidArgumentError, StatusError
+from tfvfs.status._internal import reworded
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+T = TypeVar("T")
 
 
 def byte_view(data: "ReadableBuffer") -> memoryview:
@@ -28,8 +30,14 @@ class WritableFile:
     context manager it closes, or aborts if the block raised.
     """
 
-    def __init__(self, sink: Sink, operation: Operation, *, keep_on_drop: bool = False) -> None:
-        self._sink = sink
+    def __init__(self, sink: Writer, operation: Operation, *, keep_on_drop: bool = False) -> None:
+        self._writer = sink
+        self._in_place = not isinstance(
+            sink, StagedWriter
+        )  # There is nothing to publish or to lose.
+        self._length = sink.start
+        self.signature: str | None = None
+        """That of the version which ``close`` published, if the store gave one."""
         self._operation = operation
         self._keep_on_drop = keep_on_drop
         self._lock = threading.RLock()
@@ -44,20 +52,24 @@ class WritableFile:
         if isinstance(data, str):
             cause = InvalidArgumentError("the data must be bytes, not str; encode it first")
             raise self._operation.failure(cause)
-        self._call(self._sink.write, byte_view(data))
+        with self._lock:
+            self._call(self._writer.write, view := byte_view(data))
+            self._length += len(view)
 
     def tell(self) -> int:
         """The length of the file so far."""
         self._check()
-        return self._sink.position
+        return self._length
 
     def flush(self) -> None:
-        """Reports any failure so far. It publishes nothing: ``sync`` does."""
+        """Reports any failure so far. It publishes only a file that has TensorFlow's habits."""
+        if self._keep_on_drop and not self._in_place:
+            self.sync()
         self._check()
 
     def sync(self) -> None:
         """Makes what was appended durable and visible to other clients. The file stays open."""
-        self._call(self._sink.sync)
+        self._call(self._writer.sync)
 
     def close(self) -> None:
         """Publishes the file. Closing it again does nothing."""
@@ -66,7 +78,7 @@ class WritableFile:
                 return
             try:
                 if not self._inherited:
-                    self._call(self._sink.close)
+                    self.signature = self._call(self._writer.commit)
             finally:
                 self._closed = True
 
@@ -77,14 +89,7 @@ class WritableFile:
             self._closed = True
             if live:
                 with self._operation:
-                    self._sink.abort()
-
-    def _publish(self) -> None:
-        """TensorFlow's flush: others see what was appended, and a local file is not synced."""
-        if self._sink.in_place:
-            self._check()
-        else:
-            self.sync()
+                    self._writer.abort()
 
     def _live(self) -> bool:
         return not (self._closed or self._inherited or self._failure)
@@ -98,34 +103,34 @@ class WritableFile:
             cause = FailedPreconditionError("the parent process opened this file, and owns it")
             raise self._operation.failure(cause)
 
-    def _call(self, method: Callable[..., None], *arguments: memoryview) -> None:
+    def _call(self, method: Callable[..., T], *arguments: memoryview) -> T:
         with self._lock:
             self._check()
             try:
-                method(*arguments)
+                return method(*arguments)
             except BaseException as error:
                 # Part of the data may be missing now, so the file must never be published.
                 cause = error if isinstance(error, Exception) else CancelledError("interrupted")
                 failure = self._operation.failure(cause)
                 self._failure = reworded(failure, failure.message, failure.filename)
-                discard(self._sink)
+                discard(self._writer)
                 if cause is error:
                     raise failure from failure.__cause__
                 raise
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._inherited = not self._sink.in_place
+        self._inherited = not self._in_place
 
     def _drop(self) -> None:
         # At exit a daemon thread may be in the middle of a write.
         if not self._live() or not self._lock.acquire(timeout=5):
             return
         try:
-            if self._keep_on_drop or self._sink.in_place:
+            if self._keep_on_drop or self._in_place:
                 self.close()
                 return
-            discard(self._sink)
+            discard(self._writer)
             message = f"{redact(self._operation.uri)} was never closed, so it was not published"
             self._failure = CancelledError(message)
         finally:
@@ -146,5 +151,5 @@ class WritableFile:
             return
         with self._lock:
             if self._live():
-                discard(self._sink)
+                discard(self._writer)
             self._closed = True

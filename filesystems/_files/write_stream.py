@@ -8,8 +8,7 @@ import io
 import sys
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs._system.logs import logger
-from tfvfs._system.unwinding import ending_blocks
+from tfvfs._system import ending_blocks, logger
 from tfvfs.filesystems._files.writable import WritableFile, byte_view
 from tfvfs.status import InvalidArgumentError
 
@@ -26,7 +25,7 @@ class WriteStream(io.BufferedIOBase):
     """
 
     def __init__(self, file: WritableFile, name: str, mode: str) -> None:
-        self._file = file
+        self.file = file
         self.name = name
         self.mode = mode
         self._in_block = False
@@ -37,12 +36,12 @@ class WriteStream(io.BufferedIOBase):
 
     @property
     def closed(self) -> bool:
-        return self._file._closed or self._closed
+        return self.file._closed or self._closed
 
     @property
     def signature(self) -> str | None:
         """The signature of the version that ``close`` published, if the store gave one."""
-        return self._file._sink.signature
+        return self.file.signature
 
     def writable(self) -> bool:
         return True
@@ -50,12 +49,12 @@ class WriteStream(io.BufferedIOBase):
     def write(self, data: "ReadableBuffer", /) -> int:
         self._check_open()
         view = byte_view(data)
-        self._file.append(view)
+        self.file.append(view)
         return len(view)
 
     def tell(self) -> int:
         self._check_open()
-        return self._file.tell()
+        return self.file.tell()
 
     def flush(self) -> None:
         self._check_open()
@@ -65,7 +64,7 @@ class WriteStream(io.BufferedIOBase):
         if self._wrapper_dropped:
             self._wrapper_dropped = False
         elif ending_blocks(error) > (self._ambient_blocks if error is self._ambient else 0):
-            if not (self.closed or self._in_block or self._file._keep_on_drop):
+            if not (self.closed or self._in_block or self.file._keep_on_drop):
                 message = "%s was closed by a with block that raised %s, so it was not published"
                 logger().warning(message, self.name, type(error).__name__)
             self._end(failed=True)
@@ -76,12 +75,12 @@ class WriteStream(io.BufferedIOBase):
 
     def _dealloc_warn(self, wrapper: object) -> None:
         """``io`` calls this just before a wrapper that was dropped closes us."""
-        self._wrapper_dropped = not self._file._keep_on_drop
+        self._wrapper_dropped = not self.file._keep_on_drop
 
     def _end(self, failed: bool) -> None:
         self._ambient = None
-        keep = self._file._keep_on_drop and self._file._live()
-        self._file.__exit__(BaseException if failed and not keep else None)
+        keep = self.file._keep_on_drop and self.file._live()
+        self.file.__exit__(BaseException if failed and not keep else None)
 
     def __enter__(self) -> Self:
         self._check_open()
@@ -115,7 +114,7 @@ class TextWriteStream(io.TextIOWrapper):
         vars(stream)["seekable"] = lambda: True
         try:
             # A file that survives being dropped must not leave text behind in this layer.
-            through = stream._file._keep_on_drop
+            through = stream.file._keep_on_drop
             super().__init__(cast(Any, stream), encoding, errors, newline, write_through=through)
         finally:
             del vars(stream)["seekable"]
@@ -138,7 +137,7 @@ class TextWriteStream(io.TextIOWrapper):
 
     def _pass_on(self) -> None:
         stream = cast(WriteStream, self.buffer)
-        if stream._file._live() and not stream.closed:
+        if stream.file._live() and not stream.closed:
             try:
                 self.flush()
             except BaseException as error:

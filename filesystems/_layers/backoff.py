@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tfvfs._system import stopping
-from tfvfs._system.own_logs import as_storage_call
-from tfvfs.filesystems._contract.errors import Classifier, as_status, reworded
+from tfvfs._system import as_storage_call, stopping
+from tfvfs.filesystems._contract.errors import Classifier, as_status
 from tfvfs.status import Code, StatusError
+from tfvfs.status._internal import reworded
 
 T = TypeVar("T")
 
@@ -17,8 +17,6 @@ DEFAULT_BUDGET = 10.0
 OUTAGE_BUDGET = 180.0
 """The budget for a store that has answered before, unless the user has set one."""
 _WORTH_A_WARNING = 5.0
-LOWEST_RATE = 32 << 10
-"""In bytes a second."""
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
 _TRANSIENT = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
@@ -47,9 +45,7 @@ class RetryPolicy:
         while True:
             stopping.check()
             try:
-                result = as_storage_call(call)
-                self.answered.add("")
-                return result
+                return as_storage_call(call)
             except Exception as error:
                 attempts.failed(as_status(driver, error))
 
@@ -83,21 +79,3 @@ class Attempts:
             as_storage_call(policy.on_outage, error, budget)
         policy.sleep(pause)
         stopping.check()
-
-
-class Pace:
-    """Notices a reply that drips. No timeout does, since a few bytes keep arriving."""
-
-    def __init__(self) -> None:
-        self._period = 3.0
-        self._bytes, self._seconds = 0, 0.0
-
-    def is_too_slow(self, count: int, seconds: float) -> bool:
-        """Takes note that ``count`` bytes were waited for that long."""
-        self._bytes, self._seconds = self._bytes + count, self._seconds + seconds
-        if self._seconds < self._period:
-            return False
-        slow = self._bytes < LOWEST_RATE * self._seconds
-        self._bytes, self._seconds = 0, 0.0
-        self._period *= 1 + slow  # If the whole link is that slow, new connections do not help.
-        return slow

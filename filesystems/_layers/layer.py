@@ -1,66 +1,83 @@
-"""Layer: a Driver that wraps another one."""
+"""Layers: Drivers that wrap another one."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tfvfs.filesystems._driver import Chunk, Condition, Driver, Entry, FileStatistics, Writer
-from tfvfs.filesystems._files.staging import Sink
+from tfvfs.filesystems._driver import (
+    Capabilities,
+    Chunk,
+    Condition,
+    Driver,
+    Entry,
+    FileStatistics,
+    Page,
+    Reader,
+    Writer,
+)
 from tfvfs.status import Code
 
 T = TypeVar("T")
 
 
-class Layer(Driver):
-    """Passes every call on. Those that reach the backend go through ``_call``."""
+class Version1Layer(Driver):
+    """Passes on the calls of version 1. Those of version 2 get ``Driver``'s own answers, so a
+    version 1 driver may use their names for anything."""
 
-    def __init__(self, inner: Driver) -> None:
+    api_version = 2
+
+    def __init__(self, inner: Driver, read_only: bool = False) -> None:
         self.inner = inner
-        self.capabilities = inner.capabilities
-        self._secrets = inner._secrets
+        self._read_only = read_only
 
-    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
-        return method(*arguments)
+    @property
+    def capabilities(self) -> Capabilities:  # type: ignore[override]
+        declared = self.inner.capabilities
+        return dataclasses.replace(declared, read_only=True) if self._read_only else declared
 
-    def _wrap_writer(self, path: str, writer: Writer) -> Writer:
+    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+        """Every call that reaches the backend goes through here. ``label`` names it in metrics."""
+        return call()
+
+    def wrapped(self, path: str, writer: Writer) -> Writer:
         return LayerWriter(self, path, writer)
 
     def stat(self, path: str) -> FileStatistics:
-        return self._call("stat", self.inner.stat, path)
+        return self.around("stat", path, lambda: self.inner.stat(path))
 
     def list(self, path: str, prefix: str) -> Iterable[Entry]:
-        return self._call("list", self.inner.list, path, prefix)
-
-    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        return self._call("read", self.inner.read, path, offset, length, condition)
-
-    def open_write(self, path: str, condition: Condition) -> Writer:
-        writer = self._call("open_write", self.inner.open_write, path, condition)
-        return self._wrap_writer(path, writer)
-
-    def delete(self, path: str) -> None:
-        self._call("delete", self.inner.delete, path)
-
-    def make_dir(self, path: str) -> None:
-        self._call("make_dir", self.inner.make_dir, path)
-
-    def remove_dir(self, path: str) -> None:
-        self._call("remove_dir", self.inner.remove_dir, path)
-
-    def rename(self, source: str, target: str) -> None:
-        self._call("rename", self.inner.rename, source, target)
-
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
-        self._call("copy", self.inner.copy, source, target, stat)
-
-    def open_append(self, path: str, stat: FileStatistics) -> Writer:
-        writer = self._call("open_append", self.inner.open_append, path, stat)
-        return self._wrap_writer(path, writer)
+        return self.inner.list(path, prefix)
 
     def list_keys(self, path: str) -> Iterable[str]:
-        return self._call("list_keys", self.inner.list_keys, path)
+        return self.inner.list_keys(path)
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        return self.around("read", path, lambda: self.inner.read(path, offset, length, condition))
+
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        return self.wrapped(path, self.inner.open_write(path, condition))
+
+    def open_append(self, path: str, stat: FileStatistics) -> Writer:
+        writer = self.around("open_append", path, lambda: self.inner.open_append(path, stat))
+        return self.wrapped(path, writer)
+
+    def delete(self, path: str) -> None:
+        self.around("delete", path, lambda: self.inner.delete(path))
 
     def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
-        return self._call("delete_keys", self.inner.delete_keys, paths)
+        return self.around("delete_keys", paths[0], lambda: self.inner.delete_keys(paths))
+
+    def make_dir(self, path: str) -> None:
+        self.around("make_dir", path, lambda: self.inner.make_dir(path))
+
+    def remove_dir(self, path: str) -> None:
+        self.around("remove_dir", path, lambda: self.inner.remove_dir(path))
+
+    def rename(self, source: str, target: str) -> None:
+        self.around("rename", source, lambda: self.inner.rename(source, target))
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+        self.around("copy", source, lambda: self.inner.copy(source, target, stat))
 
     def classify(self, error: Exception) -> Code | None:
         return self.inner.classify(error)
@@ -71,32 +88,48 @@ class Layer(Driver):
     def store_id(self) -> str | None:
         return self.inner.store_id()
 
-    def _open_in_place(self, path: str, truncate: bool) -> Sink | None:
-        return self.inner._open_in_place(path, truncate)
 
-    def _stat_link(self, path: str) -> FileStatistics:
-        return self._call("stat", self.inner._stat_link, path)
+class Layer(Version1Layer):
+    """Passes on every call."""
 
-    def _is_directory(self, path: str) -> bool | None:
-        return self._call("is_directory", self.inner._is_directory, path)
+    def list_page(self, path: str, prefix: str, token: object) -> Page:
+        return self.around("list", path, lambda: self.inner.list_page(path, prefix, token))
 
-    def _is_root(self, path: str) -> bool:
-        return self.inner._is_root(path)
+    def walk_page(self, path: str, prefix: str, token: object) -> Page:
+        return self.around("list_keys", path, lambda: self.inner.walk_page(path, prefix, token))
 
-    def _server(self, path: str) -> str:
-        return self.inner._server(path)
+    def stat_link(self, path: str) -> FileStatistics:
+        return self.around("stat", path, lambda: self.inner.stat_link(path))
 
-    def _same_file(self, a: str, b: str) -> bool:
-        return self.inner._same_file(a, b)
+    def is_directory(self, path: str) -> bool | None:
+        return self.around("is_directory", path, lambda: self.inner.is_directory(path))
 
-    def _delete_version(self, path: str, stat: FileStatistics) -> None:
-        self._call("delete", self.inner._delete_version, path, stat)
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
+        self.around("delete", path, lambda: self.inner.delete_version(path, stat))
+
+    def rename_dir(self, source: str, target: str) -> None:
+        self.around("rename_dir", source, lambda: self.inner.rename_dir(source, target))
+
+    def open_read(self, path: str) -> Reader | None:
+        return self.inner.open_read(path)
+
+    def open_in_place(self, path: str, truncate: bool) -> Writer | None:
+        return self.inner.open_in_place(path, truncate)
+
+    def is_root(self, path: str) -> bool:
+        return self.inner.is_root(path)
+
+    def same_file(self, a: str, b: str) -> bool:
+        return self.inner.same_file(a, b)
+
+    def server(self, path: str) -> str:
+        return self.inner.server(path)
 
 
 class LayerWriter(Writer):
-    """A Writer whose commit and abort go through its layer, with the path as their argument."""
+    """A Writer whose commit and abort go through its layer."""
 
-    def __init__(self, layer: Layer, path: str, inner: Writer) -> None:
+    def __init__(self, layer: Version1Layer, path: str, inner: Writer) -> None:
         self._layer = layer
         self._path = path
         self._inner = inner
@@ -105,7 +138,7 @@ class LayerWriter(Writer):
         self._inner.write(data)
 
     def commit(self) -> str | None:
-        return self._layer._call("commit", lambda _: self._inner.commit(), self._path)
+        return self._layer.around("commit", self._path, self._inner.commit)
 
     def abort(self) -> None:
-        self._layer._call("abort", lambda _: self._inner.abort(), self._path)
+        self._layer.around("abort", self._path, self._inner.abort)

@@ -1,18 +1,25 @@
 """The lowest layer: classifies what a driver raises, and counts its calls, bytes and errors."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tfvfs._system.own_logs import as_storage_call
+from tfvfs._system import as_storage_call
 from tfvfs.filesystems._contract.errors import as_status
-from tfvfs.filesystems._contract.fetching import DirectBody, as_body, read_into
-from tfvfs.filesystems._driver import Body, Chunk, Condition, Driver, Entry, Writer
+from tfvfs.filesystems._driver import (
+    Body,
+    BufferBody,
+    Chunk,
+    Condition,
+    Driver,
+    Writer,
+    as_body,
+    read_into,
+)
 from tfvfs.filesystems._layers.layer import Layer, LayerWriter
 from tfvfs.monitoring import Counter, Sampler, exponential_buckets
-from tfvfs.monitoring._cells import summary
-from tfvfs.status import Code, InternalError
+from tfvfs.monitoring._internal import summary
+from tfvfs.status import Code, InternalError, UnimplementedError
 
 T = TypeVar("T")
 
@@ -63,9 +70,10 @@ class SchemeMetrics:
 class MetricsLayer(Layer):
     """Nothing but a StatusError gets above it, from a call, a listing, a body or a writer."""
 
-    def __init__(self, inner: Driver, metrics: SchemeMetrics) -> None:
+    def __init__(self, inner: Driver, metrics: SchemeMetrics, counts_requests: bool) -> None:
         super().__init__(inner)
         self.metrics = metrics
+        self._counts_requests = counts_requests
 
     def guarded(self, method: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -76,38 +84,30 @@ class MetricsLayer(Layer):
                 self.metrics.error(status.code)
             raise status from status.__cause__
 
-    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
-        # A fast path that the driver does not have is no call to the backend.
-        absent = getattr(method, "__func__", None) is getattr(
-            Driver, getattr(method, "__name__", ""), 0
-        )
-        if (absent and name not in ("stat", "delete")) or name == "open_write":
-            return self.guarded(method, *arguments)
-        if not self.inner._counts_requests:
-            self.metrics.request(name)
-        start = time.perf_counter()
+    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+        start, made = time.perf_counter(), True
         try:
-            return self.guarded(method, *arguments)
+            return self.guarded(call)
+        except UnimplementedError:  # A fast path that the driver lacks is no call to the backend.
+            made = False
+            raise
         finally:
-            self.metrics.call(name, time.perf_counter() - start)
+            if made:
+                self._count(label, start)
 
-    def _listing(self, name: str, start: Callable[[], Iterable[T]]) -> Iterator[T]:
-        """A lazy listing does its first request on the way to its first item."""
+    def _count(self, label: str, start: float) -> None:
+        if not self._counts_requests:
+            self.metrics.request(label)
+        self.metrics.call(label, time.perf_counter() - start)
 
-        def begin() -> tuple[Iterator[T], Sequence[T]]:
-            items = iter(start())
-            return items, [*itertools.islice(items, 1)]
+    def is_directory(self, path: str) -> bool | None:
+        start = time.perf_counter()
+        if (answer := self.guarded(self.inner.is_directory, path)) is not None:
+            self._count("is_directory", start)
+        return answer
 
-        items, first = self._call(name, begin)
-        yield from first
-        while more := self.guarded(lambda: [*itertools.islice(items, 1)]):
-            yield from more
-
-    def list(self, path: str, prefix: str) -> Iterable[Entry]:
-        return self._listing("list", lambda: self.inner.list(path, prefix))
-
-    def list_keys(self, path: str) -> Iterable[str]:
-        return self._listing("list_keys", lambda: self.inner.list_keys(path))
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        return self.guarded(super().open_write, path, condition)
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         chunk = super().read(path, offset, length, condition)
@@ -117,11 +117,11 @@ class MetricsLayer(Layer):
             raise InternalError(f"the driver's read returned {type(chunk).__name__}, not a Chunk")
         return Chunk(_MeteredBody(self, as_body(chunk.data)), chunk.stat)
 
-    def _wrap_writer(self, path: str, writer: Writer) -> Writer:
+    def wrapped(self, path: str, writer: Writer) -> Writer:
         return _MeteredWriter(self, path, writer)
 
 
-class _MeteredBody(DirectBody):
+class _MeteredBody(BufferBody):
     def __init__(self, layer: MetricsLayer, body: Body) -> None:
         self._layer = layer
         self._body = body

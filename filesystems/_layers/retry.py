@@ -2,24 +2,29 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from tfvfs._system.leftovers import PASSING, try_later
-from tfvfs.filesystems._contract.fetching import DirectBody, as_body, read_into, reported_stat
+from tfvfs._system import PASSING, Pace, stopping, try_later
+from tfvfs.filesystems._contract.fetching import reported_stat
 from tfvfs.filesystems._driver import (
     ALWAYS,
     Body,
+    BufferBody,
     Chunk,
     Condition,
     Driver,
-    Entry,
+    FileStatistics,
+    Writer,
+    as_body,
     changed,
+    read_into,
     same_version,
 )
-from tfvfs.filesystems._layers.backoff import Attempts, Pace, RetryPolicy
-from tfvfs.filesystems._layers.layer import Layer
+from tfvfs.filesystems._layers.backoff import Attempts, RetryPolicy
+from tfvfs.filesystems._layers.layer import Layer, LayerWriter
 from tfvfs.status import (
     AlreadyExistsError,
     NotFoundError,
@@ -29,16 +34,6 @@ from tfvfs.status import (
 )
 
 T = TypeVar("T")
-H = TypeVar("H", bound=Hashable)
-
-# What a repeated call finds when the attempt whose reply was lost did its work.
-_ALREADY_DONE: dict[str, type[StatusError]] = {
-    "delete": NotFoundError,
-    "remove_dir": NotFoundError,
-    "rename": NotFoundError,
-    "make_dir": AlreadyExistsError,
-}
-
 
 _ANSWERS = (NotFoundError, AlreadyExistsError, PermissionDeniedError)
 
@@ -47,71 +42,67 @@ class RetryLayer(Layer):
     def __init__(self, inner: Driver, policy: RetryPolicy) -> None:
         super().__init__(inner)
         self.policy = policy
-        # An abort often follows a failure that has spent one whole budget already.
-        self._brief_policy = dataclasses.replace(
-            policy, budget=min(policy.budget, 2), outage_budget=0
-        )
 
-    def _call(self, name: str, method: Callable[..., T], *arguments: Any) -> T:
-        if name == "abort":
-            return self._abort(method, *arguments)
-        path = arguments[0] if isinstance(arguments[0], str) else arguments[0][0]
-        server = self.inner._server(path)
-        attempts = Attempts(self.policy, server)
+    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+        result = self._repeat(path, call)
+        self.policy.answered.add(self.server(path))
+        return result
+
+    def _repeat(self, path: str, call: Callable[[], T]) -> T:
+        attempts = Attempts(self.policy, server := self.server(path))
         while True:
             try:
-                result = method(*arguments)
+                return call()
             except StatusError as error:
                 if isinstance(error, _ANSWERS):
                     self.policy.answered.add(server)
-                if attempts.failures and isinstance(error, _ALREADY_DONE.get(name, ())):
-                    if name == "rename":
-                        self.stat(arguments[1])
-                    return None  # type: ignore[return-value]
                 attempts.failed(error)
-            else:
-                # These two may have been answered without a request.
-                if name != "open_write" and (name != "is_directory" or result is not None):
-                    self.policy.answered.add(server)
-                return result
 
-    def _abort(self, method: Callable[[str], T], path: str) -> T:
-        attempts = Attempts(self._brief_policy)
-        while True:
-            try:
-                return method(path)
-            except PASSING as error:
-                try:
-                    attempts.failed(error)
-                except BaseException:
-                    try_later(f"an unfinished write of {path}", lambda: method(path))
-                    raise
+    def _change(self, path: str, call: Callable[[], object], if_done: type[StatusError]) -> bool:
+        """A repeat meets ``if_done`` where a try whose reply was lost did the work. True then."""
+        tries = itertools.count()
+        try:
+            self.around("", path, lambda: (next(tries), call()))
+        except if_done:
+            if next(tries) == 1:
+                raise
+            return True
+        return False
 
-    def list(self, path: str, prefix: str) -> Iterable[Entry]:
-        return self._listing(path, lambda: self.inner.list(path, prefix))
+    def delete(self, path: str) -> None:
+        self._change(path, lambda: self.inner.delete(path), NotFoundError)
 
-    def list_keys(self, path: str) -> Iterable[str]:
-        return self._listing(path, lambda: self.inner.list_keys(path))
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
+        self._change(path, lambda: self.inner.delete_version(path, stat), NotFoundError)
 
-    def _listing(self, path: str, start: Callable[[], Iterable[H]]) -> Iterator[H]:
-        """Starts a broken listing again, and passes over what it has already given."""
-        seen: set[H] = set()
-        server = self.inner._server(path)
-        attempts = Attempts(self.policy, server)
-        while True:
-            before = len(seen)
-            try:
-                for item in start():
-                    self.policy.answered.add(server)
-                    if item not in seen:
-                        seen.add(item)
-                        yield item
-                self.policy.answered.add(server)
-                return
-            except StatusError as error:
-                if len(seen) > before:
-                    attempts = Attempts(self.policy, server)
-                attempts.failed(error)
+    def remove_dir(self, path: str) -> None:
+        self._change(path, lambda: self.inner.remove_dir(path), NotFoundError)
+
+    def make_dir(self, path: str) -> None:
+        self._change(path, lambda: self.inner.make_dir(path), AlreadyExistsError)
+
+    def rename(self, source: str, target: str) -> None:
+        if self._change(source, lambda: self.inner.rename(source, target), NotFoundError):
+            self.stat(target)
+
+    def rename_dir(self, source: str, target: str) -> None:
+        if self._change(source, lambda: self.inner.rename_dir(source, target), NotFoundError):
+            self.stat(target)
+
+    # These two may be answered without a request, which does not show that the store is there.
+
+    def is_directory(self, path: str) -> bool | None:
+        if (answer := self._repeat(path, lambda: self.inner.is_directory(path))) is not None:
+            self.policy.answered.add(self.server(path))
+        return answer
+
+    def open_write(self, path: str, condition: Condition) -> Writer:
+        return self.wrapped(
+            path, self._repeat(path, lambda: self.inner.open_write(path, condition))
+        )
+
+    def wrapped(self, path: str, writer: Writer) -> Writer:
+        return _RetryingWriter(self, path, writer)
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         chunk = super().read(path, offset, length, condition)
@@ -120,7 +111,22 @@ class RetryLayer(Layer):
         return Chunk(_ResumingBody(self, path, offset, length, chunk), chunk.stat)
 
 
-class _ResumingBody(DirectBody):
+class _RetryingWriter(LayerWriter):
+    _layer: RetryLayer
+
+    def abort(self) -> None:
+        # An abort often follows a failure that has spent one whole budget already.
+        budget = min(self._layer.policy.budget, 2)
+        brief = dataclasses.replace(self._layer.policy, budget=budget, outage_budget=0)
+        try:
+            with stopping.under(None):
+                brief.run(self._layer, self._inner.abort)
+        except PASSING:
+            try_later(f"an unfinished write of {self._path}", self._inner.abort)
+            raise
+
+
+class _ResumingBody(BufferBody):
     """Goes on from the byte where a reply broke off or slowed to a drip, in the same version."""
 
     def __init__(self, layer: RetryLayer, path: str, offset: int, length: int, chunk: Chunk):
@@ -144,7 +150,7 @@ class _ResumingBody(DirectBody):
         return self._next(lambda body: read_into(body, view), int) if view else 0
 
     def _next(self, read: Callable[[Body], T], length: Callable[[T], int]) -> T:
-        attempts = Attempts(self._layer.policy, self._layer.inner._server(self._path))
+        attempts = Attempts(self._layer.policy, self._layer.server(self._path))
         while True:
             try:
                 start = time.monotonic()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import parallel_map, scheme_of
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.elements import Fill, read_numbers, split_strings, split_variants
 from tfvfs.formats._checkpoint.index import Entry, Index, Mark
@@ -22,7 +22,7 @@ from tfvfs.formats._checkpoint.spans import Read, Span, fill_with_crc, opened, p
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._file_types import Kind, identify
-from tfvfs.formats._paths import anchored, scheme_of
+from tfvfs.formats._paths import anchored
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,

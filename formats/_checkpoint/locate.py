@@ -3,13 +3,13 @@
 import contextlib
 import re
 
-from tfvfs._system.paths import Uri, one_slash_before_name
+from tfvfs._system import Uri, one_slash_before_name, scheme_of
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute, read_state
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
-from tfvfs.formats._paths import given, is_top_level, join, scheme_of, split
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._paths import given, is_top_level, join, split
+from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
@@ -31,7 +31,7 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     index = search.unnamed_in(folder) if named is None else search.named_in(folder, named)
     if index is not None:
         return index.uri.removesuffix(".index")
-    search.probe.raise_if_denied("a checkpoint", folder)
+    search.files.raise_if_denied("a checkpoint", folder)
     if named is not None:
         out_of_reach = is_absolute(named) and scheme_of(named) not in ("file", scheme_of(folder))
         if out_of_reach or search.prefixes_in(folder):
@@ -69,7 +69,7 @@ def _find_index(uri: str, env: Env) -> Index:
         return index
 
     folder, name = split(uri)
-    if name and (file := search.probe.open(uri)):
+    if name and (file := search.files.open(uri)):
         with file:
             if (kind := identify(file)) is Kind.STATE or name == STATE_FILE:
                 return search.follow(folder, read_state(uri, file))
@@ -79,7 +79,7 @@ def _find_index(uri: str, env: Env) -> Index:
             f"cannot read the shard {uri} without {stem}.index; copy that beside it", filename=uri
         )
     search.refuse_sharded_v1(uri)
-    search.probe.raise_if_denied("a checkpoint", uri)
+    search.files.raise_if_denied("a checkpoint", uri)
     if index := search.behind_doubled_slash(uri):
         return index
     raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)
@@ -89,21 +89,21 @@ class _Search:
     """The places where a checkpoint may be. Each costs a request or two on an object store."""
 
     def __init__(self, env: Env) -> None:
-        self._env, self.probe = env, Probe(env)
+        self._env, self.files = env, FileSearch(env)
         self._sharded: dict[str, set[str]] = {}
 
     def index_at(self, prefix: str) -> Index | None:
         # A bucket's name with ".index" added is somebody else's bucket.
-        if not split(prefix)[1] or (is_top_level(prefix) and self.probe.may_be_directory(prefix)):
+        if not split(prefix)[1] or (is_top_level(prefix) and self.files.may_be_directory(prefix)):
             return None
-        if (file := self.probe.open(prefix + ".index")) is None:
+        if (file := self.files.open(prefix + ".index")) is None:
             return None
         with file:
             return Index(prefix + ".index", file)
 
     def read_state(self, folder: str) -> str | None:
         uri = join(folder, STATE_FILE)
-        if (file := self.probe.open(uri)) is None:
+        if (file := self.files.open(uri)) is None:
             return None
         with file:
             return read_state(uri, file)
@@ -114,7 +114,7 @@ class _Search:
             if index := self.index_at(prefix):
                 return index
             # A V1 checkpoint is a file at the prefix itself.
-            if file := self.probe.open(prefix):
+            if file := self.files.open(prefix):
                 with file:
                     raise wrong_kind(prefix, identify(file), "a checkpoint's prefix")
         self.refuse_sharded_v1(join(folder, split(named)[1]).partition("-?????-of-")[0])
@@ -122,7 +122,7 @@ class _Search:
 
     def behind_doubled_slash(self, folder: str, named: str | None = None) -> Index | None:
         """The checkpoint that was saved as ``folder//name`` by a writer that kept both slashes."""
-        if not self._env._capabilities_at(folder).object_store:
+        if not self._env.capabilities(scheme_of(folder)).object_store:
             return None
         doubled = folder.rstrip("/") + "//"
         with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
@@ -133,7 +133,7 @@ class _Search:
     def follow(self, folder: str, named: str) -> Index:
         if index := self.named_in(folder, named):
             return index
-        self.probe.raise_if_denied(f"the checkpoint {named!r}", folder)
+        self.files.raise_if_denied(f"the checkpoint {named!r}", folder)
         raise self.dangling(folder, named)
 
     def unnamed_in(self, folder: str) -> Index | None:
@@ -152,12 +152,12 @@ class _Search:
         if version := self.newest_version(folder):
             return self.index_at(join(version, "variables/variables"))
         # A role that may not list can still read a SavedModel's variables/ folder.
-        return self.index_at(join(folder, "variables")) if self.probe.denied else None
+        return self.index_at(join(folder, "variables")) if self.files.denied else None
 
     def newest_version(self, folder: str) -> str | None:
-        if MODEL_FILES & set(self.probe.children(folder)):
+        if MODEL_FILES & set(self.files.children(folder)):
             return None
-        if (found := open_newest_version(folder, self.probe)) is None:
+        if (found := open_newest_version(folder, self.files)) is None:
             return None
         found[1].close()
         return split(found[0])[0]
@@ -165,7 +165,7 @@ class _Search:
     def prefixes_in(self, folder: str) -> list[str]:
         """The names of the folder's checkpoints, with their numbers in order."""
         # macOS puts a "._" file beside each file on a disk that cannot keep its attributes.
-        names = [name for name in self.probe.children(folder) if not name.startswith("._")]
+        names = [name for name in self.files.children(folder) if not name.startswith("._")]
         indexes = {name.removesuffix(".index") for name in names if name.endswith(".index")}
         found = {name for name in indexes if self._has_shards(join(folder, name))}
         # Other programs write .index files too.
@@ -175,12 +175,12 @@ class _Search:
     def _has_shards(self, prefix: str) -> bool:
         folder, name = split(prefix)
         if folder not in self._sharded:
-            shards = filter(None, map(_SHARD.fullmatch, self.probe.children(folder)))
+            shards = filter(None, map(_SHARD.fullmatch, self.files.children(folder)))
             self._sharded[folder] = {shard[1] for shard in shards}
         return name in self._sharded[folder]
 
     def _is_index(self, prefix: str) -> bool:
-        if (file := self.probe.open(prefix + ".index")) is None:
+        if (file := self.files.open(prefix + ".index")) is None:
             return False
         with file:
             return identify(file) in (Kind.INDEX, Kind.LFS_POINTER)
@@ -190,16 +190,16 @@ class _Search:
         try:
             return self.index_at(prefix)
         except (DataLossError, InvalidArgumentError) as error:
-            ours = self._has_shards(prefix) or self.probe.denied or self._is_index(prefix)
+            ours = self._has_shards(prefix) or self.files.denied or self._is_index(prefix)
             if ours or error.filename != prefix + ".index":
                 raise
             return None
 
     def refuse_sharded_v1(self, prefix: str) -> None:
         folder, name = split(prefix)
-        for child in self.probe.children(folder):
+        for child in self.files.children(folder):
             first = re.fullmatch(re.escape(name) + r"-00000-of-\d{5}", child)
-            if first and (file := self.probe.open(join(folder, child))):
+            if first and (file := self.files.open(join(folder, child))):
                 with file:
                     if identify(file) is Kind.V1_CHECKPOINT:
                         raise wrong_kind(prefix, Kind.V1_CHECKPOINT, "a checkpoint")
@@ -215,7 +215,7 @@ class _Search:
 
     def hint(self, uri: str) -> str:
         """What is there instead, as the end of a message."""
-        inside = self.probe.children(uri)
+        inside = self.files.children(uri)
         if MODEL_FILES & set(inside) or self.newest_version(uri):
             return "; it is a SavedModel without variables"
         if inside:

@@ -19,13 +19,11 @@ import random
 import re
 import time
 from collections.abc import Iterator, Mapping
-from typing import IO, cast
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system.logs import logger
-from tfvfs._system.tasks import parallel_map
-from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs._system import logger, parallel_map
 from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.index import Index, Mark, build_index
 from tfvfs.formats._checkpoint.shard_writing import write_shard
@@ -211,8 +209,8 @@ def overwrite(prefix: str, arrays: Mapping[str, ArrayLike], env: Env) -> None:
         return done
 
     for mind_rivals in (True, False):  # The second round is for a rival that has died.
-        with cast(WriteStream, env.open(uri, "wb")) as file:
-            entries = write_shard(cast(IO[bytes], file), arrays, 0)
+        with cast(Any, env.open(uri, "wb")) as file:
+            entries = write_shard(file, arrays, 0)
             for _ in shared.tries():
                 found = read()
                 if found is None or found.mark is Mark.OVERWRITING:

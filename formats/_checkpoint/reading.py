@@ -8,8 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs._system.iterators import RetryingMap
-from tfvfs._system.paths import Uri
+from tfvfs._system import RetryingMap, Uri
 from tfvfs.formats._checkpoint.bundle import Bundle
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.locate import find_index
@@ -19,7 +18,7 @@ from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class TensorNotFoundError(NotFoundError, KeyError):
@@ -122,9 +121,9 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
 
         Empty for a checkpoint without an object graph, whose keys are the names.
         """
-        if _OBJECT_GRAPH not in self:
+        if OBJECT_GRAPH not in self:
             return {}
-        stored = self.get_tensor(_OBJECT_GRAPH)
+        stored = self.get_tensor(OBJECT_GRAPH)
         try:
             if not isinstance(stored, bytes):
                 raise DecodeError("it is not one string")
@@ -187,3 +186,7 @@ class _Items(ItemsView[str, NDArray[Any]]):
 
 def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def index_of(checkpoint: Checkpoint) -> Index:
+    return checkpoint._index

@@ -8,26 +8,14 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system.paths import Uri, one_slash_before_name
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import Uri, one_slash_before_name, parallel_map, scheme_of
 from tfvfs.formats._checkpoint import publishing
 from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.publishing import Claim
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
-from tfvfs.formats._paths import (
-    create_parent,
-    given,
-    is_top_level,
-    scheme_of,
-    split,
-)
+from tfvfs.formats._paths import create_parent, given, is_top_level, split
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import (
-    AbortedError,
-    AlreadyExistsError,
-    InvalidArgumentError,
-    NotFoundError,
-)
+from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError, NotFoundError
 
 
 @dataclass(frozen=True)
@@ -85,7 +73,7 @@ def _create(
     uri: str, arrays: Mapping[str, ArrayLike], shard: int, env: Env
 ) -> dict[bytes, bytes] | None:
     """Writes a shard under its usual name, and gives its entries. None if that name is taken."""
-    if env._capabilities_at(uri).exclusive_create:
+    if env.capabilities(scheme_of(uri)).exclusive_create:
         try:
             with env.open(uri, "xb") as file:
                 return write_shard(file, arrays, shard)

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from tfvfs._system.buffers import fault_in
-from tfvfs._system.tasks import Task, parallel_map
+from tfvfs._system import Task, fault_in, parallel_map
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Piece
 from tfvfs.formats._coding import Damage, extend_crc, join_crcs
@@ -78,7 +77,8 @@ def opened(
     if not remote:
         yield partial(fill_with_crc, file, False)
         return
-    with _faulting_in(span), closing(file._pieces(span.offset, span.size)) as pieces:
+    pieces = file.pieces(span.offset, span.size)
+    with _faulting_in(span):
         yield _Arriving(pieces, span).fill
         next(pieces, None)  # A pass that has ended can be continued by the next lookup.
 

@@ -9,21 +9,15 @@ from typing import Generic, TypeVar
 
 from google.protobuf import text_format
 
+from tfvfs._system import scheme_of
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._contract.filesystem import searching
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
-from tfvfs.formats._paths import anchored, has_scheme, join, scheme_of, split
+from tfvfs.formats._paths import anchored, has_scheme, join, split
 from tfvfs.formats._protos.bundle_pb2 import CheckpointState
 from tfvfs.formats._text import parse_text
 from tfvfs.plugins import Env
-from tfvfs.status import (
-    AbortedError,
-    AlreadyExistsError,
-    DataLossError,
-    NotFoundError,
-    UnimplementedError,
-)
+from tfvfs.status import AbortedError, AlreadyExistsError, DataLossError, UnimplementedError
 
 T = TypeVar("T")
 
@@ -37,7 +31,7 @@ class SharedFile(Generic[T]):
 
     def __init__(self, uri: str, env: Env, parse: Callable[[str, RandomAccessFile], T]) -> None:
         self.uri, self._env, self._parse = uri, env, parse
-        self._capabilities = env._capabilities_at(uri)
+        self._capabilities = env.capabilities(scheme_of(uri))
         self._exists = False
         self._signature: str | None = None
         self._refusals = 0
@@ -57,10 +51,7 @@ class SharedFile(Generic[T]):
         """The newest content, or None if there is no file."""
         for _ in self.tries():
             before, self._exists, self._signature = self._signature, False, None
-            try:
-                with searching(fresh=True):
-                    file = self._env.new_random_access_file(self.uri)
-            except NotFoundError:
+            if (file := self._env.find_file(self.uri, fresh=True)) is None:
                 break
             self._exists, self._signature = True, file.signature
             self._refusals *= self._signature == before

@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tfvfs._system.paths import Uri
+from tfvfs._system import Uri
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify, text_message_kind, wrong_kind
@@ -14,7 +14,7 @@ from tfvfs.formats._graph.versions import open_model_file, open_newest_version
 from tfvfs.formats._paths import create_parent, given
 from tfvfs.formats._protos.graph_pb2 import GraphDef
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef, SavedModel
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._searching import FileSearch
 from tfvfs.formats._text import parse_text
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError
@@ -30,13 +30,13 @@ def load_graph_def(uri: Uri, *, env: Env | None = None) -> GraphDef:
     graph that does not parse, and INVALID_ARGUMENT for a file of another kind.
     """
     uri = given(uri)
-    probe = Probe(default_env() if env is None else env)
-    file = None if uri.endswith("/") else probe.open(uri)
-    if found := (uri, file) if file else open_saved_model(uri, probe):
+    files = FileSearch(default_env() if env is None else env)
+    file = None if uri.endswith("/") else files.open(uri)
+    if found := (uri, file) if file else open_saved_model(uri, files):
         with found[1]:
             return read_graph(*found)[1]
-    probe.raise_if_denied("a graph", uri)
-    inside = probe.children(uri)
+    files.raise_if_denied("a graph", uri)
+    inside = files.children(uri)
     graphs = [name for name in inside if name.endswith((".pb", ".pbtxt", ".meta"))]
     hint = "; that folder has no saved_model.pb" if inside else ""
     hint += f", so pass a file in it, such as {graphs[0]!r}" if graphs else ""
@@ -81,9 +81,9 @@ def _serialize(message: object, as_text: bool) -> bytes:
     return text
 
 
-def open_saved_model(folder: str, probe: Probe) -> tuple[str, RandomAccessFile] | None:
+def open_saved_model(folder: str, files: FileSearch) -> tuple[str, RandomAccessFile] | None:
     """The model's file in ``folder``, or else in its newest numbered version."""
-    return open_model_file(folder, probe) or open_newest_version(folder, probe)
+    return open_model_file(folder, files) or open_newest_version(folder, files)
 
 
 def read_graph(uri: str, file: RandomAccessFile, wanted: str = "a graph") -> tuple[Kind, GraphDef]:

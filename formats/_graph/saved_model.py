@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs._system.paths import Uri
+from tfvfs._system import Uri
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._dtypes import DType, dtype_name
@@ -18,13 +18,13 @@ from tfvfs.formats._graph.graph_def import choose_graph, open_saved_model, read_
 from tfvfs.formats._paths import anchored, given, join, split
 from tfvfs.formats._protos import model_pb2
 from tfvfs.formats._protos.graph_pb2 import FunctionDef, GraphDef
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 
-_INIT_SIGNATURE = "__saved_model_init_op"
+INIT_SIGNATURE = "__saved_model_init_op"
 _ASSET_COLLECTION = "saved_model_assets"
-_LEAVES_FOLDER = re.compile(r"\A([/\\]|[A-Za-z]:)|(\A|[/\\])\.\.([/\\]|\Z)|://|[\0-\x1f\x7f-\x9f]")
+LEAVES_FOLDER = re.compile(r"\A([/\\]|[A-Za-z]:)|(\A|[/\\])\.\.([/\\]|\Z)|://|[\0-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,15 @@ def load_saved_model(
     tagged ``serve``. Raises NOT_FOUND, DATA_LOSS, and INVALID_ARGUMENT for a file of another kind.
     """
     uri, env = given(uri), default_env() if env is None else env
-    probe = Probe(env)
-    found = open_saved_model(uri, probe)
-    if not found and split(uri)[1] and (file := probe.open(uri)):
+    files = FileSearch(env)
+    found = open_saved_model(uri, files)
+    if not found and split(uri)[1] and (file := files.open(uri)):
         found = uri, file
     if not found:
-        probe.raise_if_denied("a SavedModel", uri)
+        files.raise_if_denied("a SavedModel", uri)
         hint = "; that folder has no saved_model.pb, and no numbered version with one"
         raise NotFoundError(
-            f"no SavedModel at {uri}{hint if probe.children(uri) else ''}", filename=uri
+            f"no SavedModel at {uri}{hint if files.children(uri) else ''}", filename=uri
         )
     file_uri, file = found
     with file:
@@ -81,13 +81,13 @@ def load_saved_model(
 
 
 def _open_variables(folder: str, graph: model_pb2.MetaGraphDef, env: Env) -> Checkpoint | None:
-    uri, probe = join(folder, "variables/variables.index"), Probe(env)
-    if file := probe.open(uri):
+    uri, files = join(folder, "variables/variables.index"), FileSearch(env)
+    if file := files.open(uri):
         with file:
             return Checkpoint(Index(uri, file), env)
     # A graph with no saver restores nothing, so a denial can hide nothing that it needs.
     if graph.HasField("saver_def"):
-        probe.raise_if_denied("an index of variables", uri)
+        files.raise_if_denied("an index of variables", uri)
     return None
 
 
@@ -150,9 +150,11 @@ class SavedModel:
     @property
     def signatures(self) -> dict[str, Signature]:
         return {
-            name: Signature(_infos(stored.inputs), _infos(stored.outputs), stored.method_name)
+            name: Signature(
+                tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name
+            )
             for name, stored in sorted(self.meta_graph.signature_def.items())
-            if name != _INIT_SIGNATURE
+            if name != INIT_SIGNATURE
         }
 
     @property
@@ -167,7 +169,7 @@ class SavedModel:
                 filename=self._file,
             ) from error
         for name in names:
-            if _LEAVES_FOLDER.search(name) or join(folder, name) == folder:
+            if LEAVES_FOLDER.search(name) or join(folder, name) == folder:
                 raise DataLossError(
                     f"{self._file} lists the asset {name[:200]!r}, which is not the name of a file "
                     "inside assets/; export it again",
@@ -200,20 +202,20 @@ def asset_files(graph: model_pb2.MetaGraphDef) -> list[model_pb2.AssetFileDef]:
     return [model_pb2.AssetFileDef.FromString(asset.value) for asset in packed]
 
 
-def _infos(stored: Mapping[str, model_pb2.TensorInfo]) -> dict[str, TensorInfo]:
+def tensor_infos(stored: Mapping[str, model_pb2.TensorInfo]) -> dict[str, TensorInfo]:
     infos = {}
     for key in sorted(stored):
         info = stored[key]
         shape = tuple(dim.size if dim.size >= 0 else None for dim in info.tensor_shape.dim)
         known = info.HasField("tensor_shape") and not info.tensor_shape.unknown_rank
-        components = () if info.name else tuple(_tensor_names(info))
+        components = () if info.name else tuple(component_names(info))
         infos[key] = TensorInfo(
             info.name, DType(dtype_name(info.dtype)), shape if known else None, components
         )
     return infos
 
 
-def _tensor_names(info: model_pb2.TensorInfo) -> Iterator[str]:
+def component_names(info: model_pb2.TensorInfo) -> Iterator[str]:
     if info.name:
         yield info.name
     elif info.HasField("coo_sparse"):
@@ -221,4 +223,8 @@ def _tensor_names(info: model_pb2.TensorInfo) -> Iterator[str]:
         yield info.coo_sparse.values_tensor_name
         yield info.coo_sparse.dense_shape_tensor_name
     for component in info.composite_tensor.components:
-        yield from _tensor_names(component)
+        yield from component_names(component)
+
+
+def file_of(model: SavedModel) -> str:
+    return model._file

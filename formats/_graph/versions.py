@@ -2,23 +2,23 @@
 
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._paths import join
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._searching import FileSearch
 
 MODEL_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt"})
 
 
-def open_model_file(folder: str, probe: Probe) -> tuple[str, RandomAccessFile] | None:
+def open_model_file(folder: str, files: FileSearch) -> tuple[str, RandomAccessFile] | None:
     for name in sorted(MODEL_FILES):
-        if file := probe.open(uri := join(folder, name)):
+        if file := files.open(uri := join(folder, name)):
             return uri, file
     return None
 
 
-def open_newest_version(folder: str, probe: Probe) -> tuple[str, RandomAccessFile] | None:
+def open_newest_version(folder: str, files: FileSearch) -> tuple[str, RandomAccessFile] | None:
     """An export writes the model's file last, so a version without one is not there yet."""
-    numbers = [name for name in probe.children(folder) if name.isascii() and name.isdigit()]
+    numbers = [name for name in files.children(folder) if name.isascii() and name.isdigit()]
     for number in sorted(numbers, key=int, reverse=True):
-        if found := open_model_file(version := join(folder, number), probe):
+        if found := open_model_file(version := join(folder, number), files):
             return found
-        probe.raise_if_denied("a SavedModel", version)
+        files.raise_if_denied("a SavedModel", version)
     return None

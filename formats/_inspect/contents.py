@@ -14,7 +14,7 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._records.framing import HEADER, Scanner
 from tfvfs.formats._records.log_files import runs_under
 from tfvfs.formats._records.source import compression_of
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, NotFoundError, PermissionDeniedError
 
@@ -61,21 +61,21 @@ Subject = Checkpoint | Graphs | Records
 
 def find_subject(uri: str, env: Env) -> Subject:
     """In a folder, a SavedModel or a checkpoint comes before event files."""
-    uri, probe = given(uri), Probe(env)
-    if split(uri)[1] and not BUNDLE_SUFFIX.search(uri) and (file := probe.open(uri)):
+    uri, files = given(uri), FileSearch(env)
+    if split(uri)[1] and not BUNDLE_SUFFIX.search(uri) and (file := files.open(uri)):
         with file:
             return _in_file(uri, file, env)
     try:
         index = find_index(uri, env)
     except (NotFoundError, PermissionDeniedError):
-        if model := _saved_model(uri, probe):
+        if model := _saved_model(uri, files):
             return model
-        if probe.children(uri) and (runs := runs_under(env, uri)):
-            files = [file for files in runs.values() for file in files]
-            return Records("events", uri, files, {} if "" in runs else runs)
+        if files.children(uri) and (runs := runs_under(env, uri)):
+            logs = [log for run in runs.values() for log in run]
+            return Records("events", uri, logs, {} if "" in runs else runs)
         raise
     if index.uri.endswith(_VARIABLES) and not BUNDLE_SUFFIX.search(uri):
-        model = _saved_model(uri, probe)
+        model = _saved_model(uri, files)
         if model and index.uri == join(split(model.uri)[0], _VARIABLES):
             return model
     return Checkpoint(index, env)
@@ -93,7 +93,7 @@ def _in_file(uri: str, file: RandomAccessFile, env: Env) -> Subject:
         except InvalidArgumentError as error:
             if error.filename != uri:
                 raise
-    if kind in (Kind.GZIP, Kind.UNKNOWN) and compression_of(file._read_up_to(0, HEADER.size)):
+    if kind in (Kind.GZIP, Kind.UNKNOWN) and compression_of(file.read_up_to(0, HEADER.size)):
         return records
     # An empty file, or one whose start is damaged, does not show what it is.
     if kind in (Kind.EMPTY, Kind.UNKNOWN) and (is_log or "tfrec" in name or _has_a_record(file)):
@@ -102,13 +102,13 @@ def _in_file(uri: str, file: RandomAccessFile, env: Env) -> Subject:
 
 
 def _has_a_record(file: RandomAccessFile) -> bool:
-    head = file._read_up_to(0, _SEARCHED_BYTES)
+    head = file.read_up_to(0, _SEARCHED_BYTES)
     scanner = Scanner(io.BytesIO(head).read, len(head), len(head))
     return any(isinstance(item, list) for item in scanner.scan(final=True))
 
 
-def _saved_model(folder: str, probe: Probe) -> Graphs | None:
-    if (found := open_saved_model(folder, probe)) is None:
+def _saved_model(folder: str, files: FileSearch) -> Graphs | None:
+    if (found := open_saved_model(folder, files)) is None:
         return None
     with found[1]:
         return _graphs(*found)

@@ -8,21 +8,52 @@ import math
 import re
 import sys
 import zipfile
+from collections import Counter
 from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs.formats import Checkpoint
+from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
 from tfvfs.formats._dtypes import numpy_dtype
-from tfvfs.formats._inspect.tensors import batches, chunks, native_dtype
+from tfvfs.formats._inspect.tensors import Progress, batches, chunks, native_dtype
+from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
 # What would leave the folder that the archive is unpacked in, or is not text that a zip keeps.
 _UNFIT_NAME = re.compile(r"\A[/\\]|(\A|[/\\])\.\.[/\\]|[\0\ud800-\udfff]")
 _MAX_NAME_BYTES = 65535 - len(".npy")
 _MAX_PADDING = 1 << 30
+
+
+def export_tensors(
+    env: Env, uri: str, target: str, skip_unsupported: bool, progress: Progress
+) -> list[str]:
+    """Writes ``target`` whole or not at all, and says what was left out or converted."""
+    suffix = "." + target.lower().rpartition(".")[2]
+    checkpoint = load_checkpoint(uri, env=env)
+    layout = Npz(checkpoint) if suffix == ".npz" else Safetensors(checkpoint)
+    objections = {name: cause for name in checkpoint if (cause := layout.objection(name))}
+    if objections and not skip_unsupported:
+        named = [f"{name!r} ({cause})" for name, cause in list(objections.items())[:3]]
+        more = f" and {len(objections) - len(named):,} more" * (len(objections) > len(named))
+        raise InvalidArgumentError(
+            f"{suffix} cannot hold {', '.join(named)}{more}; --skip-unsupported exports the rest"
+        )
+    names = [name for name in checkpoint if name not in objections]
+    with env.open(target, "wb") as file, progress(len(names), "tensor") as bar:
+        layout.write(file, names, bar.advance)
+
+    notes = [f"left out {name!r}: {cause}" for name, cause in objections.items()]
+    old = {name: checkpoint._index.entry(name).dtype for name in names}
+    changes = Counter((old[n], layout.dtype(n).name) for n in names if old[n] != "string")
+    return notes + [
+        f"{suffix} has no {was}: wrote {count:,} tensor{'s' * (count > 1)} as {now}, "
+        "value for value"
+        for (was, now), count in changes.items()
+        if was != now
+    ]
 
 
 class Npz:

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tfvfs.formats._dtypes import dtype_name
-from tfvfs.formats._graph.saved_model import _INIT_SIGNATURE, _infos, asset_files
+from tfvfs.formats._graph.saved_model import INIT_SIGNATURE, asset_files, tensor_infos
 from tfvfs.formats._inspect.contents import Graphs
 from tfvfs.formats._protos.graph_pb2 import GraphDef, NodeDef
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef, TensorInfo
@@ -45,7 +45,7 @@ def summarize_graphs(
                 "outputs": _tensors(stored.outputs),
             }
             for name, stored in sorted(meta.signature_def.items())
-            if name != _INIT_SIGNATURE
+            if name != INIT_SIGNATURE
         },
         "function_names": sorted(f.signature.name for f in meta.graph_def.library.function),
         "assets": asset_names(subject.uri, meta),
@@ -63,7 +63,7 @@ def asset_names(uri: str, meta: MetaGraphDef) -> list[str]:
 def _tensors(stored: Mapping[str, TensorInfo]) -> dict[str, Any]:
     return {
         key: {"name": info.name, "dtype": info.dtype.name, "shape": info.shape}
-        for key, info in _infos(stored).items()
+        for key, info in tensor_infos(stored).items()
     }
 
 

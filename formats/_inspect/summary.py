@@ -10,14 +10,9 @@ from tfvfs.formats._inspect.graphs import summarize_graphs
 from tfvfs.formats._inspect.records import summarize_events, summarize_records
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
-from tfvfs.formats._searching import Probe
+from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
-from tfvfs.status import (
-    DataLossError,
-    InvalidArgumentError,
-    NotFoundError,
-    PermissionDeniedError,
-)
+from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
 
 Summary = dict[str, Any]
 
@@ -65,7 +60,7 @@ def _versions(given: str, model_file: str, env: Env) -> list[str]:
     """The finished versions, oldest first, if the model was found as the newest of them."""
     if model_file in (given, join(given, split(model_file)[1])):
         return []
-    probe = Probe(env)
-    numbers = [name for name in probe.children(given) if name.isascii() and name.isdigit()]
-    finished = [name for name in numbers if MODEL_FILES & set(probe.children(join(given, name)))]
+    files = FileSearch(env)
+    numbers = [name for name in files.children(given) if name.isascii() and name.isdigit()]
+    finished = [name for name in numbers if MODEL_FILES & set(files.children(join(given, name)))]
     return sorted(finished, key=int)

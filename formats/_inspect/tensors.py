@@ -1,14 +1,17 @@
 """Going through a checkpoint's tensors in bounded memory, and how two checkpoints differ."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs.cli._output import Progress
-from tfvfs.formats import Checkpoint, load_checkpoint
+from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
 from tfvfs.plugins import Env
+
+Progress = Callable[[int | None, str], AbstractContextManager[Any]]
+"""Given a total and a unit, it gives something that has ``advance(count)``."""
 
 _BATCH_BYTES = 8 << 20
 _CHUNK_ELEMENTS = 1 << 18
@@ -44,17 +47,17 @@ def native_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.uint8 if dtype.name.startswith("u") else np.int8)
 
 
-def compare(env: Env, first: str, second: str) -> dict[str, Any]:
+def compare(env: Env, first: str, second: str, progress: Progress) -> dict[str, Any]:
     """The object of ``diff --json``. Values are read even where their checksums agree."""
     a, b = load_checkpoint(first, env=env), load_checkpoint(second, env=env)
     types = {name: {"a": _type(a, name), "b": _type(b, name)} for name in a if name in b}
     alike = [name for name, pair in types.items() if pair["a"] == pair["b"]]
     unknown = {"elements": None, "differing": None, "max_difference": None}
     changes: dict[str, dict[str, Any]] = dict.fromkeys(types.keys() - alike, unknown)
-    with Progress(env, len(alike), "tensor") as progress:
+    with progress(len(alike), "tensor") as bar:
         for names in batches(a, alike):
             changes |= _changes(a.read_all(names), b.read_all(names))
-            progress.advance(len(names))
+            bar.advance(len(names))
     return {
         "a": a.prefix,
         "b": b.prefix,

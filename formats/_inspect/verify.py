@@ -3,12 +3,11 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from tfvfs.cli._output import Progress
-from tfvfs.formats import Checkpoint
-from tfvfs.formats._graph.saved_model import _LEAVES_FOLDER
+from tfvfs.formats._checkpoint.reading import Checkpoint
+from tfvfs.formats._graph.saved_model import LEAVES_FOLDER
 from tfvfs.formats._inspect.contents import Graphs, Records, find_subject
 from tfvfs.formats._inspect.graphs import asset_names
-from tfvfs.formats._inspect.tensors import batches
+from tfvfs.formats._inspect.tensors import Progress, batches
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, Flaw
 from tfvfs.formats._records.source import Source
@@ -45,24 +44,24 @@ class Findings:
         self.damaged.append(Damage(error.filename or self.uri, error.message, tensor))
 
 
-def check(env: Env, findings: Findings) -> None:
+def check(env: Env, findings: Findings, progress: Progress) -> None:
     """Fills in ``findings``. It raises only what keeps it from looking."""
     try:
         subject = find_subject(findings.uri, env)
         findings.kind = "checkpoint" if isinstance(subject, Checkpoint) else subject.kind
         if isinstance(subject, Checkpoint):
-            _check_tensors(env, subject, findings)
+            _check_tensors(subject, findings, progress)
         elif isinstance(subject, Records):
-            _check_records(env, subject, findings)
+            _check_records(env, subject, findings, progress)
         else:
             findings.unchecked.append(subject.uri)
             if subject.kind == "saved_model":
-                _check_model(env, subject, findings)
+                _check_model(env, subject, findings, progress)
     except DataLossError as error:
         findings.note(error)
 
 
-def _check_tensors(env: Env, checkpoint: Checkpoint, findings: Findings) -> None:
+def _check_tensors(checkpoint: Checkpoint, findings: Findings, progress: Progress) -> None:
     def read(names: list[str]) -> None:
         try:
             checkpoint.read_all(names)
@@ -81,14 +80,14 @@ def _check_tensors(env: Env, checkpoint: Checkpoint, findings: Findings) -> None
             listed.append(name)
         except DataLossError as error:
             findings.note(error, name)
-    with Progress(env, len(listed), "tensor") as progress:
+    with progress(len(listed), "tensor") as bar:
         for names in batches(checkpoint, listed):
             read(names)
-            progress.advance(len(names))
+            bar.advance(len(names))
 
 
-def _check_records(env: Env, subject: Records, findings: Findings) -> None:
-    with Progress(env, None, "record") as progress:
+def _check_records(env: Env, subject: Records, findings: Findings, progress: Progress) -> None:
+    with progress(None, "record") as bar:
         for uri in subject.files:
             with contextlib.closing(Source(env, uri, MAX_RECORD_BYTES)) as source:
                 for item in source.scan():
@@ -97,13 +96,13 @@ def _check_records(env: Env, subject: Records, findings: Findings) -> None:
                         findings.damaged.append(Damage(uri, message, offset=item.offset))
                     else:
                         findings.intact += len(item)
-                        progress.advance(len(item))
+                        bar.advance(len(item))
 
 
-def _check_model(env: Env, model: Graphs, findings: Findings) -> None:
+def _check_model(env: Env, model: Graphs, findings: Findings, progress: Progress) -> None:
     folder = split(model.uri)[0]
     for name in sorted({name for meta in model.graphs for name in asset_names(model.uri, meta)}):
-        if _LEAVES_FOLDER.search(name):
+        if LEAVES_FOLDER.search(name):
             message = f"{model.uri} lists the asset {name!r}, which is not inside assets/"
             findings.damaged.append(Damage(model.uri, message))
         elif env.path_exists(uri := join(folder, f"assets/{name}")):
@@ -111,7 +110,7 @@ def _check_model(env: Env, model: Graphs, findings: Findings) -> None:
         else:
             findings.damaged.append(Damage(uri, f"the asset {uri} is missing"))
     if (variables := model.variables(env)) is not None:
-        _check_tensors(env, variables, findings)
+        _check_tensors(variables, findings, progress)
     elif any(
         meta.HasField("saver_def") and any(n.op in _VARIABLE_OPS for n in meta.graph_def.node)
         for meta in model.graphs

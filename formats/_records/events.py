@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
-from tfvfs._system.paths import Uri
+from tfvfs._system import Uri
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._paths import given, join
 from tfvfs.formats._protos import event_pb2

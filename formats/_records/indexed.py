@@ -4,17 +4,12 @@ import array
 import contextlib
 import itertools
 import operator
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, overload
 
-from tfvfs._system.iterators import RetryingMap
-from tfvfs._system.paths import Uri
+from tfvfs._system import RetryingMap, Uri
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._drivers.local.driver import LocalDriver
-from tfvfs.filesystems._drivers.local.reading import open_reader
 from tfvfs.formats._paths import anchored, given
 from tfvfs.formats._records.framing import (
     FOOTER,
@@ -27,7 +22,8 @@ from tfvfs.formats._records.framing import (
 )
 from tfvfs.formats._records.source import Source
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, OutOfRangeError
+from tfvfs.status import AbortedError, Code, OutOfRangeError, StatusError, error_class
+from tfvfs.status._internal import builtin_code
 
 _ADVICE = "read_records with skip_damaged=True reads past it"
 
@@ -70,16 +66,20 @@ class RecordFile(Sequence[bytes]):
             yield item
 
     def _unpacked(self) -> RandomAccessFile:
-        operation = Operation(LocalDriver(), "unpack", self._source.uri)
-        with operation, contextlib.closing(self._source):
-            descriptor, path = tempfile.mkstemp(prefix="tfvfs-")
-            try:
-                with open(descriptor, "wb") as spool:
-                    for record in itertools.chain.from_iterable(self._indexing()):
-                        spool.writelines((header_for(len(record)), record, footer_for(record)))
-                return RandomAccessFile(open_reader(path), operation)
-            finally:
-                os.unlink(path)
+        try:
+            with (
+                contextlib.closing(self._source),
+                tempfile.NamedTemporaryFile(prefix="tfvfs-") as spool,
+            ):
+                for record in itertools.chain.from_iterable(self._indexing()):
+                    spool.writelines((header_for(len(record)), record, footer_for(record)))
+                spool.flush()
+                return default_env().new_random_access_file(spool.name)  # It outlives its name.
+        except OSError as error:
+            if isinstance(error, StatusError):
+                raise
+            kind = error_class(builtin_code(error) or Code.UNKNOWN)
+            raise kind(f"unpack {self._source.uri}: {error}", filename=self._source.uri) from error
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

@@ -1,14 +1,13 @@
 """Which files of a folder are event logs, and which only have a log's name in theirs."""
 
+import dataclasses
 import re
 
-from tfvfs._system.tasks import parallel_map
 from tfvfs.filesystems import Entry
-from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.formats._file_types import Kind, identify
 from tfvfs.formats._paths import join
 from tfvfs.plugins import Env
-from tfvfs.status import NotFoundError, PermissionDeniedError
+from tfvfs.status import NotFoundError
 
 _RUN_DEPTH = 4
 _SIDECAR = re.compile(
@@ -29,7 +28,7 @@ def final_name(name: str) -> str:
 
 def log_names(env: Env, folder: str) -> list[str]:
     """The names of the event logs directly in a folder, sorted."""
-    return _logs_among(env, folder, FileSystem.entries(*env._route(folder)))
+    return _logs_among(env, folder, list(env.scan(folder, stats=False)))
 
 
 def _logs_among(env: Env, folder: str, entries: list[Entry]) -> list[str]:
@@ -61,24 +60,14 @@ def _is_of_another_kind(env: Env, uri: str) -> bool:
 
 def runs_under(env: Env, folder: str) -> dict[str, list[str]]:
     """The logs of each run, by the run's path from ``folder``, a few levels down at most."""
-
-    def entries(run: str) -> list[Entry]:
-        try:
-            return FileSystem.entries(*env._route(join(folder, run)))
-        except (NotFoundError, NotADirectoryError, PermissionDeniedError):
-            if run and env.path_exists(join(folder, run)):
-                raise
-            return []
-
-    runs, level = {}, [""]
-    for _ in range(_RUN_DEPTH + 1):
-        below = []
-        for run, found in zip(level, parallel_map(entries, level), strict=True):
-            if names := _logs_among(env, join(folder, run), found):
-                runs[run] = [join(join(folder, run), name) for name in names]
-                if not run:
-                    return runs  # A folder with logs of its own is one run.
-            folders = (entry for entry in found if entry.is_directory and not entry.is_link)
-            below += [join(run, entry.name) for entry in folders if entry.name[0] != "."]
-        level = below
-    return dict(sorted(runs.items()))
+    if names := log_names(env, folder):  # A folder with logs of its own is one run.
+        return {"": [join(folder, name) for name in names]}
+    found: dict[str, list[Entry]] = {}
+    for entry in env.scan(folder, max_depth=_RUN_DEPTH + 1, stats=False):
+        run, _, name = entry.name.rpartition("/")
+        if "tfevents" in name and "/." not in f"/{run}":
+            found.setdefault(run, []).append(dataclasses.replace(entry, name=name))
+    logs = {run: _logs_among(env, join(folder, run), found[run]) for run in sorted(found)}
+    return {
+        run: [join(folder, f"{run}/{n}") for n in names] for run, names in logs.items() if names
+    }

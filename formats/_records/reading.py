@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfvfs._system.paths import Uri, one_or_many
-from tfvfs._system.tasks import parallel_map
+from tfvfs._system import Uri, one_or_many
 from tfvfs.formats._paths import given
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, OVERHEAD, Flaw
 from tfvfs.formats._records.scan import Batches, Scan
 from tfvfs.formats._records.source import Source
+from tfvfs.formats._searching import stat_all
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError
 
@@ -80,7 +80,11 @@ def read_records(
         )
     parts = [Share(one) for one in uris]
     if shard_count > 1:
-        parts = shares(uris, list(parallel_map(env.get_file_size, uris)), shard_index, shard_count)
+        stats = zip(uris, stat_all(env, uris), strict=True)
+        sizes = [
+            env.get_file_size(one) if stat.is_directory else stat.length for one, stat in stats
+        ]
+        parts = shares(uris, sizes, shard_index, shard_count)
     return read_shares(env, parts, skip_damaged, max_record_bytes)
 
 

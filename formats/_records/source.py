@@ -4,7 +4,7 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterator
 
-from tfvfs._system.secrets import redact
+from tfvfs._system import redact
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify, wrong_kind
@@ -131,7 +131,7 @@ class Source:
         return head or self._read_file(size)
 
     def _read_file(self, size: int) -> bytes:
-        data = self.file._read_up_to(self._position, size)
+        data = self.file.read_up_to(self._position, size)
         self._position += len(data)
         return data
 
@@ -139,12 +139,12 @@ class Source:
         if not self.compression:
             kind = identify(self.file)
             # A short record's length could pass for one of these by chance.
-            starts_like_a_length = self.file.size and self.file._read_up_to(0, 8).count(0) >= 3
+            starts_like_a_length = self.file.size and self.file.read_up_to(0, 8).count(0) >= 3
             if kind not in _MAYBE_DAMAGED and not (kind in _WEAK_SIGNS and starts_like_a_length):
                 raise wrong_kind(self.uri, kind, "a TFRecord file")
             return
         try:
-            packed = self.file._read_up_to(0, 1024)
+            packed = self.file.read_up_to(0, 1024)
             start = zlib.decompressobj(WINDOW_BITS[self.compression]).decompress(packed, 8)
         except zlib.error:
             return

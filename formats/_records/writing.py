@@ -3,8 +3,8 @@
 import zlib
 from typing import TYPE_CHECKING, Self
 
-from tfvfs._system.paths import Uri
-from tfvfs.filesystems._files.writable import byte_view
+from tfvfs._system import Uri
+from tfvfs.filesystems._internal import byte_view
 from tfvfs.formats._paths import given
 from tfvfs.formats._records.framing import footer_for, header_for
 from tfvfs.formats._records.source import WINDOW_BITS

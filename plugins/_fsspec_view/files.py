@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.filesystems._internal import WriteStream
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -16,7 +16,7 @@ class ViewWriter(WriteStream):
     def __init__(
         self, stream: WriteStream, autocommit: bool, compress: Callable[..., Any] | None
     ) -> None:
-        super().__init__(stream._file, stream.name, stream.mode)
+        super().__init__(stream.file, stream.name, stream.mode)
         self.path = stream.name
         self._autocommit = autocommit
         # A codec gets a file whose close does nothing: some close theirs, and some do not.
@@ -40,7 +40,7 @@ class ViewWriter(WriteStream):
         self._end(failed=False)
 
     def discard(self) -> None:
-        self._file.abort()
+        self.file.abort()
 
     def _end(self, failed: bool) -> None:
         self._closed = True

@@ -14,15 +14,9 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, stringify_path
 
-from tfvfs._system import paths
-from tfvfs._system.iterators import Walk
-from tfvfs._system.paths import spelt_uri
-from tfvfs._system.tasks import parallel_map
-from tfvfs.filesystems import Entry, FileStatistics
-from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._contract.guards import ABSENT
-from tfvfs.filesystems._files.text_stream import text_reader
-from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs._system import Walk, paths, spelt_uri
+from tfvfs.filesystems import FileStatistics
+from tfvfs.filesystems._internal import WriteStream, text_reader
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view.files import Unpacked, ViewTextWriter, ViewWriter
 from tfvfs.status import (
@@ -31,6 +25,7 @@ from tfvfs.status import (
     NotFoundError,
     UnimplementedError,
 )
+from tfvfs.status._internal import ABSENT
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -123,26 +118,23 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: Any) -> datetime:
         return datetime.fromtimestamp(self.env.stat(self._uri(path)).mtime_nsec / 1e9, UTC)
 
-    def _children(self, folder: str) -> list[tuple[str, Entry]]:
-        filesystem, uri = self.env._route(folder or ".")
-        with Operation(filesystem.driver, "list", uri):
-            entries = filesystem.guards.children(filesystem.path(uri))
-            found = [(paths.join(folder, entry.name), entry) for entry in entries if entry.name]
-        return sorted(found, key=lambda child: child[0])
-
-    def _described(self, children: list[tuple[str, Entry]]) -> list[Info]:
-        def describe(child: tuple[str, Entry]) -> Info | None:
-            name, entry = child
-            stat = FileStatistics(is_directory=True) if entry.is_directory else self._stat(name)
-            return None if stat is None else _as_info(name, stat)  # None: deleted meanwhile.
-
-        return [info for info in parallel_map(describe, children) if info]
+    def _scan(self, folder: str, maxdepth: int | None, stats: bool) -> dict[str, list[Info]]:
+        """By name. An object and a prefix may share one."""
+        found: dict[str, list[Info]] = {}
+        for entry in self.env.scan(folder or ".", True, max_depth=maxdepth, stats=stats):
+            if not (stats and entry.is_link and entry.stat == FileStatistics()):  # It dangles.
+                name = paths.join(folder, entry.name)
+                stat = entry.stat or FileStatistics(is_directory=entry.is_directory)
+                found.setdefault(name, []).append(_as_info(name, stat))
+        return dict(sorted(found.items()))
 
     def ls(self, path: Any, detail: bool = True, **kwargs: Any) -> list[Any]:
-        children = self._children(self._strip_protocol(path))
-        if not children and (info := self.info(path))["type"] == "file":
-            return [info if detail else info["name"]]
-        return self._described(children) if detail else [name for name, _ in children]
+        try:
+            found = self._scan(self._strip_protocol(path), 1, detail).values()
+            infos = [info for some in found for info in some]
+        except NotADirectoryError:
+            infos = [self.info(path)]
+        return infos if detail else [info["name"] for info in infos]
 
     def walk(
         self,
@@ -177,24 +169,28 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise InvalidArgumentError("maxdepth must be at least 1")
         root = self._strip_protocol(path)
         stat = self._stat(root)
-        found = [(root, Entry("", stat.is_directory))] if stat and root else []
-        folders, depth = [root] if stat and stat.is_directory else [], 0
-        while folders and depth != maxdepth:
-            level = [child for some in parallel_map(self._children, folders) for child in some]
-            folders = [name for name, entry in level if entry.is_directory and not entry.is_link]
-            found += level
-            depth += 1
-        found = sorted((c for c in found if withdirs or not c[1].is_directory), key=lambda c: c[0])
-        if not detail:
-            return [name for name, _ in found]
-        if kwargs.get("_kinds_only"):
-            return {name: {"type": "directory" if e.is_directory else "file"} for name, e in found}
-        return {info["name"]: info for info in self._described(found)}
+        found = {root: [_as_info(root, stat)]} if stat and root else {}
+        if stat and stat.is_directory:
+            with contextlib.suppress(NotFoundError):  # It was deleted just now.
+                found |= self._scan(root, maxdepth, detail and not kwargs.get("_types_only"))
+        infos = [i for some in found.values() for i in some if withdirs or i["type"] == "file"]
+        return {info["name"]: info for info in infos} if detail else [i["name"] for i in infos]
+
+    def du(
+        self,
+        path: Any,
+        total: bool = True,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        sizes = {n: i["size"] for n, i in self.find(path, maxdepth, withdirs, True).items()}
+        return sum(sizes.values()) if total else sizes
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
         path = _text(path)
-        # Each file's size costs a request, and a plain glob has no use for it.
-        return super().glob(path, maxdepth, _kinds_only=not kwargs.get("detail"), **kwargs)
+        # A file's size may cost a request, and a plain glob has no use for it.
+        return super().glob(path, maxdepth, _types_only=not kwargs.get("detail"), **kwargs)
 
     def expand_path(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -250,7 +246,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         text = (kwargs.get("encoding") or "utf-8", kwargs.get("errors"), kwargs.get("newline"))
         if binary_mode == "rb":
             reader: Any = self.env.open(uri, "rb")
-            vars(reader).update(fs=self, path=uri, size=reader._reader.stat.length)
+            vars(reader).update(fs=self, path=uri, size=reader.seek(0, os.SEEK_END))
+            reader.seek(0)
             reader = Unpacked(codec(reader, mode="r")) if codec else reader
             return reader if "b" in mode else text_reader(reader, *text)
         autocommit = kwargs.get("autocommit", not self._intrans)
@@ -391,7 +388,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        """Renames file by file, so it deletes only what it has moved."""
+        """It deletes only what it has moved."""
         if isinstance(path1, list):
             many = isinstance(path2, list)
             targets = path2 if many else [f"{self._strip_protocol(path2)}/"] * len(path1)
@@ -410,26 +407,26 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise FailedPreconditionError("mv moves a directory only with recursive=True")
         if self._strip_protocol(path2).startswith(source + "/"):
             raise InvalidArgumentError("a directory cannot be moved into itself")
-        names, targets = self._pairs(_text(path1), path2, True, maxdepth)
-        directories = set(filter(self.isdir, names))
-        if any(map(self._is_link, directories)):  # Its files are not ours to move.
-            raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
-        emptied = []
-        for name, target in zip(names, targets, strict=True):
-            if name in directories:
-                self.env.recursively_create_dir(target)
-                emptied += [name] if name != target else []
-            else:
-                self._make_parent(target)
-                self.env.rename_file(name, target)
-        for name in reversed(emptied):
-            with contextlib.suppress(NotFoundError):  # A prefix goes with its last key.
+        self._move(source, self._pairs(_text(path1), path2, True, None)[1][0], maxdepth)
+
+    def _move(self, name: str, goal: str, depth: int | None) -> None:
+        """Into a directory that exists, or to a limited depth, it goes child by child."""
+        is_directory = self.env.is_directory(name)
+        if not is_directory or (depth is None and not self.exists(goal)):
+            self._make_parent(goal)
+            (self.env.rename_dir if is_directory else self.env.rename_file)(name, goal)
+        elif self._is_link(name):  # Its files are not ours to move.
+            raise FailedPreconditionError("mv cannot merge a symbolic link to a directory")
+        elif depth != 0 and name != goal:
+            self.env.recursively_create_dir(goal)
+            for child in self.env.get_children(name):
+                self._move(paths.join(name, child), paths.join(goal, child), depth and depth - 1)
+            # A prefix goes with its last key, and what lies deeper stays.
+            with contextlib.suppress(NotFoundError, *[FailedPreconditionError] if depth else []):
                 self.env.delete_dir(name)
 
     def _is_link(self, directory: str) -> bool:
-        filesystem, uri = self.env._route(directory)
-        with Operation(filesystem.driver, "stat", uri):
-            return not filesystem.driver._stat_link(filesystem.path(uri)).is_directory
+        return not self.env.stat_link(directory).is_directory
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         for one in path if isinstance(path, list) else [path]:
@@ -454,7 +451,9 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     # Directories.
 
     def _make_parent(self, uri: str) -> None:
-        if self.env._route(uri)[0].guards.strict:  # Otherwise no parent is needed.
+        scheme = paths.scheme_of(uri)
+        literal = self.env.capabilities(scheme).object_store
+        if not literal or self.env.get_configuration(scheme, "strict"):
             self.env.recursively_create_dir(self._uri(self._parent(uri)))
 
     def mkdir(self, path: Any, create_parents: bool = True, **kwargs: Any) -> None:

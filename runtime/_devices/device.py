@@ -2,13 +2,10 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfvfs.runtime._step import Operation, Step
 from tfvfs.runtime._values import Array, Opaque
-
-if TYPE_CHECKING:
-    from tfvfs.runtime._eager.handle import TensorHandle
 
 
 class Device(abc.ABC):
@@ -52,8 +49,8 @@ class Device(abc.ABC):
     def is_alive(self) -> bool:
         return True
 
-    def gradient_for(self, tensor: "TensorHandle", term: "TensorHandle") -> "TensorHandle":
-        """What ``term``, a gradient on this device, adds to that of ``tensor``, on any device."""
+    def gradient_for(self, tensor: Any, term: Any) -> Any:
+        """What the handle ``term``, a gradient on this device, adds to that of ``tensor``."""
         return term
 
     def wait(self) -> None:  # noqa: B027

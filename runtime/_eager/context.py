@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from tfvfs.formats._protos.graph_pb2 import FunctionDef
+from tfvfs.formats._internal import FunctionDef
 from tfvfs.plugins import Env
 from tfvfs.runtime._attributes import decode
 from tfvfs.runtime._cancellation import CancellationManager
@@ -19,7 +19,7 @@ from tfvfs.runtime._eager import tape
 from tfvfs.runtime._eager.executor import AsyncExecutor, Queued
 from tfvfs.runtime._eager.handle import Operand, TensorHandle
 from tfvfs.runtime._files import FileAccess
-from tfvfs.runtime._library import Library
+from tfvfs.runtime._graph.planning import PlannedLibrary
 from tfvfs.runtime._metadata import RunMetadata
 from tfvfs.runtime._registry import kernel_names
 from tfvfs.runtime._step import Operation, Step
@@ -52,7 +52,7 @@ class Context:
         env: Env | None = None,
     ) -> None:
         self._devices: dict[str, Device] = {CPU.name: CPU}
-        self._library = Library()
+        self._library = PlannedLibrary()
         self._resources: dict[tuple[str, ...], Any] = {}
         self._files = FileAccess(env)
         self._executor = AsyncExecutor() if asynchronous else None
@@ -138,7 +138,7 @@ class Context:
     def _publish(self) -> None:
         # Again if another thread changed the functions meanwhile.
         while self._library.functions != (now := self._functions.copy()):
-            self._library = Library(now.values())
+            self._library = PlannedLibrary(now.values())
 
     # Ops
 

@@ -1,7 +1,7 @@
 """A tensor on a device, perhaps not computed yet."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,8 +10,16 @@ from tfvfs.runtime._eager.executor import Queued
 from tfvfs.runtime._values import Array, Opaque, VariableState, frozen, new_key
 from tfvfs.status import InvalidArgumentError
 
-if TYPE_CHECKING:
-    from tfvfs.runtime._eager.context import Context
+
+class Executes(Protocol):
+    """What a handle asks of its ``Context``."""
+
+    @property
+    def execute(self) -> Callable[..., list["TensorHandle"]]: ...
+    @property
+    def constant(self) -> Callable[..., "TensorHandle"]: ...
+    @property
+    def _matching(self) -> Callable[..., Any]: ...
 
 
 def _operator(op: str, swap: bool = False) -> Callable[["Operand", Any], "TensorHandle"]:
@@ -125,7 +133,7 @@ class TensorHandle(Operand):
     it back from ``device_value()``.
     """
 
-    def __init__(self, context: "Context", device: Device, value: Any) -> None:
+    def __init__(self, context: Executes, device: Device, value: Any) -> None:
         self.context, self._device, self._value = context, device, value
         self._queued: tuple[Queued, int] | None = None
         # A tape knows a variable by one key, however many handles it has.

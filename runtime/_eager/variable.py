@@ -83,7 +83,7 @@ class Variable(Operand):
 
     def _tensor(self) -> TensorHandle:
         for active in tape.active.tapes if self._trainable else ():
-            if tape._watches_variables:
+            if active._watches_variables:
                 active.watch(self.handle)
         handle = self.handle
         return handle.context.execute("ReadVariableOp", [handle], device=handle._device)[0]

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection, Mapping, Sequence
 
-from tfvfs.formats._protos.graph_pb2 import NodeDef
+from tfvfs.formats._internal import NodeDef
 from tfvfs.status import InvalidArgumentError
 
 Frame = tuple[str, ...]

@@ -5,15 +5,25 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from tfvfs.formats._checkpoint.index import Index
-from tfvfs.formats._checkpoint.locate import latest_checkpoint
-from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
-from tfvfs.formats._file_types import Kind, identify
-from tfvfs.formats._graph.graph_def import choose_graph, read_meta_graphs
-from tfvfs.formats._graph.saved_model import SavedModel, load_saved_model
-from tfvfs.formats._paths import anchored, split
-from tfvfs.formats._protos.model_pb2 import MetaGraphDef
-from tfvfs.formats._searching import Probe
+from tfvfs.formats import (
+    Checkpoint,
+    SavedModel,
+    latest_checkpoint,
+    load_checkpoint,
+    load_saved_model,
+)
+from tfvfs.formats._internal import (
+    FileSearch,
+    Index,
+    Kind,
+    MetaGraphDef,
+    anchored,
+    choose_graph,
+    file_of,
+    identify,
+    read_meta_graphs,
+    split,
+)
 from tfvfs.plugins import Env
 from tfvfs.runtime._files import is_inside
 from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
@@ -53,8 +63,8 @@ def find_model(
 ) -> tuple[SavedModel | GraphFile, Checkpoint | None]:
     """The graph, and the checkpoint that its variables start from."""
     chosen = None if checkpoint is None else load_checkpoint(checkpoint, env=env)
-    probe = Probe(env)
-    if not uri.endswith("/") and (file := probe.open(uri)):
+    files = FileSearch(env)
+    if not uri.endswith("/") and (file := files.open(uri)):
         with file:
             if identify(file) is not Kind.SAVED_MODEL:
                 kind, graphs, data = read_meta_graphs(uri, file, "a graph")
@@ -83,13 +93,13 @@ def find_model(
 
 
 def _beside(uri: str, env: Env) -> Checkpoint | None:
-    index, probe = uri.removesuffix(".meta") + ".index", Probe(env)
-    if file := probe.open(index):
+    index, files = uri.removesuffix(".meta") + ".index", FileSearch(env)
+    if file := files.open(index):
         with file:
             return Checkpoint(Index(index, file), env)
-    probe.raise_if_denied("a checkpoint", index)
+    files.raise_if_denied("a checkpoint", index)
     return None
 
 
 def home_of(model: SavedModel | GraphFile) -> str:
-    return split(model._file if isinstance(model, SavedModel) else model.file)[0]
+    return split(file_of(model) if isinstance(model, SavedModel) else model.file)[0]

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfvfs.formats._protos.graph_pb2 import NodeDef
-from tfvfs.formats._protos.tensor_pb2 import DT_VARIANT
+from tfvfs.formats._internal import DT_VARIANT, FunctionDef, NodeDef
 from tfvfs.runtime._attributes import FunctionRef, decode
 from tfvfs.runtime._graph.frames import ENTERS, EXITS, Frame, assign_frames, schedule
 from tfvfs.runtime._graph.plan import Instruction, Loop, Plan
@@ -31,9 +30,29 @@ _KEEPS_REFERENCE = frozenset(
 _TOKEN = -1
 
 
+class PlannedLibrary(Library):
+    """Plans each function when it is first needed."""
+
+    def __init__(self, functions: Iterable[FunctionDef] = ()) -> None:
+        super().__init__(functions)
+        self._plans: dict[tuple[str, str], Plan] = {}
+        self._prepared: set[tuple[str, str]] = set()
+
+    def prepare(self, function: FunctionRef) -> Plan:
+        if function.key not in self._prepared:
+            _plan_callees(self.plan(function), self)
+            self._prepared.add(function.key)
+        return self.plan(function)
+
+    def plan(self, function: FunctionRef) -> Plan:
+        if (key := function.key) not in self._plans:
+            self._plans[key] = plan_function(function, self)
+        return self._plans[key]
+
+
 def plan_graph(
     nodes: Mapping[str, NodeDef],
-    library: Library,
+    library: PlannedLibrary,
     feeds: Sequence[Tensor],
     fetches: Sequence[str],
     producer: int,
@@ -51,12 +70,7 @@ def plan_graph(
     return plan
 
 
-def prepare_function(function: FunctionRef, library: Library) -> None:
-    require_kernels([NodeDef(op=function.name)], library)
-    _plan_callees(library.plan(function), library)
-
-
-def _plan_callees(plan: Plan, library: Library) -> None:
+def _plan_callees(plan: Plan, library: PlannedLibrary) -> None:
     waiting, seen = list(plan.callees), set()
     while waiting:
         if (function := waiting.pop()).key not in seen:
@@ -64,7 +78,7 @@ def _plan_callees(plan: Plan, library: Library) -> None:
             waiting += library.plan(function).callees
 
 
-def plan_function(reference: FunctionRef, library: Library) -> Plan:
+def plan_function(reference: FunctionRef, library: PlannedLibrary) -> Plan:
     function = library.find(reference.name)
     signature = function.signature
     if any(
@@ -88,7 +102,7 @@ class _Planner:
         self,
         function: str,
         order: list[NodeDef],
-        library: Library,
+        library: PlannedLibrary,
         feeds: Sequence[Tensor],
         bound: Mapping[str, Any],
     ) -> None:

@@ -9,16 +9,19 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import StringValue
 
-from tfvfs.formats._checkpoint.reading import _OBJECT_GRAPH, Checkpoint
-from tfvfs.formats._graph.saved_model import asset_files
-from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
-from tfvfs.formats._protos.graph_pb2 import NodeDef
-from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats import Checkpoint
+from tfvfs.formats._internal import (
+    OBJECT_GRAPH,
+    MetaGraphDef,
+    NodeDef,
+    TrackableObjectGraph,
+    asset_files,
+)
 from tfvfs.runtime._attributes import raw
 from tfvfs.runtime._cancellation import CancellationManager
 from tfvfs.runtime._files import FileAccess
 from tfvfs.runtime._graph.plan import Plan
-from tfvfs.runtime._graph.planning import plan_graph
+from tfvfs.runtime._graph.planning import PlannedLibrary, plan_graph
 from tfvfs.runtime._graph.pruning import (
     Tensor,
     by_name,
@@ -30,7 +33,6 @@ from tfvfs.runtime._graph.pruning import (
     require_kernels,
     signature_nodes,
 )
-from tfvfs.runtime._library import Library
 from tfvfs.runtime._step import Step
 from tfvfs.runtime._values import VariableState, is_inexact
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -46,7 +48,7 @@ class Program:
         self.producer = meta_graph.graph_def.versions.producer
         self.resources: dict[tuple[str, ...], Any] = {}
         self.variable_nodes = [node for node in self.nodes.values() if node.op in _VARIABLES]
-        self._library = Library(meta_graph.graph_def.library.function)
+        self._library = PlannedLibrary(meta_graph.graph_def.library.function)
         self._plans: dict[tuple[tuple[Tensor, ...], tuple[str, ...]], Plan] = {}
 
     def node(self, tensor: str) -> NodeDef:
@@ -117,9 +119,9 @@ class Program:
     def _mark_trainable(self, checkpoint: Checkpoint | None, step: Step) -> None:
         graph, states = self.meta_graph, self.variables()
         try:
-            if graph.object_graph_def.nodes and checkpoint and _OBJECT_GRAPH in checkpoint:
+            if graph.object_graph_def.nodes and checkpoint and OBJECT_GRAPH in checkpoint:
                 # The model and its checkpoint number their objects alike.
-                objects = TrackableObjectGraph.FromString(checkpoint.get_tensor(_OBJECT_GRAPH))
+                objects = TrackableObjectGraph.FromString(checkpoint.get_tensor(OBJECT_GRAPH))
                 keys = {
                     attribute.checkpoint_key
                     for saved, stored in zip(

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from tfvfs.formats._graph.saved_model import _INIT_SIGNATURE, _tensor_names
-from tfvfs.formats._protos.graph_pb2 import FunctionDef, NodeDef
-from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats._internal import (
+    INIT_SIGNATURE,
+    FunctionDef,
+    MetaGraphDef,
+    NodeDef,
+    component_names,
+)
 from tfvfs.runtime._library import Library
 from tfvfs.runtime._registry import find_kernel
 from tfvfs.status import InvalidArgumentError, UnimplementedError
@@ -135,15 +139,15 @@ def signature_nodes(model: MetaGraphDef, nodes: Mapping[str, NodeDef]) -> list[N
     starts = [*filter(None, [model.saver_def.restore_op_name]), *init_ops(model)]
     needed = graph_order(nodes, [parse_tensor(name)[0] for name in starts], ())
     for signature in model.signature_def.values():
-        fed = {parse_tensor(name) for i in signature.inputs.values() for name in _tensor_names(i)}
-        outputs = [parse_tensor(n) for i in signature.outputs.values() for n in _tensor_names(i)]
+        fed = {parse_tensor(name) for i in signature.inputs.values() for name in component_names(i)}
+        outputs = [parse_tensor(n) for i in signature.outputs.values() for n in component_names(i)]
         needed += graph_order(nodes, [tensor[0] for tensor in outputs if tensor not in fed], fed)
     return needed
 
 
 def init_ops(model: MetaGraphDef) -> list[str]:
-    if _INIT_SIGNATURE in model.signature_def:
-        return [info.name for info in model.signature_def[_INIT_SIGNATURE].outputs.values()]
+    if INIT_SIGNATURE in model.signature_def:
+        return [info.name for info in model.signature_def[INIT_SIGNATURE].outputs.values()]
     return collection(model, "saved_model_main_op") or collection(model, "legacy_init_op")
 
 

@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from tfvfs._system.paths import Uri, one_or_many
-from tfvfs.formats._checkpoint.reading import Checkpoint
-from tfvfs.formats._checkpoint.saving import save_checkpoint
-from tfvfs.formats._graph.saved_model import _INIT_SIGNATURE, SavedModel, Signature, _infos
-from tfvfs.formats._paths import anchored, given
-from tfvfs.formats._protos.graph_pb2 import GraphDef
-from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs._system import Uri, one_or_many
+from tfvfs.formats import Checkpoint, GraphDef, SavedModel, Signature, save_checkpoint
+from tfvfs.formats._internal import INIT_SIGNATURE, MetaGraphDef, anchored, given, tensor_infos
 from tfvfs.plugins import Env, default_env
 from tfvfs.runtime._attributes import decode_tensor
 from tfvfs.runtime._cancellation import CancellationManager
@@ -152,9 +148,11 @@ class Session:
     def _signatures(self) -> dict[str, Signature]:
         if "signatures" not in self._once:
             self._once["signatures"] = {
-                name: Signature(_infos(stored.inputs), _infos(stored.outputs), stored.method_name)
+                name: Signature(
+                    tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name
+                )
                 for name, stored in sorted(self._program.meta_graph.signature_def.items())
-                if name != _INIT_SIGNATURE
+                if name != INIT_SIGNATURE
             }
         signatures: dict[str, Signature] = self._once["signatures"]
         return signatures

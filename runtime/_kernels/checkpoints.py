@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs.filesystems._contract.glob import escape
-from tfvfs.formats._checkpoint.bundle import shard_uri
-from tfvfs.formats._checkpoint.index import Index
-from tfvfs.formats._checkpoint.publishing import overwrite
-from tfvfs.formats._checkpoint.reading import Checkpoint
-from tfvfs.formats._paths import create_parent, split
+from tfvfs._system import escape
+from tfvfs.formats import Checkpoint
+from tfvfs.formats._internal import Index, create_parent, index_of, overwrite, shard_uri, split
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._slices import assemble, parse_slice
 from tfvfs.runtime._step import Step
@@ -44,7 +41,7 @@ def _read(step: Step, checkpoint: Checkpoint, names: list[str]) -> dict[str, Arr
     batch, size = [], 0
     for name in names:
         batch.append(name)
-        size += checkpoint._index.entry(checkpoint._known(name)).size
+        size += index_of(checkpoint).entry(name).size if name in checkpoint else 0
         if size >= _BATCH_BYTES or name == names[-1]:
             arrays |= checkpoint.read_all(batch)
             batch, size = [], 0
@@ -118,7 +115,7 @@ def merge(
     _write(step, target, assemble(parts))
     for prefix, source in (entry for entry in sources if entry[0] != target):
         env.delete_file(prefix + ".index")
-        shards = escape(prefix) + f".data-*-of-{source._index.shards:05d}"
+        shards = escape(prefix) + f".data-*-of-{index_of(source).shards:05d}"
         for uri in env.get_matching_paths(shards):
             env.delete_file(step.files.writable(uri))
         if delete_old_dirs and (folder := split(prefix)[0]) != split(target)[0]:

@@ -1,48 +1,11 @@
-import ast
 import subprocess
 import sys
 import tomllib
 
 import tfvfs
+from tests.api.test_architecture import FOLDERS
 from tests.requirements import ROOT
 from tfvfs import formats
-
-LAYERS = [
-    "status",
-    "system",
-    "monitoring",
-    "filesystems",
-    "cache",
-    "plugins",
-    "formats",
-    "runtime",
-    "conformance",
-    "bridge",
-    "api",
-    "cli",
-]
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_each_folder_imports_only_from_those_above_it():
-    checked = 0
-    for rank, folder in enumerate(LAYERS):
-        for path in (ROOT / folder).rglob("*.py"):
-            for name in imports(path):
-                package, second, *_ = [*name.split("."), ""]
-                assert package != "tensorflow" or folder == "bridge", path
-                if package == "tfvfs":
-                    layer = second.lstrip("_") if second.lstrip("_") in LAYERS else "api"
-                    assert LAYERS.index(layer) <= rank, f"{path} imports {name}"
-                    checked += 1
-    assert checked > 100
 
 
 def test_the_wheel_lists_every_package():
@@ -51,7 +14,7 @@ def test_the_wheel_lists_every_package():
         ".".join(["tfvfs", *path.parent.relative_to(ROOT).parts])
         .replace("tfvfs.api", "tfvfs")
         .replace(".system", "._system")
-        for folder in LAYERS
+        for folder in FOLDERS
         for path in (ROOT / folder).rglob("__init__.py")
     ]
     assert sorted(listed) == sorted(found)

@@ -104,11 +104,11 @@ def checkpoints(root):
 
 
 def a_tensor_that_tensorflow_reads_on_threads(root):
-    from tfvfs.bridge import _large_tensors
+    from tfvfs.bridge import _patches
 
     prefix = tf.train.Checkpoint(m=model(5)).save(f"{root}/ckpt")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_large_tensors, "THREADED_BYTES", 100_000)
+        patch.setattr(_patches, "THREADED_BYTES", 100_000)
         reader = tf.train.load_checkpoint(prefix)
         assert np.all(reader.get_tensor("m/w/.ATTRIBUTES/VARIABLE_VALUE") == 5)
     assert len(reader._large) == 1

@@ -61,8 +61,8 @@ class TensorFlowEnv(tfvfs.Env):
         vars(self).update(vars(real))
         self.real, self.scheme = real, scheme
 
-    def _sibling(self, *arguments, **options):
-        return TensorFlowEnv(self.real._sibling(*arguments, **options), self.scheme)
+    def new_client(self, *arguments, **options):
+        return TensorFlowEnv(self.real.new_client(*arguments, **options), self.scheme)
 
     @through_tensorflow
     def read_bytes(self, uri):

@@ -77,3 +77,16 @@ print(resident() - start)
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     scattered, released = map(int, output.split())
     assert 25 <= scattered <= 75 and released <= 4
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_with_reference_counts_that_say_nothing_no_slot_is_reused(count):
+    program = f"""
+import logging, sys
+from tfvfs.cache._slabs import new_slot
+logging.basicConfig(level="INFO", stream=sys.stdout)
+sys.getrefcount = lambda _: {count}
+print({{type(new_slot().obj).__name__ for _ in range(3)}})
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert output.count("no huge pages") == 1 and "{'bytearray'}" in output

@@ -170,8 +170,8 @@ def test_workers_write_one_checkpoint_even_if_one_is_run_twice(store):
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_worker_that_is_overtaken_cannot_damage_the_checkpoint(store, monkeypatch, exclusive):
     if not exclusive:
-        plain = type(store.env._capabilities_at(store.root))(exclusive_create=False)
-        monkeypatch.setattr(store.env, "_capabilities_at", lambda uri: plain)
+        plain = tfvfs.Capabilities(exclusive_create=False)
+        monkeypatch.setattr(store.env, "capabilities", lambda scheme: plain)
 
     def overtaken(name):
         save_checkpoint(store.uri("c"), {"w": 1}, env=store.env)

@@ -117,8 +117,8 @@ def test_a_plugin_with_a_taken_scheme_adds_none_of_its_schemes(site):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (source("x", version=2), "version 2.*upgrade tfvfs"),
-        (source("x", version=0), "set api_version = 1"),
+        (source("x", version=3), "version 3.*upgrade tfvfs"),
+        (source("x", version=0), "set api_version = 2"),
         (source("x").replace("def list", "def ls"), r"add list\(self, path, prefix\)"),
         (source("x").replace(", condition", ""), r"write def read\(self, path, offset"),
         (source("x").replace("def stat", "async def stat"), r"write def stat"),

@@ -14,7 +14,6 @@ from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from tfvfs._system import paths, stopping
-from tfvfs.filesystems._contract.fetching import read_up_to
 from tfvfs.filesystems._driver import (
     DIRECTORY,
     Capabilities,
@@ -24,6 +23,7 @@ from tfvfs.filesystems._driver import (
     FileStatistics,
     SpooledWriter,
     Writer,
+    read_up_to,
     same_version,
 )
 from tfvfs.filesystems._drivers.fsspec import errors, versions
@@ -99,10 +99,10 @@ class FsspecDriver(BackendDriver):
         host, _, rest = path.partition("/") if self._hosted else ("", "", path)
         return host, rest
 
-    def _is_root(self, path: str) -> bool:
-        return not self._split(path)[1] if self._hosted else super()._is_root(path)
+    def is_root(self, path: str) -> bool:
+        return not self._split(path)[1] if self._hosted else super().is_root(path)
 
-    def _server(self, path: str) -> str:
+    def server(self, path: str) -> str:
         return self._split(path)[0]
 
     def _connect(self, host: str) -> Any:
@@ -139,16 +139,16 @@ class FsspecDriver(BackendDriver):
             asked = time.time_ns()
             return versions.statistics(self._info(fs, name), asked)
 
-    def _stat_link(self, path: str) -> FileStatistics:
+    def stat_link(self, path: str) -> FileStatistics:
         stat = self.stat(path)
-        if stat.is_directory and not (self._is_root(path) or self.capabilities.object_store):
+        if stat.is_directory and not (self.is_root(path) or self.capabilities.object_store):
             with self._at(path) as (fs, name):
                 if self._is_link(fs, name):
                     return FileStatistics()
         return stat
 
     def list(self, path: str, prefix: str) -> Iterable[Entry]:
-        entries = []
+        entries, asked = [], time.time_ns()
         with self._at(path) as (fs, folder):
             for info in self._listing(fs, folder):
                 full = info["name"].strip("/")
@@ -159,7 +159,11 @@ class FsspecDriver(BackendDriver):
                 if link:
                     with contextlib.suppress(OSError):  # It may point nowhere.
                         kind = self._info(fs, paths.join(folder, name))["type"]
-                entries.append(Entry(name, kind == "directory", link))
+                told = kind == "file" and not link and info.get("size") is not None
+                stat = versions.statistics(info, asked) if told else None
+                # Some backends list less than they stat.
+                stat = stat if stat and (stat.signature or stat.mtime_nsec) else None
+                entries.append(Entry(name, kind == "directory", link, stat=stat))
         return entries
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:

@@ -6,27 +6,9 @@ Classes are matched by name, so that no backend's package has to be imported.
 import re
 from collections.abc import Iterator
 
-from tfvfs.filesystems._contract.errors import builtin_code
+from tfvfs.filesystems._drivers.statuses import status_code
 from tfvfs.status import Code, StatusError, UnimplementedError, error_class
-
-_STATUSES = {
-    400: Code.INVALID_ARGUMENT,
-    401: Code.UNAUTHENTICATED,
-    403: Code.PERMISSION_DENIED,
-    404: Code.NOT_FOUND,
-    405: Code.UNIMPLEMENTED,
-    407: Code.UNAUTHENTICATED,
-    408: Code.DEADLINE_EXCEEDED,
-    409: Code.FAILED_PRECONDITION,
-    410: Code.NOT_FOUND,
-    412: Code.ABORTED,
-    413: Code.RESOURCE_EXHAUSTED,
-    414: Code.INVALID_ARGUMENT,
-    429: Code.UNAVAILABLE,
-    451: Code.PERMISSION_DENIED,
-    501: Code.UNIMPLEMENTED,
-    507: Code.RESOURCE_EXHAUSTED,
-}
+from tfvfs.status._internal import builtin_code
 
 _CLASSES = {
     name: code
@@ -58,10 +40,6 @@ _PACKAGES = {
     "dropbox": "dropboxdrivefs",
     "webdav": "webdav4",
 }
-
-
-def status_code(status: int) -> Code:
-    return _STATUSES.get(status, Code.UNAVAILABLE if status >= 500 else Code.UNKNOWN)
 
 
 def reply_error(status: int, detail: str) -> StatusError:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 from tfvfs._system import paths
-from tfvfs.filesystems._contract.fetching import read_up_to
+from tfvfs.filesystems._driver import read_up_to
 from tfvfs.filesystems._drivers.fsspec import errors
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.status import AlreadyExistsError, Code, InvalidArgumentError, NotFoundError

@@ -96,6 +96,16 @@ class Instances:
                 self._turns[host] = threading.Semaphore(self._limit or 1)
             return self._idle[host], self._turns[host]
 
+    def close(self) -> None:
+        instances, self._all, self._idle = self._all, [], {}
+        for instance in instances:
+            with contextlib.suppress(Exception):  # Its connection may be dead already.
+                if self._close is not None:
+                    loop.run(self._close(instance), 5)
+                for name in ("ftp", "client"):  # Where fsspec's FTP and SFTP keep theirs.
+                    if self._limit is not None and hasattr(instance, name):
+                        getattr(instance, name).close()
+
     def renew(self) -> None:
         """Later calls get new instances. The old ones stay open for the calls that have them."""
         with self._lock:

@@ -1,21 +1,19 @@
 """Makes a backend's storage options the options of its scheme."""
 
-import contextlib
 import difflib
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+from tfvfs._system import TRUTH, Json, converted
 from tfvfs.filesystems._driver import Driver
+from tfvfs.filesystems._drivers.fsspec.instances import Instances
 from tfvfs.status import InvalidArgumentError
 
 DEFAULT_TIMEOUT = 20.0
 
 _RESERVED = {"self", "scheme", "strict", "retry_budget", "loop", "asynchronous"}
-_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True)
-_TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
 _NUMERIC = re.compile(r"(^|_)(port|timeout|size|concurrency|retries)$")
 _VERBATIM = re.compile("password|passphrase|secret|(^|_)key$")
 
@@ -23,11 +21,17 @@ _VERBATIM = re.compile("password|passphrase|secret|(^|_)key$")
 class BackendDriver(Driver):
     """A driver that is built from an fsspec class and its storage options."""
 
+    api_version = 2
+    _instances: Instances
+
     open_ended: ClassVar[bool] = True
     """The backend may hand options on to code whose parameters we cannot see."""
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
         raise NotImplementedError
+
+    def close(self) -> None:
+        self._instances.close()
 
     @classmethod
     def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
@@ -83,13 +87,12 @@ def _value(protocol: str, known: Mapping[str, inspect.Parameter], key: str, valu
     kinds = set()
     if parameter is not None:
         kinds = {type(parameter.default).__name__, *re.findall(r"\w+", str(parameter.annotation))}
-    if "bool" in kinds and value.lower() in _TRUTH:
-        return _TRUTH[value.lower()]
+    if "bool" in kinds and value.lower() in TRUTH:
+        return converted(bool, value)
     if "str" in kinds or _VERBATIM.search(key):
         return value
     if value.lower() in ("true", "false"):
-        return _TRUTH[value.lower()]
+        return converted(bool, value)
     if kinds & {"int", "float"} or _NUMERIC.search(key) or value.startswith(("{", "[")):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
+        return converted(Json | object, value)
     return value

@@ -16,8 +16,7 @@ from tfvfs.filesystems._driver import (
     Writer,
 )
 from tfvfs.filesystems._drivers.local.reading import open_reader, statistics
-from tfvfs.filesystems._drivers.local.writing import PlainSink, open_writer, sync_directory
-from tfvfs.filesystems._files.staging import Sink
+from tfvfs.filesystems._drivers.local.writing import InPlaceWriter, open_writer, sync_directory
 
 
 class LocalDriver(Driver):
@@ -29,7 +28,8 @@ class LocalDriver(Driver):
         conditional_writes=True,
         cacheable=False,
     )
-    _direct = True
+    api_version = 2
+    direct = True
 
     def resolve(self, path: str) -> str:
         return path
@@ -69,28 +69,28 @@ class LocalDriver(Driver):
         os.replace(source, target)  # Across devices it is EXDEV: UNIMPLEMENTED, so a copy.
         sync_directory(os.path.dirname(target))
 
-    _rename_directory = rename
+    rename_dir = rename
 
-    def _open_reader(self, path: str, fresh: bool) -> Reader:
+    def open_read(self, path: str) -> Reader:
         return open_reader(path)
 
-    def _open_in_place(self, path: str, truncate: bool) -> Sink:
-        return PlainSink(path, truncate)
+    def open_in_place(self, path: str, truncate: bool) -> Writer:
+        return InPlaceWriter(path, truncate)
 
-    def _stat_link(self, path: str) -> FileStatistics:
+    def stat_link(self, path: str) -> FileStatistics:
         return statistics(os.lstat(path))
 
-    def _is_directory(self, path: str) -> bool:
+    def is_directory(self, path: str) -> bool:
         try:
             return modes.S_ISDIR(os.stat(path).st_mode)
         except (FileNotFoundError, NotADirectoryError):
             return False
 
-    def _is_root(self, path: str) -> bool:
+    def is_root(self, path: str) -> bool:
         try:
             return os.path.samefile(path, os.sep)
         except OSError:
             return False
 
-    def _same_file(self, a: str, b: str) -> bool:
+    def same_file(self, a: str, b: str) -> bool:
         return os.path.exists(b) and os.path.samefile(a, b)

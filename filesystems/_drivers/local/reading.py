@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from tfvfs.filesystems._driver import PEEK_BYTES, BytesReader, FileStatistics, Reader
 from tfvfs.status import AbortedError, FailedPreconditionError
-from tfvfs.status._errors import IsDirectoryError
+from tfvfs.status._internal import IsDirectoryError
 
 _ONE_CALL = 1 << 30  # The most that every system reads at once.
 

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from tfvfs._system import stopping
 from tfvfs.filesystems._driver import ALWAYS, Condition, Writer, changed
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
-from tfvfs.filesystems._files.staging import Sink
 
 _LOCK_SECONDS = 30
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EROFS)  # Pipes, devices, some mounts.
@@ -57,10 +56,8 @@ class _Output:
             os.close(descriptor)
 
 
-class PlainSink(_Output, Sink):
+class InPlaceWriter(_Output, Writer):
     """A plain file: each write is seen at once."""
-
-    in_place = True
 
     def __init__(self, path: str, truncate: bool) -> None:
         if truncate and is_being_read(path):
@@ -68,11 +65,7 @@ class PlainSink(_Output, Sink):
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if truncate else os.O_APPEND)
         self._descriptor = os.open(path, flags, 0o666)
         self._unsynced_directory: str | None = os.path.dirname(os.path.realpath(path))
-        self.position = os.fstat(self._descriptor).st_size
-
-    def write(self, data: memoryview) -> None:
-        super().write(data)
-        self.position += len(data)
+        self.start = os.fstat(self._descriptor).st_size
 
     def sync(self) -> None:
         _sync(self._descriptor)
@@ -81,10 +74,10 @@ class PlainSink(_Output, Sink):
                 sync_directory(self._unsynced_directory)
             self._unsynced_directory = None
 
-    def close(self) -> None:
+    def commit(self) -> None:
         self._close()
 
-    abort = close
+    abort = commit
 
 
 def open_writer(path: str, condition: Condition) -> Writer:

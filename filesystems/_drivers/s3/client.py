@@ -1,4 +1,4 @@
-"""Requests to S3: through botocore, or by the shortcut where there is one."""
+"""Requests to S3: through botocore, or directly where that is known to work."""
 
 import contextlib
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote
 
-from tfvfs._system.own_logs import as_storage_call
+from tfvfs._system import as_storage_call
 from tfvfs.filesystems._driver import Condition
 from tfvfs.filesystems._drivers.s3.errors import reply_of, translated
 from tfvfs.filesystems._drivers.s3.options import (
@@ -19,7 +19,7 @@ from tfvfs.filesystems._drivers.s3.signing import Payload, content_md5, content_
 from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
 
 if TYPE_CHECKING:
-    from tfvfs.filesystems._drivers.s3.direct import Shortcut
+    from tfvfs.filesystems._drivers.s3.direct import DirectRequests
     from tfvfs.filesystems._drivers.s3.wire import Reply
 
 T = TypeVar("T")
@@ -49,7 +49,13 @@ class Client:
         self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
         self._botocore: Any = None
         self._credentials: Any = None
-        self._shortcut: Shortcut | None = None
+        self._direct: DirectRequests | None = None
+
+    def close(self) -> None:
+        client = self._botocore
+        self.reset()
+        if client is not None:
+            client.close()
 
     def call(self, operation: str, **parameters: Any) -> Any:
         options = self.options
@@ -62,7 +68,7 @@ class Client:
                 parameters["SSEKMSKeyId"] = options.sse_kms_key_id
 
         def send() -> Any:
-            method = getattr(self._botocore, operation)
+            method = getattr(self._botocore or self._connect(), operation)
             if isinstance(body := parameters.get("Body"), Payload):
                 body.seek(0)
             self._count(operation)
@@ -117,7 +123,7 @@ class Client:
         query = f"?partNumber={number}&uploadId={quote(name['UploadId'], safe='~')}"
         reply = None
         try:
-            if not self._sends_md5 and self._shortcut and self._shortcut.knows(name["Bucket"]):
+            if not self._sends_md5 and self._direct and self._direct.knows(name["Bucket"]):
                 headers = {
                     "content-length": str(sum(map(len, pieces))),
                     "x-amz-content-sha256": content_sha256(pieces),
@@ -150,12 +156,14 @@ class Client:
     def _directly(
         self, operation: str, method: str, name: dict[str, str], headers: dict[str, str], *rest: Any
     ) -> "Reply | None":
-        if self._shortcut is None:
+        if self._direct is None:
             return None
         if self.options.requester_pays:
             headers["x-amz-request-payer"] = "requester"
         return self._attempt(
-            lambda: cast("Shortcut", self._shortcut).send(operation, method, name, headers, *rest)
+            lambda: cast("DirectRequests", self._direct).send(
+                operation, method, name, headers, *rest
+            )
         )
 
     def endpoint(self) -> str:
@@ -171,10 +179,10 @@ class Client:
             return self._botocore
 
     def _start(self) -> None:
-        from tfvfs.filesystems._drivers.s3.direct import Shortcut
+        from tfvfs.filesystems._drivers.s3.direct import DirectRequests
 
         client, self._credentials = create_client(self.options)
-        self._shortcut = Shortcut(client, self._credentials, self._count)
+        self._direct = DirectRequests(client, self._credentials, self._count)
         self._botocore = client
 
 

@@ -22,7 +22,7 @@ from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
 from tfvfs.filesystems._drivers.s3.wire import Reply, Stream
 
 _NO_PAYLOAD = content_sha256([])
-_TEACHERS = ("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload")
+_OBSERVED_OPERATIONS = ("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload")
 _SIGNED = re.compile(r"AWS4-HMAC-SHA256 Credential=.*/([^/]+)/s3/aws4_request, SignedHeaders=(.*),")
 _ONE_WORD = re.compile(r"[!-~]*")
 # Refusals that botocore may get past, by finding the bucket's region or by signing for itself.
@@ -46,7 +46,7 @@ class _Route:
     region: str
 
 
-class Shortcut:
+class DirectRequests:
     """Threads may share it. ``credentials`` is None for a client that does not sign."""
 
     def __init__(self, client: Any, credentials: Any, count: Callable[[str], object]) -> None:
@@ -54,7 +54,7 @@ class Shortcut:
         self._count = count
         self._agent = client.meta.config.user_agent
         self._routes: dict[str, _Route | None] = {}
-        for operation in _TEACHERS:
+        for operation in _OBSERVED_OPERATIONS:
             client.meta.events.register(f"before-parameter-build.s3.{operation}", _note_name)
             client.meta.events.register(f"after-call.s3.{operation}", self._learn)
         client.meta.events.register_last("request-created.s3", _note_request)

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from tfvfs.filesystems._contract.fetching import DirectBody
-from tfvfs.filesystems._driver import Chunk, Condition, FileStatistics, changed
+from tfvfs.filesystems._driver import BufferBody, Chunk, Condition, FileStatistics, changed
 from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_of, translated
 from tfvfs.status import DataLossError, StatusError, UnavailableError
@@ -70,7 +69,7 @@ def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
     return 0, stat.length
 
 
-class _Body(DirectBody):
+class _Body(BufferBody):
     """The stored bytes: botocore leaves any Content-Encoding as it is."""
 
     def __init__(self, stream: Any) -> None:
@@ -87,7 +86,7 @@ class _Body(DirectBody):
         return data
 
     def read_into(self, view: memoryview) -> int:
-        if not isinstance(self._stream, DirectBody):
+        if not isinstance(self._stream, BufferBody):
             data = self.read(len(view))
             view[: len(data)] = data
             return len(data)

@@ -1,23 +1,24 @@
 """The S3 driver: keys are literal, and an empty directory is a ``name/`` marker."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs.filesystems._contract.fetching import drain
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
-    Capabilities,
     Chunk,
     Condition,
-    Driver,
     Entry,
     FileStatistics,
+    Page,
     Writer,
     changed,
+    discard,
+    drain,
     same_version,
 )
 from tfvfs.filesystems._drivers.s3 import download, upload
@@ -25,8 +26,7 @@ from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_error, reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._drivers.s3.options import S3Options
-from tfvfs.filesystems._files.staging import discard
-from tfvfs.filesystems._layers.backoff import RetryPolicy
+from tfvfs.filesystems._object_store import ObjectStoreDriver
 from tfvfs.status import (
     DataLossError,
     InvalidArgumentError,
@@ -36,30 +36,23 @@ from tfvfs.status import (
     UnavailableError,
     UnimplementedError,
 )
-from tfvfs.status._errors import IsDirectoryError
 
 _NOT_XML = re.compile("[\x00-\x1f\x85\u2028\ufffe\uffff]")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class S3Driver(S3Options, Driver):
-    capabilities = Capabilities(
-        object_store=True,
-        buckets=True,
-        conditional_reads=True,
-        consistent_reads=True,
-        atomic_writes=True,
-        exclusive_create=True,
-        conditional_writes=True,
+class S3Driver(S3Options, ObjectStoreDriver):
+    capabilities = dataclasses.replace(
+        ObjectStoreDriver.capabilities, exclusive_create=True, conditional_writes=True
     )
-    _counts_requests = True
+    counts_requests = True
 
     def __post_init__(self) -> None:
         if not MIN_PART <= self.part_size <= MAX_PART:
             raise InvalidArgumentError(f"part_size must be 5 MiB to 5 GiB, not {self.part_size}")
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
-        self._client = Client(self, lambda name: self._count_request and self._count_request(name))
+        self._client = Client(self, lambda name: self.context.count_request(name))
 
     def store_id(self) -> str:
         return f"s3 {self._client.endpoint()}"
@@ -67,92 +60,67 @@ class S3Driver(S3Options, Driver):
     def after_fork(self) -> None:
         self._client.reset()
 
-    def _retry(self, call: Callable[[], Any]) -> Any:
-        """For the requests inside a write or a listing, which no layer can repeat one by one."""
-        return (self._retry_policy or RetryPolicy()).run(self, call)
+    def close(self) -> None:
+        self._client.close()
 
     # Looking.
 
+    def head(self, path: str) -> tuple[FileStatistics, str | None]:
+        reply = self._client.call("head_object", **split(path))
+        metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
+        return download.statistics(reply, reply["ContentLength"]), metadata.get(upload.TOKEN_KEY)
+
     def stat(self, path: str) -> FileStatistics:
-        if "/" not in path:
-            self._has_keys_under(path)
-            return DIRECTORY
         try:
-            return download.head(self._client, path)
-        except (NotFoundError, PermissionDeniedError, InvalidArgumentError) as error:
+            return super().stat(path)
+        except (PermissionDeniedError, InvalidArgumentError) as error:
+            if not reply_of(error)[1].isdigit():
+                raise
             refusal = error
         # A HEAD's refusal has no body. The listing's has, and tells bad credentials apart.
-        if self._has_keys_under(path):
+        if self.has_keys_under(path):
             return DIRECTORY
-        if isinstance(refusal, PermissionDeniedError):
-            # A role that may list only some prefixes gets 403 for a missing key too.
-            name = split(path)
-            page = next(self._pages(name["Bucket"], Prefix=name["Key"], MaxKeys=1))
-            if any(item["Key"] == name["Key"] for item in page.get("Contents", ())):
-                raise refusal
-        elif isinstance(refusal, InvalidArgumentError):
+        # A role that may list only some prefixes gets 403 for a missing key too.
+        bucket, _, key = path.partition("/")
+        if isinstance(refusal, InvalidArgumentError) or any(
+            entry.name == key
+            for entry in self.list_objects(bucket + "/", key, True, None, 1).entries
+        ):
             raise refusal
         raise NotFoundError("no such file or directory") from refusal.__cause__
 
-    def _stat_link(self, path: str) -> FileStatistics:
-        return self.stat(path)
-
-    def _is_directory(self, path: str) -> bool:
-        if not self._has_keys_under(path):
-            return "/" not in path
-        return self.stat(path).is_directory  # An object of the same name comes first.
-
-    def _has_keys_under(self, path: str) -> bool:
-        bucket, prefix = _folder(path)
-        pages = self._pages(bucket, Prefix=prefix, MaxKeys=1)
-        return any(page.get("Contents") for page in pages)
-
-    def _pages(self, bucket: str, **parameters: Any) -> Iterator[Any]:
-        while True:
-            ask = functools.partial(
-                self._client.call, "list_objects_v2", Bucket=bucket, **parameters
+    def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
+        name = split(folder)
+        query: dict[str, Any] = {"Bucket": name["Bucket"], "Prefix": name["Key"] + prefix}
+        query |= {"MaxKeys": limit} | ({} if flat else {"Delimiter": "/"})
+        try:
+            page = self._client.call(
+                "list_objects_v2", **query, **{"ContinuationToken": token} if token else {}
             )
-            try:
-                page = self._retry(ask) if "ContinuationToken" in parameters else ask()
-            except NotFoundError as error:
-                if not reply_of(error)[1].startswith("NoSuch"):
-                    raise not_s3() from error.__cause__
-                raise
-            if "IsTruncated" not in page and "Name" not in page:
-                raise not_s3()
-            yield page
-            if not page.get("IsTruncated"):
-                return
-            token = page.get("NextContinuationToken")
-            if not token or token == parameters.get("ContinuationToken"):
-                raise DataLossError("the server cut a listing short and gave no way to go on")
-            parameters["ContinuationToken"] = token
+        except NotFoundError as error:
+            if not reply_of(error)[1].startswith("NoSuch"):
+                raise not_s3() from error.__cause__
+            raise
+        if "IsTruncated" not in page and "Name" not in page:
+            raise not_s3()
+        following = page.get("NextContinuationToken") if page.get("IsTruncated") else None
+        if page.get("IsTruncated") and (not following or following == token):
+            raise DataLossError("the server cut a listing short and gave no way to go on")
+        start = len(name["Key"])
+        entries = [Entry(item["Prefix"][start:]) for item in page.get("CommonPrefixes", ())]
+        for item in page.get("Contents", ()):
+            told = "Size" in item and item.get("ETag")
+            stat = download.statistics(item, item["Size"]) if told else None
+            entries.append(Entry(item["Key"][start:], stat=stat))
+        return Page(entries, following)
 
-    def list(self, path: str, prefix: str) -> Iterator[Entry]:
-        bucket, folder = _folder(path)
-        for page in self._pages(bucket, Prefix=folder + prefix, Delimiter="/"):
-            for item in page.get("CommonPrefixes", ()):
-                yield Entry(item["Prefix"][len(folder) : -1], True)
-            for item in page.get("Contents", ()):
-                if name := item["Key"][len(folder) :]:
-                    yield Entry(name.removesuffix("/"), name.endswith("/"))
-
-    def list_keys(self, path: str) -> Iterator[str]:
-        bucket, folder = _folder(path)
-        for page in self._pages(bucket, Prefix=folder):
-            for item in page.get("Contents", ()):
-                yield f"{bucket}/{item['Key']}"
-
-    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        if not split(path)["Key"]:
-            self.stat(path)
-            raise IsDirectoryError("is a bucket, not a file")
+    def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return download.get(self._client, path, offset, length, condition)
 
     # Writing.
 
     def open_write(self, path: str, condition: Condition) -> Writer:
-        return upload.S3Writer(self._client, self._retry, path, condition)
+        return upload.S3Writer(self._client, self, path, condition)
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
         condition = Condition(if_match=stat.signature)
@@ -185,7 +153,7 @@ class S3Driver(S3Options, Driver):
         writer = self._continuing(source, stat, target, ALWAYS)
         try:
             writer.copy_from(source, stat, final=True)
-            self._retry(writer.commit)
+            self.context.retry(writer.commit)
         except BaseException:
             discard(writer)
             raise
@@ -198,7 +166,7 @@ class S3Driver(S3Options, Driver):
         if not same_version(stat, download.statistics(reply, reply["ContentLength"])):
             raise changed()
         attributes = upload.kept_attributes(reply, in_place=source == target)
-        return upload.S3Writer(self._client, self._retry, target, condition, attributes)
+        return upload.S3Writer(self._client, self, target, condition, attributes)
 
     def make_dir(self, path: str) -> None:
         self._client.upload("put_object", [], **split(path + "/"))
@@ -208,15 +176,12 @@ class S3Driver(S3Options, Driver):
     def delete(self, path: str) -> None:
         self._client.call("delete_object", **split(path))
 
-    def _delete_version(self, path: str, stat: FileStatistics) -> None:
+    def delete_version(self, path: str, stat: FileStatistics) -> None:
         guard = {"IfMatch": stat.signature} if stat.signature else {}
         try:
             self._client.call("delete_object", **split(path), **guard)
         except (UnimplementedError, InvalidArgumentError):  # No conditional delete on this service.
             self.delete(path)
-
-    def remove_dir(self, path: str) -> None:
-        self.delete(path + "/")
 
     def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
         failures: dict[str, Exception] = {}
@@ -239,13 +204,7 @@ class S3Driver(S3Options, Driver):
                     failures[f"{bucket}/{item['Key']}"] = failure
         for path in singles:
             try:
-                self._retry(functools.partial(self.delete, path))
+                self.context.retry(functools.partial(self.delete, path))
             except PermissionDeniedError as denied:
                 failures[path] = denied
         return failures
-
-
-def _folder(path: str) -> tuple[str, str]:
-    """The bucket, and the prefix of the keys under ``path``."""
-    name = split(path)
-    return name["Bucket"], name["Key"] + "/" if name["Key"] else ""

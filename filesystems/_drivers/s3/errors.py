@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from tfvfs.filesystems._drivers.statuses import status_code
 from tfvfs.status import Code, StatusError, error_class
 
 _S3_CODES = {
@@ -26,28 +27,12 @@ _S3_CODES = {
             "EntityTooLarge QuotaExceeded XMinioStorageFull XMinioAdminBucketQuotaExceeded"
         ),
         Code.FAILED_PRECONDITION: (
-            "InvalidObjectState XMinioParentIsObject XMinioObjectExistsAsDirectory "
-            "PermanentRedirect AuthorizationHeaderMalformed IllegalLocationConstraintException"
+            "MethodNotAllowed 405 InvalidObjectState XMinioParentIsObject PermanentRedirect "
+            "XMinioObjectExistsAsDirectory "
+            "AuthorizationHeaderMalformed IllegalLocationConstraintException"
         ),
     }.items()
     for name in names.split()
-}
-
-_HTTP_CODES = {
-    301: Code.FAILED_PRECONDITION,
-    400: Code.INVALID_ARGUMENT,
-    401: Code.UNAUTHENTICATED,
-    403: Code.PERMISSION_DENIED,
-    404: Code.NOT_FOUND,
-    405: Code.FAILED_PRECONDITION,
-    408: Code.UNAVAILABLE,
-    409: Code.ABORTED,
-    412: Code.ABORTED,
-    413: Code.RESOURCE_EXHAUSTED,
-    416: Code.OUT_OF_RANGE,
-    429: Code.UNAVAILABLE,
-    501: Code.UNIMPLEMENTED,
-    507: Code.RESOURCE_EXHAUSTED,
 }
 
 # By class name, so that classifying imports nothing. The most specific class decides.
@@ -79,9 +64,7 @@ _NO_CREDENTIALS = (
 
 def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     """The error for a reply of the service."""
-    code = _S3_CODES.get(name) or _HTTP_CODES.get(status)
-    if code is None:
-        code = Code.UNAVAILABLE if status >= 500 else Code.UNKNOWN
+    code = _S3_CODES.get(name) or status_code(status)
     label = f"HTTP {status}" if name.isdigit() or not name else name
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tfvfs._system import process, stopping
-from tfvfs._system.leftovers import try_later
-from tfvfs._system.tasks import Task, settle_all
+from tfvfs._system import Task, process, settle_all, stopping, try_later
 from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import reply_of
 from tfvfs.status import ResourceExhaustedError, StatusError, UnavailableError
@@ -19,7 +17,7 @@ MAX_PART = 5 << 30
 MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 12
 _BYTES_AT_ONCE = 96 << 20
-_PATIENCE = 0.2
+_POOL_SECONDS = 0.2
 _SETTLING_SECONDS = 3
 
 Retry = Callable[[Callable[[], Any]], Any]
@@ -73,7 +71,7 @@ class MultipartUpload:
                 f"S3 allows {MAX_PARTS} parts in an object; raise the option part_size"
             )
         if not self.count:
-            self._creation.start().result(_PATIENCE)
+            self._creation.start().result(_POOL_SECONDS)
         while not self._ending.empty() or not self._has_room(size):
             self._collect(self._next_to_end())
         self.count += 1
@@ -91,7 +89,7 @@ class MultipartUpload:
         """Whichever part ends first, so that a slow one holds up no other."""
         while True:
             with contextlib.suppress(queue.Empty):
-                return self._ending.get(timeout=_PATIENCE)
+                return self._ending.get(timeout=_POOL_SECONDS)
             number, (oldest, _) = next(iter(self._in_flight.items()))
             stopping.check()
             oldest.run()  # If the pool is busy, or gone.
@@ -100,7 +98,7 @@ class MultipartUpload:
 
     def _collect(self, number: int) -> None:
         if number in self._in_flight:
-            self._etags[number] = self._in_flight[number][0].result(_PATIENCE)
+            self._etags[number] = self._in_flight[number][0].result(_POOL_SECONDS)
             del self._in_flight[number]
 
     def wait(self) -> None:

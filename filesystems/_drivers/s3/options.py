@@ -7,11 +7,11 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tfvfs._system import TRUTH
 from tfvfs.filesystems._drivers.s3.signing import content_md5
 
 _CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
 _CONNECTIONS = 64
-_OFF = ("0", "false", "no", "off")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,6 +36,10 @@ class S3Options:
     timeout: float = 20.0
 
 
+def _is_on(variable: str) -> bool:
+    return TRUTH.get(os.environ.get(variable, "").lower(), True)
+
+
 def _endpoint(options: S3Options) -> str | None:
     """Ours, else AWS's variables (which botocore reads), else tensorflow-io's."""
     environ = os.environ
@@ -48,13 +52,13 @@ def _endpoint(options: S3Options) -> str | None:
     endpoint = environ.get("S3_ENDPOINT")
     if not endpoint or "://" in endpoint:
         return endpoint or None
-    return f"{'http' if environ.get('S3_USE_HTTPS', '').lower() in _OFF else 'https'}://{endpoint}"
+    return f"{'https' if _is_on('S3_USE_HTTPS') else 'http'}://{endpoint}"
 
 
 def _verification(options: S3Options) -> bool | str | None:
     verify = options.verify_ssl
     if verify is None:
-        verify = bool(options.ca_bundle) or os.environ.get("S3_VERIFY_SSL", "").lower() not in _OFF
+        verify = bool(options.ca_bundle) or _is_on("S3_VERIFY_SSL")
     return options.ca_bundle if verify else False
 
 

@@ -1,29 +1,14 @@
 """The S3 writer: one PUT for a small object, a multipart upload for a large one."""
 
 import itertools
-import os
 from typing import Any
 
-from tfvfs._system import stopping
 from tfvfs.filesystems._driver import Condition, FileStatistics, Writer
 from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import reply_of
-from tfvfs.filesystems._drivers.s3.multipart import (
-    MAX_PART,
-    MAX_PARTS,
-    MIN_PART,
-    MultipartUpload,
-    Retry,
-)
-from tfvfs.status import (
-    AbortedError,
-    AlreadyExistsError,
-    NotFoundError,
-    PermissionDeniedError,
-    StatusError,
-    UnavailableError,
-    UnknownError,
-)
+from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MAX_PARTS, MIN_PART, MultipartUpload
+from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
+from tfvfs.status import AbortedError, AlreadyExistsError, UnavailableError, UnknownError
 
 TOKEN_KEY = "tfvfs-write-id"
 COPY_PART = 128 << 20
@@ -51,31 +36,27 @@ def part_size(first: int, equal: bool, sent: int) -> int:
 
 
 class S3Writer(Writer):
-    """The object's metadata carries a token, which tells whether a commit whose reply was lost
-    has landed."""
-
     def __init__(
         self,
         client: Client,
-        retry: Retry,
+        driver: ObjectStoreDriver,
         path: str,
         condition: Condition,
         attributes: dict[str, Any] | None = None,
     ) -> None:
         self._client = client
-        self._retry = retry
+        self._retry = driver.context.retry
         self._path = path
         self._condition = condition
-        self._token = os.urandom(16).hex()
+        self._once = CommitOnce(driver, path, condition)
         self._attributes = dict(attributes or {})
         metadata = {k: v for k, v in self._attributes.get("Metadata", {}).items() if v.isascii()}
         metadata = {k: v for k, v in metadata.items() if k.lower() != TOKEN_KEY}
-        self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._token}
+        self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._once.write_id}
         self._pieces: list[memoryview] = []
         self._used = 0
         self._upload: MultipartUpload | None = None
-        self._may_have_landed = False
-        self._may_look = True
+        self._commits = 0
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
@@ -104,22 +85,20 @@ class S3Writer(Writer):
             if self._used:
                 self._send_buffer()
             self._upload.wait()
-        if self._may_have_landed and (landed := self._landed()):
-            return landed
-        stopping.check()
-        unsure, self._may_have_landed = self._may_have_landed, True
+        self._commits += 1
         try:
-            reply = self._publish()
-        except (AbortedError, NotFoundError) as error:
-            # An earlier attempt may have landed since we looked.
-            if unsure and (landed := self._landed()):
-                return landed
-            raise self._refusal(error, unsure) from error.__cause__
-        if "ETag" not in reply and not self._landed():
-            raise UnavailableError("the server's reply does not confirm the write")
+            signature = self._once.run(self._publish)
+        except (AbortedError, AlreadyExistsError) as error:
+            if reply_of(error)[1] != "NoSuchUpload":
+                raise
+            if self._commits > 1:
+                cause = "a reply was lost, and another client's object is there now"
+                raise UnknownError(cause) from error.__cause__
+            cause = "the upload was aborted by another client, or by a lifecycle rule"
+            raise AbortedError(cause) from error.__cause__
         self._upload = None
         self._pieces, self._used = [], 0
-        return reply.get("ETag") or None
+        return signature
 
     def abort(self) -> None:
         self._pieces, self._used = [], 0
@@ -136,41 +115,17 @@ class S3Writer(Writer):
         self._multipart().send(self._pieces)
         self._pieces, self._used = [], 0
 
-    def _publish(self) -> Any:
+    def _publish(self) -> str | None:
         conditions = {}
         if self._condition.if_absent:
             conditions["IfNoneMatch"] = "*"
         elif self._condition.if_match:
             conditions["IfMatch"] = self._condition.if_match
         if self._upload is not None:
-            return self._upload.complete(conditions)
-        parameters = {**split(self._path), **self._attributes, **conditions}
-        return self._client.upload("put_object", self._pieces, **parameters)
-
-    def _landed(self) -> str | None:
-        """The object's signature, if the object is ours."""
-        try:
-            reply = self._client.call("head_object", **split(self._path))
-        except (NotFoundError, PermissionDeniedError) as error:
-            self._may_look = isinstance(error, NotFoundError)
-            return None
-        self._may_look = True
-        metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
-        return str(reply["ETag"]) if metadata.get(TOKEN_KEY) == self._token else None
-
-    def _refusal(self, error: StatusError, unsure: bool) -> StatusError:
-        status, name = reply_of(error)
-        if name == "NoSuchBucket":
-            return error
-        if unsure and not self._may_look:
-            return UnknownError("a reply was lost, and this role may not check whose write landed")
-        if name == "NoSuchUpload":
-            if unsure:
-                return UnknownError("a reply was lost, and another client's object is there now")
-            return AbortedError("the upload was aborted by another client, or by a lifecycle rule")
-        if self._condition.if_absent and status == 412:
-            return AlreadyExistsError("the file exists")
-        if self._condition.if_match:
-            doubt = "; a reply was lost, so check whether it holds this write" if unsure else ""
-            return AbortedError(f"another client changed the file since it was read{doubt}")
-        return error
+            reply = self._upload.complete(conditions)
+        else:
+            parameters = {**split(self._path), **self._attributes, **conditions}
+            reply = self._client.upload("put_object", self._pieces, **parameters)
+        if "ETag" not in reply and not self._once.landed():
+            raise UnavailableError("the server's reply does not confirm the write")
+        return reply.get("ETag") or None

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfvfs._system import stopping
-from tfvfs.filesystems._contract.fetching import DirectBody
+from tfvfs.filesystems._driver import BufferBody
 
 _FIRST_READ = 16 << 10
 _LONGEST_READ = 64 << 10  # recv allocates all that it is asked for, and TLS gives 16 KiB of it.
@@ -34,7 +34,7 @@ class Reply:
     """Bytes for a refusal. None for a success whose length is not stated: that is left unread."""
 
 
-class Stream(DirectBody):
+class Stream(BufferBody):
     """What arrives on a connection. Closing it gives the connection back."""
 
     def __init__(self, pool: Any) -> None:

@@ -1,12 +1,10 @@
-"""The drivers for the protocols that fsspec knows, and the choice among them."""
+"""Which driver serves S3, and each protocol that fsspec knows. None is imported until then."""
 
 import importlib
 from collections.abc import Callable
 from typing import Any
 
 from tfvfs.filesystems._driver import Driver
-from tfvfs.filesystems._drivers.fsspec.errors import missing_package
-from tfvfs.filesystems._drivers.fsspec.options import factory
 
 # By where the backend's class is defined, so that one which the user registered is never bypassed.
 _DRIVERS = {
@@ -18,17 +16,26 @@ _DRIVERS = {
 }
 
 
-def protocols() -> list[str]:
+def s3_driver() -> Callable[..., Driver]:
+    from tfvfs.filesystems._drivers.s3.driver import S3Driver
+
+    return S3Driver
+
+
+def fsspec_protocols() -> list[str]:
     import fsspec
 
     return sorted({*fsspec.available_protocols(), *fsspec.registry} - {"tfvfs"})
 
 
-def factory_for(protocol: str) -> Callable[..., Driver] | None:
+def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
     """None if fsspec does not know the protocol; UNIMPLEMENTED if its package is missing."""
     import fsspec
 
-    if protocol not in protocols():
+    from tfvfs.filesystems._drivers.fsspec.errors import missing_package
+    from tfvfs.filesystems._drivers.fsspec.options import factory
+
+    if protocol not in fsspec_protocols():
         return None
     try:
         backend = fsspec.get_filesystem_class(protocol)

@@ -1,0 +1,4 @@
+"""What other folders need of this one, and users do not."""
+
+from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
+from tfvfs.status._translating import ABSENT, builtin_code, reworded

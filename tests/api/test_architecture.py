@@ -1,0 +1,168 @@
+"""The rules of docs/architecture.md, held against the source."""
+
+import ast
+import functools
+import graphlib
+import importlib
+
+import fsspec
+import pytest
+
+import tfvfs
+from tests.requirements import ROOT
+
+FOLDERS = [
+    *("status", "system", "monitoring", "filesystems", "cache", "plugins"),
+    *("formats", "runtime", "conformance", "bridge", "api", "cli"),
+]
+
+
+def module_name(path):
+    folder, *rest = path.relative_to(ROOT).with_suffix("").parts
+    top = {"api": [], "system": ["_system"]}.get(folder, [folder])
+    return ".".join(["tfvfs", *top, *rest]).removesuffix(".__init__")
+
+
+PATHS = {module_name(path): path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")}
+
+
+def folder_of(module):
+    return PATHS[module].relative_to(ROOT).parts[0]
+
+
+@functools.cache
+def nodes(module):
+    return list(ast.walk(ast.parse(PATHS[module].read_text())))
+
+
+def imports(module):
+    """Each (module, name) that it imports, also inside functions and for type checking."""
+    for node in nodes(module):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((node.module, alias.name) for alias in node.names)
+
+
+def crossings():
+    found = [
+        (module, source, name)
+        for module in PATHS
+        for source, name in imports(module)
+        if source in PATHS and folder_of(source) != folder_of(module)
+    ]
+    assert len(found) > 500
+    return found
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_each_folder_imports_only_from_those_before_it():
+    rank = FOLDERS.index
+    assert [c for c in crossings() if rank(folder_of(c[1])) > rank(folder_of(c[0]))] == []
+
+
+def test_only_the_bridge_imports_tensorflow_and_nothing_imports_other_frameworks():
+    users = {
+        (source.partition(".")[0], folder_of(module))
+        for module in PATHS
+        for source, _ in imports(module)
+        if source.partition(".")[0] in ("tensorflow", "torch", "jax")
+    }
+    assert users <= {("tensorflow", "bridge")}
+
+
+def test_folders_are_entered_only_by_their_two_doors():
+    def is_offered(source, name):
+        if source == "tfvfs._system" or source.endswith("._internal"):
+            return name in {offered for _, offered in imports(source)}
+        is_top = PATHS[source].relative_to(ROOT).parts[1:] == ("__init__.py",)
+        return is_top and (name is None or name in importlib.import_module(source).__all__)
+
+    assert [crossing for crossing in crossings() if not is_offered(*crossing[1:])] == []
+
+
+def test_an_internal_door_only_lists_what_another_folder_uses():
+    used = {(source, name) for _, source, name in crossings()}
+    for door in (module for module in PATHS if module.endswith("._internal")):
+        assert {type(node) for node in nodes(door)[0].body[1:]} == {ast.ImportFrom}
+        assert [name for _, name in imports(door) if (door, name) not in used] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    def target(source, name):
+        return f"{source}.{name}" if f"{source}.{name}" in PATHS else source
+
+    graph = {module: {target(*one) for one in imports(module)} & {*PATHS} for module in PATHS}
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index("tfvfs.status") < order.index("tfvfs.plugins._env") < order.index("tfvfs")
+
+
+def test_no_folder_uses_a_private_attribute_of_another():
+    defined, used = {folder: set() for folder in FOLDERS}, []
+    for module in (module for module in PATHS if not module.endswith("_pb2")):  # Generated.
+        for node in nodes(module):
+            if isinstance(node, ast.FunctionDef):
+                defined[folder_of(module)].add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[folder_of(module)].add(node.id)
+            elif isinstance(node, ast.Attribute) and is_private(node.attr):
+                if ast.unparse(node.value) not in ("self", "cls", "super()"):
+                    used.append((module, node.attr))
+                elif isinstance(node.ctx, ast.Store):
+                    defined[folder_of(module)].add(node.attr)
+    ours = set().union(*defined.values()) - set(dir(fsspec.AbstractFileSystem))
+    assert len(used) > 50
+    assert [(m, name) for m, name in used if name in ours - defined[folder_of(m)]] == []
+
+
+def test_nothing_above_env_goes_behind_it():
+    """Neither to its private attributes, nor to the machinery that it is made of."""
+    hidden = {name for name in dir(tfvfs.Env()) if is_private(name)}
+    above = FOLDERS[FOLDERS.index("plugins") + 1 :]
+    users = [m for m in PATHS if folder_of(m) in above or "._fsspec_view" in m]
+    reaching = [
+        (module, ast.unparse(node))
+        for module in users
+        for node in nodes(module)
+        if isinstance(node, ast.Attribute)
+        and node.attr in hidden
+        and "env" in ast.unparse(node.value).lower()
+    ]
+    assert "_route" in hidden and reaching == []
+
+    # The conformance suite is no client of Env: it stands beside it, and calls drivers itself.
+    machinery = ("tfvfs.filesystems._contract", "tfvfs.filesystems._layers", "tfvfs.plugins._env")
+    behind = {
+        name
+        for door in ("tfvfs.filesystems._internal", "tfvfs.plugins._internal")
+        for source, name in imports(door)
+        if source.startswith((*machinery, "tfvfs.filesystems._drivers"))
+    }
+    clients = [module for module in users if folder_of(module) != "conformance"]
+    assert "FileSystem" in behind
+    assert [
+        (module, name)
+        for module in clients
+        for source, name in imports(module)
+        if source.startswith(("tfvfs.filesystems._", "tfvfs.plugins._")) and name in behind
+    ] == []
+
+
+@pytest.mark.parametrize("interface", ["Driver", "ObjectStoreDriver", "Reader", "Writer"])
+def test_the_driver_interface_has_no_private_hook(interface):
+    assert [name for name in dir(getattr(tfvfs, interface)) if is_private(name)] == []
+
+
+def test_a_built_in_driver_knows_nothing_of_what_stands_above_it():
+    interface = ("tfvfs.filesystems._driver", "tfvfs.filesystems._object_store")
+    drivers = [module for module in PATHS if module.startswith("tfvfs.filesystems._drivers")]
+    assert len(drivers) > 20
+    assert [
+        (module, source)
+        for module in drivers
+        for source, _ in imports(module)
+        if source.startswith("tfvfs.filesystems") and source not in (*interface, *drivers)
+    ] == []

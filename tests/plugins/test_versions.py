@@ -1,0 +1,184 @@
+"""Version 1 plugins run unchanged, and a version 2 plugin can do all that a built-in driver does."""
+
+import dataclasses
+import itertools
+import threading
+import uuid
+
+import pytest
+
+import tfvfs
+from tests.plugins.released_sqlite_plugin import SqliteDriver
+from tfvfs import Chunk, Entry, FileStatistics, Page, conformance
+
+
+class Flat(tfvfs.ObjectStoreDriver):
+    """A store of keys in a dict, with short pages."""
+
+    capabilities = dataclasses.replace(
+        tfvfs.ObjectStoreDriver.capabilities, exclusive_create=True, conditional_writes=True
+    )
+    page = 50
+
+    def __init__(self):
+        self.objects, self.lock, self.tokens, self.closings = {}, threading.Lock(), [], 0
+
+    def found(self, path):
+        if (found := self.objects.get(path)) is None:
+            raise FileNotFoundError(path)
+        return found
+
+    def head(self, path):
+        return self.found(path)[1:]
+
+    def list_objects(self, folder, prefix, flat, token, limit):
+        self.tokens.append(token)
+        entries = {}
+        for key, (_, stat, _) in sorted(self.objects.copy().items()):
+            if key.startswith(folder + prefix):
+                name, slash, _ = key[len(folder) :].partition("/")
+                name = key[len(folder) :] if flat else name + slash
+                entries[name] = Entry(name, stat=stat)
+        names = [name for name in sorted(entries) if token is None or name > token]
+        given = names[: min(limit, self.page)]
+        return Page([entries[name] for name in given], given[-1] if names != given else None)
+
+    def get(self, path, offset, length, condition):
+        data, stat, _ = self.found(path)
+        return Chunk(data[offset : offset + length], stat)
+
+    def put(self, path, content, condition, write_id):
+        data = content.read()
+        with self.lock:
+            old = self.objects.get(path)
+            if (condition.if_absent and old) or (
+                condition.if_match and not (old and old[1].signature == condition.if_match)
+            ):
+                raise tfvfs.AbortedError("the condition does not hold")
+            stat = FileStatistics(len(data), signature=uuid.uuid4().hex)
+            self.objects[path] = (data, stat, write_id)
+        return stat.signature
+
+    def delete(self, path):
+        self.objects.pop(path, None)
+
+    def after_fork(self):
+        self.lock = threading.Lock()
+
+    def close(self):
+        self.closings += 1
+
+
+def serving(driver, **options):
+    env = tfvfs.Env(options={"lab": options})
+    env.register("lab", driver)
+    return env
+
+
+def test_the_released_example_keeps_the_contract_whatever_else_it_defines(tmp_path):
+    """Here it also has attributes of its own under every name that version 2 uses."""
+    called = []
+    names = "attach close list_page walk_page stat_link is_directory open_read open_in_place"
+    names += " delete_version rename_dir is_root same_file server walk direct counts_requests"
+    names += " _secrets _direct _retry_policy"
+    own = {name: lambda *_, name=name: called.append(name) for name in names.split()}
+    driver = type("Own", (SqliteDriver,), own)(str(tmp_path / "db"))
+    with serving(driver) as env:
+        report = conformance.run("lab://", env=env)
+        env.recursively_create_dir("lab://a/b")
+        env.write_bytes("lab://a/b/f", b"123")
+        env.rename_dir("lab://a", "lab://c")
+        assert [(e.name, e.stat.length) for e in env.scan("lab://c", True)] == [
+            ("b", 0),
+            ("b/f", 3),
+        ]
+        assert env.stats()["schemes"]["lab"]["requests"]
+    assert report.passed, str(report)
+    assert called == [] and list(vars(driver)) == ["database"]
+
+
+def test_an_object_store_of_five_methods_keeps_the_contract():
+    report = conformance.run("lab://bucket", env=serving(Flat))
+    assert report.passed, str(report)
+    assert not report.skipped
+
+
+def test_a_listing_that_fails_costs_one_page():
+    class Busy(Flat):
+        calls = itertools.count()
+
+        def list_objects(self, *arguments):
+            page = super().list_objects(*arguments)
+            if next(self.calls) == 2:
+                raise tfvfs.UnavailableError("slow down")
+            return page
+
+    driver, names = Busy(), [f"{n:03}" for n in range(200)]
+    driver.objects = {f"b/d/{name}": (b"x", FileStatistics(1), None) for name in names}
+    found = serving(driver).scan("lab://b/d", recursive=True)
+    assert [(entry.name, entry.stat.length) for entry in found] == [(name, 1) for name in names]
+    assert driver.tokens == [None, "049", "099", "099", "149"]
+
+
+def test_a_commit_whose_reply_is_lost_lands_once():
+    class Forgetful(Flat):
+        puts = 0
+
+        def put(self, *arguments):
+            super().put(*arguments)
+            self.puts += 1
+            raise ConnectionResetError
+
+    env = serving(driver := Forgetful())
+    with env.open("lab://b/f", "xb") as file:
+        file.write(b"once")
+    assert env.read_bytes("lab://b/f") == b"once" and driver.puts == 1
+
+
+def test_the_context_retries_counts_and_hides():
+    class Talkative(Flat):
+        counts_requests = True
+        failures = 2
+
+        def request(self):
+            self.context.count_request("ping")
+            if self.failures:
+                self.failures -= 1
+                raise tfvfs.UnavailableError("not yet")
+
+        def head(self, path):
+            self.context.hide("open-sesame")
+            self.context.retry(self.request)
+            raise tfvfs.DataLossError("the server said open-sesame")
+
+    env = serving(Talkative)
+    with pytest.raises(tfvfs.DataLossError, match="the server said") as raised:
+        env.stat("lab://b/f")
+    assert "open-sesame" not in str(raised.value)
+    assert env.stats()["schemes"]["lab"]["requests"] == {"ping": 3}
+
+
+def test_a_capability_can_be_withdrawn():
+    env = serving(driver := Flat())
+    env.open("lab://b/first", "x").close()
+    driver.capabilities = tfvfs.ObjectStoreDriver.capabilities
+    assert not env.capabilities("lab").exclusive_create
+    with pytest.raises(tfvfs.UnimplementedError):
+        env.open("lab://b/second", "x")
+
+
+def test_closing_an_env_closes_its_drivers_once_and_ends_its_use():
+    with serving(driver := Flat()) as env:
+        env.write_bytes("lab://b/f", b"x")
+        env.new_client().close()
+        assert env.read_bytes("lab://b/f") == b"x" and driver.closings == 0
+    env.close()
+    assert env.closed and driver.closings == 1
+    with pytest.raises(tfvfs.FailedPreconditionError, match="closed"):
+        env.read_bytes("lab://b/f")
+
+
+def test_an_object_store_that_lacks_a_method_is_refused():
+    half = type("Half", (tfvfs.ObjectStoreDriver,), {"head": Flat.head, "get": Flat.get})
+    with pytest.raises(tfvfs.FailedPreconditionError, match="add list_objects"):
+        serving(half).stat("lab://b/f")
