@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests import servers
 from tests.proxy import Proxy
-from tests.requirements import CORPUS, missing
+from tests.requirements import CORPUS, ROOT, missing
 from tests.stores import S3Store, local_store, memory_store
 
 servers.isolate_environment()
@@ -25,8 +25,30 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out slow tests and heavy needs")
     parser.addoption("--soak", type=int, default=25, help="operations for each thread of the soak")
     parser.addoption("--soak-seed", type=int, default=0)
+
+
+# These import TensorFlow, Dask, pandas or a cloud's client as they load.
+HEAVY = ["bridge", "cluster", "fsspec_backends"]
+
+
+def pytest_ignore_collect(collection_path, config):
+    heavy = any(collection_path == ROOT / "tests" / name for name in HEAVY)
+    return True if heavy and config.getoption("quick") else None
+
+
+def is_quick(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    needs = {*item.fixturenames, *(value for value in values if isinstance(value, str))}
+    return not (item.get_closest_marker("slow") or needs & {"tf", "minio"})
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ class TreeWalk(Iterator[Entry]):
         """The directories so far that have no marker of their own."""
         self._guards, self._root = guards, root
         self._max_depth, self._stats, self._on_error = max_depth, stats, on_error
-        self._flat = max_depth is None and guards.driver.capabilities.object_store
+        self._flat = max_depth != 1 and guards.driver.capabilities.object_store
         self._waiting = collections.deque([_Folder("", 1)])
         self._ready: collections.deque[Entry] = collections.deque()
         self._directories: set[str] = set()
@@ -96,6 +96,9 @@ class TreeWalk(Iterator[Entry]):
             if not (unable and self._flat and folder.token is None):
                 raise
             self._flat = False
+            return self._list(folder, path)
+        if self._flat and self._max_depth and page.token is not None:
+            self._flat = False  # Most of a large tree may lie too deep to be wanted.
             return self._list(folder, path)
         nothing = not (folder.start or page.entries) and folder.token is page.token is None
         if nothing and not self._guards.stat(path).is_directory:
@@ -148,8 +151,10 @@ class TreeWalk(Iterator[Entry]):
             missing.append(above)
         self._directories.update(missing)
         self.implied.update(missing)
-        self._ready.extend(Entry(name, True, stat=DIRECTORY) for name in reversed(missing))
+        found = [Entry(name, True, stat=DIRECTORY) for name in reversed(missing)]
         if entry.name.endswith("/"):
             self.implied.discard(entry.name[:-1])
         elif entry.name:
-            self._ready.append(entry)
+            found.append(entry)
+        limit = self._max_depth
+        self._ready.extend(one for one in found if not limit or one.name.count("/") < limit)

@@ -4,6 +4,7 @@ import ast
 import functools
 import graphlib
 import importlib
+import re
 
 import fsspec
 import pytest
@@ -166,3 +167,8 @@ def test_a_built_in_driver_knows_nothing_of_what_stands_above_it():
         for source, _ in imports(module)
         if source.startswith("tfvfs.filesystems") and source not in (*interface, *drivers)
     ] == []
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 50 and [name for name in named if not (ROOT / name).exists()] == []

@@ -213,6 +213,33 @@ def test_the_first_record_on_s3_does_not_wait_for_the_whole_file(new_store, monk
     assert result.returncode == 0, result.stderr
 
 
+def test_a_patch_is_left_out_if_it_is_switched_off_or_does_not_fit():
+    program = """
+        import os
+        import pytest, tensorflow as tf
+        from tensorflow.python.data.ops import readers
+        from tensorflow.python.lib.io import file_io
+        from tensorflow.python.training import py_checkpoint_reader
+        import tfvfs
+        from tfvfs import bridge
+
+        before = file_io.FileIO.readline, readers._TFRecordDataset.__init__
+        os.environ["TFVFS_BRIDGE_SKIP_PATCHES"] = "readlines"
+        with pytest.raises(tfvfs.InvalidArgumentError, match="the patches are .*readline"):
+            bridge.register("s3")
+        os.environ["TFVFS_BRIDGE_SKIP_PATCHES"] = "readline, record_buffer"
+        del py_checkpoint_reader.CheckpointReader
+        bridge.register("s3")
+        bridge.register("memory")
+        assert before == (file_io.FileIO.readline, readers._TFRecordDataset.__init__)
+        tfvfs.write_bytes("memory://f", b"a")
+        assert tf.io.gfile.GFile("memory://f").readline() == "a"
+    """
+    result = run([sys.executable, "-c", textwrap.dedent(program)])
+    assert result.returncode == 0, result.stderr
+    assert "patch large_tensors does not fit" in result.stderr
+
+
 def test_without_the_c_library_register_says_what_is_missing(monkeypatch, tmp_path):
     monkeypatch.setattr(_library, "PATH", str(tmp_path / "absent.so"))
     with pytest.raises(tfvfs.UnimplementedError, match="no C compiler"):

@@ -173,8 +173,8 @@ def test_a_listing_that_breaks_on_a_later_page_is_still_whole(s3, monkeypatch):
     names = [f"k{number}" for number in range(7)]
     for name in names:
         s3.put(name, b"")
-    pages = S3Driver._pages
-    monkeypatch.setattr(S3Driver, "_pages", lambda *a, **k: pages(*a, **{"MaxKeys": 3, **k}))
+    listing = S3Driver.list_objects
+    monkeypatch.setattr(S3Driver, "list_objects", lambda *given: listing(*given[:-1], 3))
     fault = s3.proxy.inject("continuation-token", times=2, cut_after=100)
     assert s3.env.get_children(s3.root) == names and fault.fired == 2
 

@@ -120,6 +120,13 @@ def test_a_listing_that_fails_costs_one_page():
     assert driver.tokens == [None, "049", "099", "099", "149"]
 
 
+def test_a_scan_to_a_depth_does_not_list_all_that_lies_deeper():
+    driver = Flat()
+    driver.objects = {f"b/d/x/y/{n}": (b"", FileStatistics(), None) for n in range(500)}
+    assert [e.name for e in serving(driver).scan("lab://b/d", max_depth=2)] == ["x", "x/y"]
+    assert len(driver.tokens) == 3
+
+
 def test_a_commit_whose_reply_is_lost_lands_once():
     class Forgetful(Flat):
         puts = 0
