@@ -167,8 +167,8 @@ class CommitOnce:
             status = as_status(self._driver, error)
             if status.code not in (Code.ABORTED, Code.ALREADY_EXISTS, Code.NOT_FOUND):
                 raise
-        # An earlier attempt may have landed since we looked.
-        if unsure and (signature := self.landed()):
+        # An earlier attempt may have landed since we looked, or the client may have sent it twice.
+        if signature := self.landed():
             return signature
         cause = status.__cause__
         if unsure and not self._may_look:

@@ -94,12 +94,12 @@ class _Sweep:
     def _flat_or_walk(self, root: str) -> None:
         object_store = self._driver.capabilities.object_store
         with fast_path(self._driver):
-            # MinIO hides the keys under p/ until the object p is gone, so look again.
-            for _ in range(_PASSES if object_store else 0):
-                if not self._delete_listed_keys(root):
-                    return
-            if object_store:
-                raise FailedPreconditionError("another client keeps adding files to it")
+            # With no key under it, the store keeps the directory in some other way.
+            if object_store and self._delete_listed_keys(root):
+                # MinIO hides the keys under p/ until the object p is gone, so look again.
+                if all(self._delete_listed_keys(root) for _ in range(_PASSES - 1)):
+                    raise FailedPreconditionError("another client keeps adding files to it")
+                return
         self._walk(root)
         # A listing may have passed over a key, such as one with "//" in it.
         if self.first is None and object_store and self._guards.is_directory(root):

@@ -412,11 +412,11 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _move(self, name: str, goal: str, depth: int | None) -> None:
         """Into a directory that exists, or to a limited depth, it goes child by child."""
         is_directory = self.env.is_directory(name)
+        if is_directory and self._is_link(name):  # Its files are not ours to move.
+            raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
         if not is_directory or (depth is None and not self.exists(goal)):
             self._make_parent(goal)
             (self.env.rename_dir if is_directory else self.env.rename_file)(name, goal)
-        elif self._is_link(name):  # Its files are not ours to move.
-            raise FailedPreconditionError("mv cannot merge a symbolic link to a directory")
         elif depth != 0 and name != goal:
             self.env.recursively_create_dir(goal)
             for child in self.env.get_children(name):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.formats.samples import SHARD, put
+from tfvfs import Capabilities
 from tfvfs.formats import (
     latest_checkpoint,
     load_checkpoint,
@@ -170,7 +171,7 @@ def test_workers_write_one_checkpoint_even_if_one_is_run_twice(store):
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_worker_that_is_overtaken_cannot_damage_the_checkpoint(store, monkeypatch, exclusive):
     if not exclusive:
-        plain = tfvfs.Capabilities(exclusive_create=False)
+        plain = Capabilities(exclusive_create=False)
         monkeypatch.setattr(store.env, "capabilities", lambda scheme: plain)
 
     def overtaken(name):

@@ -330,8 +330,8 @@ def test_an_azure_listing_is_followed_to_its_last_page(site, monkeypatch):
 
     for name in ("a", "b/f", "c"):
         site.put(name, b"")
-    blobs = AzureDriver._blobs
-    monkeypatch.setattr(AzureDriver, "_blobs", lambda *arguments: blobs(*arguments[:3], 1))
+    listing = AzureDriver.list_objects
+    monkeypatch.setattr(AzureDriver, "list_objects", lambda *given: listing(*given[:-1], 1))
     assert site.env.get_children(site.root) == ["a", "b", "c"]
     assert len(site.proxy.requests) >= 3
 

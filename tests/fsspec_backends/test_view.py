@@ -111,6 +111,7 @@ def test_denied_access_is_never_missing_or_empty(s3):
     for look in (fs.exists, fs.isdir, fs.isfile, fs.ls):
         with pytest.raises(PermissionError):
             look(s3.uri("d"))
+    s3.proxy.inject("list-type(?!.*delimiter)", status=403, code="AccessDenied", times=99)
     for look in (fs.find, lambda root: list(fs.walk(root)), lambda root: fs.glob(f"{root}/*/*")):
         with pytest.raises(PermissionError):
             look(s3.root)
