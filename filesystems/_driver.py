@@ -456,7 +456,8 @@ class Driver:
         self.delete(path)
 
     def rename_dir(self, source: str, target: str) -> None:
-        """Moves a whole tree at once. UNIMPLEMENTED selects moving it file by file."""
+        """Moves a whole tree at once, to a name that is free or an empty directory.
+        UNIMPLEMENTED selects moving it file by file."""
         raise UnimplementedError("no directory rename")
 
     def is_root(self, path: str) -> bool:

@@ -234,5 +234,9 @@ class SharingRegistry(Registry):
         self._owner, self._layers = owner, (cache, options, stats)
         self._schemes, self._installed, self._to_load = {}, {}, []
 
+    def find(self, name: str) -> Scheme:
+        self.closed |= self._owner.closed
+        return super().find(name)
+
     def _search(self, name: str) -> Scheme:
         return self._schemes.setdefault(name, self._owner.find(name).shared_with(*self._layers))

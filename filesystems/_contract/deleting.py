@@ -28,10 +28,8 @@ def delete_tree(guards: Guards, path: str) -> None:
     try:
         guards.writable()
         stat = guards.stat(path, guards.stat_link)
-        if stat.is_directory and driver.is_root(path):
-            raise FailedPreconditionError("refusing to delete a whole filesystem or bucket")
-        if not driver.capabilities.object_store and path.rpartition("/")[2] in (".", ".."):
-            raise FailedPreconditionError('refusing to delete "." or ".."; name the directory')
+        if stat.is_directory:
+            guards.removable(path, "delete")
     except Exception as error:
         raise _with_counts(as_status(driver, error), "", 0, 1) from error.__cause__
 

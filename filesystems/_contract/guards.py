@@ -92,6 +92,13 @@ class Guards:
         if self.driver.capabilities.read_only:
             raise UnimplementedError("this scheme is read-only")
 
+    def removable(self, path: str, verb: str) -> None:
+        """Passes if a directory may be taken away by this name."""
+        if self.driver.is_root(path):
+            raise FailedPreconditionError(f"refusing to {verb} a whole filesystem or bucket")
+        if not self.driver.capabilities.object_store and path.rpartition("/")[2] in (".", ".."):
+            raise FailedPreconditionError(f'refusing to {verb} "." or ".."; name the directory')
+
     def target(self, path: str) -> None:
         """Passes if a file may be written at ``path``."""
         self.writable()

@@ -96,9 +96,8 @@ class Transfer:
                 except AbortedError:
                     if self._file.stat is None:
                         raise
-                    stat = self._origin.guards.file(
-                        self._source
-                    )  # It has changed since the listing.
+                    # It has changed since the listing.
+                    stat = self._origin.guards.file(self._source)
                     self._origin.driver.copy(self._source, self._target, stat)
                 return stat
         with (

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tfvfs._system import is_plain, loosely, parallel_map, under
@@ -9,7 +11,7 @@ from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Transfer
 from tfvfs.filesystems._contract.walking import TreeWalk
-from tfvfs.filesystems._driver import Entry, FileStatistics
+from tfvfs.filesystems._driver import Entry
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -48,8 +50,11 @@ class _Planner:
             with contextlib.suppress(PermissionDeniedError):  # A role may write, and not list.
                 is_new = not any(guards.children(path))
         with origin.operation("list", source):
-            walk = TreeWalk(origin.guards, origin.path(source))
+            if not source:  # More likely an unset variable than the working directory.
+                raise NotFoundError("no such file or directory")
+            walk = self.walk = TreeWalk(origin.guards, origin.path(source))
             entries = sorted(walk, key=lambda entry: entry.name)
+        self.links = {under(source, entry.name) for entry in entries if entry.is_link}
         # The target's directories that exist already, and so may hold links.
         self._existing = {} if is_new or guards.driver.capabilities.object_store else {"": target}
         self._listings: dict[str, dict[str, Entry]] = {}
@@ -59,8 +64,10 @@ class _Planner:
         parents = set()
         for entry in entries:
             name, uri = entry.name, under(source, entry.name)
-            if entry.is_directory and (name in walk.implied or not name):
+            if entry.is_directory and name in walk.implied:
                 self._link_at(name)
+            elif not name:  # The marker "source//".
+                self.directories.append(name)
             elif refusal := self._refusal(entry, uri):
                 self.plan.refusals.append(refusal)
             else:
@@ -123,20 +130,12 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
         one_driver = origin.driver is destination.driver
         origin.guards.writable()
         destination.guards.writable()
-        if one_driver and origin.driver.same_file(old, new):
-            return
         if not origin.guards.stat(old).is_directory:
             raise NotDirectoryError("is a file, not a directory")
-        if origin.driver.is_root(old):
-            raise FailedPreconditionError("refusing to move a whole filesystem or bucket")
+        if one_driver and origin.driver.same_file(old, new):
+            return
         old = old.rstrip("/") or old  # With the slash, the system would follow a link.
-        is_link = not origin.guards.stat(old, origin.guards.stat_link).is_directory
-        if one_driver:
-            with fast_path(origin.driver):
-                (origin.driver.rename if is_link else origin.driver.rename_dir)(old, new)
-                return
-        if is_link:  # Moving file by file would empty the directory that it points to.
-            raise FailedPreconditionError("it is a link to a directory, and cannot be moved there")
+        origin.guards.removable(old, "move")
         there = destination.guards.find(new)
         if there is None:
             destination.guards.parent(new)
@@ -146,6 +145,13 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
             raise NotDirectoryError("the target is a file")
         if there is not None and any(destination.guards.children(new)):
             raise FailedPreconditionError("the target is not empty", errno=errno.ENOTEMPTY)
+        is_link = not origin.guards.stat(old, origin.guards.stat_link).is_directory
+        if one_driver and not (is_link and there):
+            with fast_path(origin.driver):
+                (origin.driver.rename if is_link else origin.driver.rename_dir)(old, new)
+                return
+        if is_link:  # Moving file by file would empty the directory that it points to.
+            raise FailedPreconditionError("it is a link to a directory, and cannot be moved there")
         _move_files(origin, source, destination, target)
 
 
@@ -154,16 +160,25 @@ def _move_files(origin: FileSystem, source: str, destination: FileSystem, target
     planner = _Planner(origin, source, destination, target)
     for refusal in planner.plan.refusals:
         raise reworded(refusal, refusal.message.replace("left out", "cannot move", 1))
+    for name in planner.walk.markers_with_content:
+        raise FailedPreconditionError(
+            f"cannot move {source}/{name}: it has content, and its name ends in a slash"
+        )
+    for link in planner.links:
+        origin.stat(link)  # One that leads nowhere has nothing to copy.
     markers = [] if destination.guards.strict else [under(target, n) for n in planner.directories]
     for uri in sorted({target, *markers, *planner.plan.directories}):
         destination.recursively_create_dir(uri)
 
-    def copy(file: FileCopy) -> tuple[Transfer, FileStatistics | None]:
+    def copy(file: FileCopy) -> Callable[[], object]:
+        """Gives the call that deletes the source."""
         transfer = Transfer(origin, destination, file)
-        return transfer, transfer.copy("rename")
+        stat = transfer.copy("rename")
+        if file.source in planner.links:  # What it points to may be deleted before it.
+            return lambda: origin.delete_file(file.source)
+        return lambda: transfer.delete_source(stat) if stat else None
 
-    copied = [(transfer, stat) for transfer, stat in parallel_map(copy, planner.plan.files) if stat]
-    list(parallel_map(lambda pair: pair[0].delete_source(pair[1]), copied))
+    list(parallel_map(operator.call, list(parallel_map(copy, planner.plan.files))))
     root = origin.path(source)
     left_behind = False
     for path in [*(f"{root}/{name}" for name in reversed(planner.directories)), root]:

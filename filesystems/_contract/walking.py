@@ -50,6 +50,7 @@ class TreeWalk(Iterator[Entry]):
     ) -> None:
         self.implied: set[str] = set()
         """The directories so far that have no marker of their own."""
+        self.markers_with_content: list[str] = []
         self._guards, self._root = guards, root
         self._max_depth, self._stats, self._on_error = max_depth, stats, on_error
         self._flat = max_depth != 1 and guards.driver.capabilities.object_store
@@ -154,7 +155,9 @@ class TreeWalk(Iterator[Entry]):
         found = [Entry(name, True, stat=DIRECTORY) for name in reversed(missing)]
         if entry.name.endswith("/"):
             self.implied.discard(entry.name[:-1])
-        elif entry.name:
+        if entry.name[-1:] not in ("", "/"):
             found.append(entry)
+        elif entry.stat and entry.stat.length:
+            self.markers_with_content.append(entry.name)
         limit = self._max_depth
         self._ready.extend(one for one in found if not limit or one.name.count("/") < limit)

@@ -45,6 +45,10 @@ def _scheme_and_rest(path: str) -> tuple[str, str]:
     return (scheme + separator, rest) if separator and paths.is_scheme(scheme) else ("", path)
 
 
+def _is_odd_key(uri: str) -> bool:
+    return not paths.is_plain(_scheme_and_rest(uri)[1].lstrip("/"), empty_parts=False)
+
+
 def _as_info(name: str, stat: FileStatistics) -> Info:
     if stat.is_directory:
         return {"name": name, "type": "directory", "size": 0}
@@ -216,6 +220,10 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         names: list[str] = self.find(root, maxdepth, withdirs)
         if any(".." in name[len(root) :].split("/") for name in names):
             raise InvalidArgumentError(f'a key under {root} has ".." in it; rename that first')
+        seen: dict[str, str] = {}
+        for name in self.find(root, maxdepth) if any(map(_is_odd_key, names)) else ():
+            if (twin := seen.setdefault(paths.clean(name), name)) != name:
+                raise InvalidArgumentError(f"{twin} and {name} could become one file; rename one")
         return names
 
     def _is_pattern(self, name: str) -> bool:

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import tfvfs
+from tfvfs.filesystems._internal import MemoryDriver
 
 
 def plant(store, top, seed=0):
@@ -114,3 +115,85 @@ def test_a_file_that_is_added_during_a_move_is_not_lost(s3):
     with pytest.raises(tfvfs.FailedPreconditionError, match="arrived since"):
         s3.env.rename_dir(s3.uri("t"), s3.uri("moved"))
     assert (s3.get("moved/old"), s3.get("t/new")) == (b"1", b"2")
+
+
+def test_a_driver_is_asked_to_move_a_tree_only_where_nothing_would_be_replaced():
+    asked = []
+
+    class Eager(MemoryDriver):
+        def rename_dir(self, source, target):
+            asked.append(target.rpartition("/")[2])
+
+    env, top = tfvfs.Env(), "eager://eager-moves"
+    env.register("eager", Eager)
+    for name in ("a", "full", "empty"):
+        env.recursively_create_dir(f"{top}/{name}")
+    env.write_bytes(f"{top}/full/file", b"x")
+    for target in ("full", "full/file", "a/inside"):
+        with pytest.raises(tfvfs.StatusError):
+            env.rename_dir(f"{top}/a", f"{top}/{target}")
+    for target in ("empty", "new"):
+        env.rename_dir(f"{top}/a", f"{top}/{target}")
+    assert asked == ["empty", "new"]
+
+
+def test_a_link_to_a_directory_replaces_nothing_when_it_moves(tmp_path):
+    for name in ("real", "empty"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "file").write_bytes(b"precious")
+    (tmp_path / "link").symlink_to("real")
+    for target in ("file", "empty"):
+        with pytest.raises(tfvfs.FailedPreconditionError):
+            tfvfs.Env().rename_dir(tmp_path / "link", tmp_path / target)
+    assert (tmp_path / "file").read_bytes() == b"precious"
+    tfvfs.Env().rename_dir(tmp_path / "link", tmp_path / "new")
+    assert os.readlink(tmp_path / "new") == "real"
+
+
+def test_links_to_files_of_the_tree_move_as_copies_and_a_broken_one_stops_the_move(tmp_path, s3):
+    (top := tmp_path / "t").mkdir()
+    (top / "a").write_bytes(b"1")
+    for name, goal in [("b", "a"), ("c", "b"), ("broken", "nothing")]:
+        (top / name).symlink_to(goal)
+    with pytest.raises(tfvfs.NotFoundError, match="broken"):
+        s3.env.rename_dir(top, s3.uri("t"))
+    assert s3.keys() == []
+    (top / "broken").unlink()
+    s3.env.rename_dir(top, s3.uri("t"))
+    assert content(s3.env, s3.uri("t")) == {"a": b"1", "b": b"1", "c": b"1"}
+    assert not top.exists()
+
+
+@pytest.mark.parametrize("name", ["t/.", "t/sub/.."])
+def test_a_tree_is_not_moved_by_a_name_that_cannot_be_removed(tmp_path, name):
+    (tmp_path / "t/sub").mkdir(parents=True)
+    (tmp_path / "t/file").write_bytes(b"x")
+    with pytest.raises(tfvfs.FailedPreconditionError, match="name the directory"):
+        tfvfs.Env().rename_dir(f"{tmp_path}/{name}", "memory://by-a-dot/t")
+    assert (tmp_path / "t/file").exists()
+
+
+def test_odd_markers_move_unless_they_have_content(s3):
+    for key, data in [("t//", b""), ("t/a", b"1"), ("u/d/", b"bytes"), ("u/a", b"2")]:
+        s3.put(key, data)
+    s3.env.rename_dir(s3.uri("t"), s3.uri("t2"))
+    with pytest.raises(tfvfs.FailedPreconditionError, match="ends in a slash"):
+        s3.env.rename_dir(s3.uri("u"), s3.uri("u2"))
+    assert s3.keys() == ["t2/", "t2/a", "u/a", "u/d/"]
+
+
+@pytest.mark.parametrize("odd", ["t/./a/x", "t/a//x"])
+def test_the_view_does_not_make_one_file_out_of_two_keys(s3, tmp_path, odd):
+    s3.put("t/a/x", b"1")
+    s3.put(odd, b"2")
+    (tmp_path / "t").mkdir()
+    view = s3.env.as_fsspec()
+    for call in (view.get, view.mv):
+        with pytest.raises(tfvfs.InvalidArgumentError, match="could become one file"):
+            call(s3.uri("t"), str(tmp_path), recursive=True)
+    assert len(s3.keys()) == 2
+
+
+def test_an_unset_variable_is_not_the_working_directory(tmp_path):
+    with pytest.raises(tfvfs.NotFoundError):
+        tfvfs.Env().plan_copy("", "memory://unset/copy")

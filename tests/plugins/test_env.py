@@ -153,3 +153,11 @@ def test_keys_that_a_flat_stores_listing_hides_fail_the_delete():
     env.register("x", Hiding)
     with pytest.raises(tfvfs.FailedPreconditionError, match="keys remain"):
         env.delete_recursively("x://d")
+
+
+def test_a_client_ends_with_the_env_whose_drivers_it_shares(tmp_path):
+    with tfvfs.Env() as env:
+        client = env.new_client()
+        assert client.path_exists(tmp_path)
+    with pytest.raises(tfvfs.FailedPreconditionError, match="closed"):
+        client.path_exists(tmp_path)
