@@ -30,8 +30,8 @@ def pytest_addoption(parser):
     parser.addoption("--soak-seed", type=int, default=0)
 
 
-# These import TensorFlow, Dask, pandas or a cloud's client as they load.
-HEAVY = ["bridge", "cluster", "fsspec_backends"]
+# These wait on faults, or import TensorFlow, Dask, pandas or a cloud's client as they load.
+HEAVY = ["bridge", "cluster", "faults", "fsspec_backends"]
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -40,9 +40,11 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def is_quick(item):
+    """A test that runs on every store runs on the local one and in memory."""
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    needs = {*item.fixturenames, *(value for value in values if isinstance(value, str))}
-    return not (item.get_closest_marker("slow") or needs & {"tf", "minio"})
+    on_a_server = any(isinstance(value, str) and value in ("moto", "minio") for value in values)
+    needs_more = {"tf", "minio"} & set(item.fixturenames)
+    return not (item.get_closest_marker("slow") or on_a_server or needs_more)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -36,6 +36,7 @@ def start(store, code):
     return subprocess.Popen(store.program(code), stdout=subprocess.PIPE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0, 100, len(DATA)])
 def test_a_second_process_makes_one_request_and_downloads_nothing(s3, folder, size):
     s3.put("f", DATA[:size])
@@ -52,6 +53,7 @@ def test_a_changed_object_is_never_served_from_disk_even_with_trust(s3, folder):
         assert env.read_bytes(s3.uri("f")) == data
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_share_the_download(s3, folder):
     s3.put("f", DATA)
     s3.proxy.inject("GET", times=math.inf, delay=0.2)
@@ -60,6 +62,7 @@ def test_processes_that_start_together_share_the_download(s3, folder):
     assert s3.proxy.bytes_out <= len(DATA) + 2 * (256 << 10)
 
 
+@pytest.mark.slow
 def test_the_cap_holds_across_processes_and_recent_blocks_stay(s3, folder, monkeypatch):
     monkeypatch.setenv("TFVFS_CACHE_DISK_MAX_BYTES", str(2 * MIB))
     for name in "abc":
@@ -74,6 +77,7 @@ def test_the_cap_holds_across_processes_and_recent_blocks_stay(s3, folder, monke
     assert s3.proxy.bytes_out == 0
 
 
+@pytest.mark.slow
 def test_any_damage_costs_a_fetch_and_nothing_else(s3, folder):
     s3.put("f", DATA)
     s3.new_env().read_bytes(s3.uri("f"))
@@ -95,6 +99,7 @@ def test_any_damage_costs_a_fetch_and_nothing_else(s3, folder):
     assert s3.new_env().read_bytes(s3.uri("f")) == DATA and len(entries(folder)) == 50
 
 
+@pytest.mark.slow
 def test_a_killed_downloader_holds_nobody_up(s3, folder):
     s3.put("f", DATA)
     kill = lambda _: victim.send_signal(signal.SIGKILL)  # noqa: E731
@@ -105,6 +110,7 @@ def test_a_killed_downloader_holds_nobody_up(s3, folder):
     assert s3.new_env().read_bytes(s3.uri("f")) == DATA
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["full", "not a folder"])
 def test_a_disk_that_does_not_work_is_a_warning(s3, folder, monkeypatch, caplog, trouble):
     def full(*arguments):
@@ -184,6 +190,7 @@ def test_a_stopped_process_is_waited_for_once_and_not_for_each_block(s3, folder,
     assert 0 < now[0] < 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["disk", "quota"])
 def test_a_small_disk_is_not_filled_and_keeps_the_newest_blocks(s3, folder, monkeypatch, limit):
     def used():

@@ -54,6 +54,7 @@ def test_a_large_read_is_parallel_conditional_ranges(s3):
     assert {r.headers["if-match"] for r in s3.proxy.requests[1:]} == {file.signature}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [0, MIB, 512 * MIB])
 def test_sequential_reads_grow_a_window_and_fetch_each_byte_once(s3, cap):
     s3.put("f", BIG)
@@ -124,6 +125,7 @@ def test_trust_is_opt_in_expires_and_never_hides_our_own_changes(s3):
         assert env.read_bytes(uri) == b"new"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_write", [True, False])
 def test_a_late_reply_to_an_open_does_not_roll_the_signature_back(s3, own_write):
     env = s3.new_env(CacheConfig(revalidate_after=3600))

@@ -46,6 +46,7 @@ def dataset(name, total, size):
     return [f"{name}{number}-{size}" for number in range(int(total) // size)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [100_000, 6 * MIB, 48 * MIB])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_epochs_over_one_and_a_half_times_the_cap_hit(hit_rate, size, shuffle):
@@ -57,6 +58,7 @@ def test_epochs_over_one_and_a_half_times_the_cap_hit(hit_rate, size, shuffle):
     assert rates[0] == 0 and sum(rates[1:]) / 4 > (0.5 if shuffle else 0.6), rates
 
 
+@pytest.mark.slow
 def test_small_hot_files_live_through_a_long_scan(hit_rate):
     hot = dataset("vocabulary", MIB, 200_000)
     assert [hit_rate(hot), hit_rate(hot)] == [0, 1]

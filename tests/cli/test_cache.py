@@ -27,6 +27,7 @@ def test_a_warmed_tree_is_read_without_a_download_until_it_is_cleared(
     assert "0 B of 10.0 GiB" in tfvfs("cache", "info")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cap", "words"), [(999, "more than the cap"), (5000, "did not stay")])
 def test_warming_says_when_the_data_does_not_fit(tfvfs, s3, tmp_path, monkeypatch, cap, words):
     s3.put("f", bytes(1000))

@@ -159,6 +159,7 @@ def test_a_link_to_a_directory_is_not_entered_or_emptied(tfvfs, new_store):
     assert content("real") == TREE and os.readlink("src/renamed") == "../real"
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_written_stops_no_copy_and_every_delete(tfvfs, s3):
     make("src", TREE)
     s3.proxy.inject(r"PUT .*/a$", times=math.inf, status=403, code="AccessDenied")

@@ -77,6 +77,7 @@ def test_the_json_of_a_graph_knows_when_no_dimensions_meant_any(summary, tmp_pat
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", corpus_cases("checkpoint", "graphdef", "metagraph", "saved_model"))
 def test_real_files_are_described_as_tensorflow_sees_them(summary, corpus, case):
     expected = json.loads((corpus / case / "expected.json").read_text())
@@ -187,6 +188,7 @@ def test_a_tensor_shows_its_values_range_and_nans(tfvfs, as_json, tmp_path, arra
     assert status == 0 and out.replace("\n", "").isprintable() and len(out) < 500
 
 
+@pytest.mark.slow
 def test_a_checkpoint_on_s3_is_inspected_without_its_shard(s3):
     upload(s3, EXAMPLES)
     s3.proxy.reset()

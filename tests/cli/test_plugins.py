@@ -25,6 +25,7 @@ def test_plugins_lists_schemes_with_origins_and_capabilities():
     assert "exclusive_create" in tfvfs_command("--plugin", PLUGIN, "plugins").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["database", "sqlite.database"])
 @pytest.mark.parametrize("first", [True, False])
 def test_plugin_and_option_flags_work_before_or_after_the_command(tmp_path, key, first):

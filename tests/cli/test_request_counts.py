@@ -35,6 +35,7 @@ def requests(store):
     )
 
 
+@pytest.mark.slow
 def test_du(tree, tfvfs):
     assert tfvfs("du", tree.root, on=tree) == (0, f"1500\t{tree.root}\n", "")
     assert requests(tree) == {"LIST": 1}
@@ -71,6 +72,7 @@ def test_a_glob_across_folders(tree):
     assert requests(tree).total() <= 2
 
 
+@pytest.mark.slow
 def test_cp(tree, tfvfs, tmp_path):
     assert tfvfs("cp", "-r", tree.root, tmp_path / "copy", on=tree)[0] == 0
     assert [(tmp_path / "copy" / name).read_bytes() for name in FILES] == [b"12345"] * 300
@@ -78,6 +80,7 @@ def test_cp(tree, tfvfs, tmp_path):
     assert counts.pop("GET") == 300 and counts.total() <= 4
 
 
+@pytest.mark.slow
 def test_cache_warm(tree, tfvfs, tmp_path, monkeypatch):
     monkeypatch.setenv("TFVFS_CACHE_DISK_DIR", str(tmp_path / "cache"))
     assert tfvfs("cache", "warm", tree.root, on=tree)[0] == 0

@@ -37,6 +37,7 @@ def flip(path, offset):
         os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", corpus_cases())
 def test_real_files_are_intact_unless_tensorflow_refuses_them(as_json, corpus, case):
     expected = json.loads((corpus / case / "expected.json").read_text())

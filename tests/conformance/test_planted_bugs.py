@@ -346,6 +346,7 @@ class CannotDelete(Versioned):
         raise UnimplementedError("not yet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("driver", "case", "rule"), BUGS)
 def test_a_planted_bug_fails_the_case_for_its_rule(driver, case, rule):
     report = conformance.run("lab://scratch", env=serving(driver), only=case)
@@ -357,6 +358,7 @@ def test_a_planted_bug_fails_the_case_for_its_rule(driver, case, rule):
     assert failure.expected != failure.seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Plain, Versioned, Bucket])
 def test_the_drivers_pass_without_their_bugs(kind):
     driver = kind()

@@ -150,6 +150,7 @@ def test_the_callers_env_keeps_its_mode_and_its_cache():
     assert (env.stats(), env.get_configuration("lab")) == before
 
 
+@pytest.mark.slow
 def test_a_read_only_driver_is_tested_on_the_files_of_its_mirror(tmp_path):
     report = conformance.run("lab://", env=serving(Served(tmp_path)), mirror=tmp_path)
     assert report.passed, str(report)
@@ -183,6 +184,7 @@ def test_a_read_only_driver_without_its_mirror_fails_the_set_up(mirror, tmp_path
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_driver_that_hangs_fails_and_the_run_ends():
     released = threading.Event()
 

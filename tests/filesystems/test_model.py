@@ -105,6 +105,7 @@ def machine(store, seen):
     return Machine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "examples"), [("local", 80), ("memory", 80), ("moto", 12), ("minio", 20)]
 )

@@ -24,6 +24,7 @@ def test_the_endpoint_and_credentials_come_from_the_environment(s3, monkeypatch,
     assert "Credential=from-profile/" in s3.proxy.requests[0].headers["authorization"]
 
 
+@pytest.mark.slow
 def test_anonymous_access_reads_a_public_object_and_no_other(new_store):
     store = new_store("minio")
     statement = {
@@ -83,6 +84,7 @@ def test_odd_keys_neither_break_a_listing_nor_survive_deletion(s3):
     assert s3.keys() == ["d-sibling"]
 
 
+@pytest.mark.slow
 def test_a_large_write_is_parallel_parts_in_bounded_memory(new_store):
     store = new_store("minio")
     piece = random.Random(0).randbytes(MIB)
@@ -133,6 +135,7 @@ def test_a_rename_keeps_a_source_that_changed_after_the_copy(any_s3):
     assert any_s3.get("source") == b"new"
 
 
+@pytest.mark.slow
 def test_small_and_large_writes_work_where_botocore_signs_with_awscrt(new_store, monkeypatch):
     monkeypatch.setenv("BOTO_DISABLE_CRT", "false")
     store = new_store("minio")

@@ -101,6 +101,7 @@ def test_a_refused_rename_dir_changes_nothing(store):
     assert content(store.env, store.root) == before
 
 
+@pytest.mark.slow
 def test_a_move_that_fails_half_way_has_deleted_nothing(s3):
     tree = plant(s3, "t")
     s3.proxy.inject("PUT .*/moved/.*[^/]$", skip=3, status=403, code="AccessDenied")
@@ -150,6 +151,7 @@ def test_a_link_to_a_directory_replaces_nothing_when_it_moves(tmp_path):
     assert os.readlink(tmp_path / "new") == "real"
 
 
+@pytest.mark.slow
 def test_links_to_files_of_the_tree_move_as_copies_and_a_broken_one_stops_the_move(tmp_path, s3):
     (top := tmp_path / "t").mkdir()
     (top / "a").write_bytes(b"1")

@@ -132,6 +132,7 @@ def test_a_small_tensor_of_a_large_shard_moves_at_most_a_mebibyte(s3):
     assert 1024 < s3.proxy.bytes_out <= 1 << 20
 
 
+@pytest.mark.slow
 def test_a_second_read_downloads_nothing(s3):
     upload(s3, EXAMPLES)
     save(s3, "big/c", {"w": np.arange(3 << 20, dtype=np.int32)})
@@ -158,6 +159,7 @@ def test_many_small_tensors_cost_one_request_for_each_file(s3):
     assert len(s3.proxy.requests) == 3  # A prefix may also be a folder with a state file.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_choice_of_tensors_arrives_whole_across_blocks_and_gaps(s3, seed):
     rng = np.random.default_rng(seed)
@@ -169,6 +171,7 @@ def test_any_choice_of_tensors_arrives_whole_across_blocks_and_gaps(s3, seed):
         np.testing.assert_equal(checkpoint.read_all(names), {name: arrays[name] for name in names})
 
 
+@pytest.mark.slow
 def test_a_large_remote_checkpoint_of_odd_types_arrives_whole(s3):
     rng = np.random.default_rng(0)
     arrays = {"w": rng.random((2100, 1000)), "b": rng.random(1 << 17) > 0.5, "s": np.float32(3)}
@@ -177,6 +180,7 @@ def test_a_large_remote_checkpoint_of_odd_types_arrives_whole(s3):
     np.testing.assert_equal(load_checkpoint(prefix, env=s3.env).read_all(), arrays)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_span_that_another_thread_is_downloading(s3, monkeypatch):
     sizes = {"a": 100 << 20, "gap": 1 << 20, "z": 1}
     arrays = {name: np.ones(size, np.uint8) for name, size in sizes.items()}
@@ -200,6 +204,7 @@ def test_ctrl_c_stops_a_span_that_another_thread_is_downloading(s3, monkeypatch)
     assert len(s3.proxy.requests) <= 17  # Of 25.
 
 
+@pytest.mark.slow
 def test_read_all_merges_500_tensors_into_few_requests_and_fetches_each_byte_once(s3):
     arrays = {f"{i:03}": np.full(4096, i, np.int32) for i in range(500)}
     prefix = save_checkpoint(s3.uri("c"), arrays, env=s3.env)

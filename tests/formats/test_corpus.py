@@ -59,6 +59,7 @@ def test_checkpoints_match_by_their_path_and_by_their_folder(corpus, store, case
         assert_tensors_match(load_checkpoint(uri, env=store.env), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", corpus_cases("graphdef"))
 def test_graphs_match(corpus, store, case):
     expected, root = expected_of(corpus / case), upload(store, corpus / case)
@@ -97,6 +98,7 @@ def test_checkpoints_match_after_they_are_saved_again(corpus, tmp_path, case):
     assert_tensors_match(load_checkpoint(tmp_path), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", corpus_cases("graphdef", "metagraph"))
 def test_graphs_are_the_same_after_they_are_saved_again(corpus, tmp_path, case):
     graph = load_graph_def(corpus / case / expected_of(corpus / case)["path"])

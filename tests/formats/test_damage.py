@@ -26,6 +26,7 @@ def values(prefix):
     return {name: array.tolist() for name, array in load_checkpoint(prefix).read_all().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"snappy": True}, {"per_block": 2}])
 def test_every_flip_and_cut_of_an_index_is_harmless_or_data_loss(local, options):
     index, data = bundle(ARRAYS, **options)

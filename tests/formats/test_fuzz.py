@@ -65,6 +65,7 @@ def fuzz(path, mutate, use):
     return refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["c.index", "c" + SHARD, "checkpoint"])
 def test_a_mutated_checkpoint_gives_the_right_data_or_a_status(tmp_path, name):
     save_checkpoint(tmp_path / "c", ARRAYS)
@@ -75,6 +76,7 @@ def test_a_mutated_checkpoint_gives_the_right_data_or_a_status(tmp_path, name):
     assert fuzz(tmp_path / name, mutated, use) > ROUNDS / 3
 
 
+@pytest.mark.slow
 def test_mutated_entries_under_a_good_checksum_raise_only_a_status(tmp_path):
     save_checkpoint(tmp_path / "c", ARRAYS)
 
@@ -93,6 +95,7 @@ def test_mutated_entries_under_a_good_checksum_raise_only_a_status(tmp_path):
     assert fuzz(tmp_path / "c.index", mutate, use) > ROUNDS / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["saved_model.pb", "saved_model.pbtxt"])
 def test_a_mutated_model_raises_only_a_status(local, name):
     text = name.endswith("txt")

@@ -1,6 +1,7 @@
 """Savers that fail, die and overtake each other at every one of their storage calls."""
 
 import contextlib
+import functools
 import itertools
 import multiprocessing
 import threading
@@ -14,12 +15,13 @@ from tests.formats.samples import SHARD
 from tfvfs import latest_checkpoint, load_checkpoint, save_checkpoint
 from tfvfs.formats._checkpoint import publishing
 
+pytestmark = pytest.mark.slow
+
 PREFIX = "lab://run/c-2"
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("tfvfs.plugins._discovery.installed", list)  # Thousands of Envs are made.
     monkeypatch.setattr(publishing, "_RIVAL_SECONDS", 0)
     monkeypatch.setattr(publishing, "_OVERWRITER_SECONDS", 0)
 
@@ -31,27 +33,42 @@ class Hashed(Bucket):
         return tfvfs.FileStatistics(len(data), signature=str(hash(data)))
 
 
-def client(store, before=lambda number: None):
-    """An Env on ``store`` that calls ``before`` ahead of each storage call."""
-    numbers = itertools.count()
+class Client(tfvfs.Driver):
+    """Calls ``before`` ahead of each storage call."""
 
-    class Client(tfvfs.Driver):
-        capabilities = store.capabilities
+    def serve(self, store, before):
+        self._store, self._before, self._numbers = store, before, itertools.count()
+        self.capabilities = store.capabilities
 
-        def open_write(self, path, condition):
-            return tfvfs.SpooledWriter(lambda file: self.store(path, file.read(), condition))
+    def open_write(self, path, condition):
+        return tfvfs.SpooledWriter(lambda file: self.store(path, file.read(), condition))
 
-    def passing_on(name):
-        def method(self, *arguments):
-            before(next(numbers))
-            return getattr(store, name)(*arguments)
 
-        return method
+def passing_on(name):
+    def method(self, *arguments):
+        self._before(next(self._numbers))
+        return getattr(self._store, name)(*arguments)
 
-    for name in ("stat", "list", "read", "store", "delete", "make_dir", "remove_dir"):
-        setattr(Client, name, passing_on(name))
-    env = tfvfs.Env(options={"lab": {"retry_budget": 0}})
-    env.register("lab", Client)
+    return method
+
+
+for _name in ("stat", "list", "read", "store", "delete", "make_dir", "remove_dir"):
+    setattr(Client, _name, passing_on(_name))
+
+_clients = {}
+
+
+def client(store, before=lambda number: None, role=None):
+    """An Env on ``store`` that has cached nothing. Making one takes longer than a save does, so
+    that of a ``role`` is used again."""
+    if role is None or (role, type(store)) not in _clients:
+        driver, env = Client(), tfvfs.Env(options={"lab": {"retry_budget": 0}})
+        driver.serve(store, before)
+        env.register("lab", driver)
+        _clients[role, type(store)] = driver, env
+    driver, env = _clients[role, type(store)]
+    driver.serve(store, before)
+    env.flush_caches()
     return env
 
 
@@ -85,12 +102,20 @@ def succeeds(save, env, value, **options):
 
 
 def value_at(store, uri):
-    arrays = load_checkpoint(uri, env=client(store)).read_all()
+    arrays = load_checkpoint(uri, env=client(store, role="reader")).read_all()
     assert (arrays["a"] == arrays["b"]).all()
     return int(arrays["b"])
 
 
 def new_run(kind, dead_attempt=False):
+    store, template = kind(), first_run(kind, dead_attempt)
+    store.files.update(template.files)
+    store.directories.update(template.directories)
+    return store
+
+
+@functools.cache
+def first_run(kind, dead_attempt):
     store = kind()
     alone(client(store), 0, "lab://run/c-1")
     if dead_attempt:
@@ -105,18 +130,18 @@ def new_run(kind, dead_attempt=False):
 def test_a_save_that_is_cut_short_at_any_call_can_be_repeated(kind, save, killed, again):
     for at in itertools.count():
         store, (before, reached) = new_run(kind), failing(at, killed)
-        acknowledged = succeeds(save, client(store, before), 1)
+        acknowledged = succeeds(save, client(store, before, "first"), 1)
         if not reached:
             break
         resumed_from = value_at(store, "lab://run")
         assert resumed_from == 1 or not acknowledged
         if resumed_from == 0 or (again == 1 and not acknowledged):
-            save(client(store), again)
+            save(client(store, role="first"), again)
             assert value_at(store, "lab://run") == again
             usual = [SHARD] if save is alone else [f".data-0000{n}-of-00002" for n in range(2)]
             assert all(f"run/c-2{name}" in store.files for name in usual)
             assert not [name for name in store.files if len(name.rpartition("-of-")[2]) == 10]
-        assert not succeeds(save, client(store), 3)
+        assert not succeeds(save, client(store, role="first"), 3)
     assert at > 8
 
 
@@ -131,9 +156,9 @@ def test_a_rival_that_comes_at_any_call_and_dies_at_any_call_spoils_nothing(
 
             def overtake(number):
                 if number == overtaken_at:  # noqa: B023
-                    won[2] = succeeds(second, client(store, dying), 2)  # noqa: B023
+                    won[2] = succeeds(second, client(store, dying, "second"), 2)  # noqa: B023
 
-            won[1] = succeeds(first, client(store, overtake), 1)
+            won[1] = succeeds(first, client(store, overtake, "first"), 1)
             winners = [value for value in won if won[value]]
             assert len(winners) == 1 or (died and not winners)
             assert value_at(store, "lab://run") in (winners or [1, 2])
@@ -155,7 +180,7 @@ def interleaved(store, pauses, first, second):
 
     def run_second():
         try:
-            results[2] = second(client(store, wait))
+            results[2] = second(client(store, wait, "second"))
         finally:
             results["second ran through"] = not paused.is_set()
             paused.set()
@@ -168,7 +193,7 @@ def interleaved(store, pauses, first, second):
             assert paused.wait(60)
 
     try:
-        results[1] = first(client(store, start_second))
+        results[1] = first(client(store, start_second, "first"))
     finally:
         go_on.set()
     if thread.ident:

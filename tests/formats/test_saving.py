@@ -137,6 +137,7 @@ def test_a_file_that_is_no_state_file_is_kept_and_so_are_the_tensors(local):
     assert (local.path / "checkpoint").read_bytes() == b"my notes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [SHARD, ".index", "/checkpoint"])
 def test_a_save_that_stops_at_any_step_leaves_the_previous_checkpoint_as_the_latest(s3, step):
     first = save_checkpoint(s3.uri("c-1"), {"w": 1}, env=s3.env)
@@ -212,6 +213,7 @@ def test_a_shard_that_changed_after_its_receipt_is_not_merged(store):
     assert latest_checkpoint(store.root, env=store.env) is None
 
 
+@pytest.mark.slow
 def test_a_merge_that_loses_the_race_for_the_index_puts_the_winners_shard_back(s3):
     prefix, rival = s3.uri("c"), s3.new_env()
     save_checkpoint(s3.uri("elsewhere/c"), {"w": 1}, env=rival)

@@ -18,6 +18,7 @@ def in_a_process(method, function, *arguments):
         return pool.apply(function, arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_they_pickle_small_and_work_in_another_process(s3, method):
@@ -45,6 +46,7 @@ def test_credentials_are_looked_up_again_on_the_worker(s3, monkeypatch):
     assert "Credential=the-workers-own/" in s3.proxy.requests[-1].headers["authorization"]
 
 
+@pytest.mark.slow
 def test_plugins_and_settings_from_run_time_go_along(tmp_path):
     class Local(tfvfs.Driver):
         def __init__(self, word="default"):

@@ -75,6 +75,7 @@ def serving(driver, **options):
     return env
 
 
+@pytest.mark.slow
 def test_the_released_example_keeps_the_contract_whatever_else_it_defines(tmp_path):
     """Here it also has attributes of its own under every name that version 2 uses."""
     called = []
@@ -97,6 +98,7 @@ def test_the_released_example_keeps_the_contract_whatever_else_it_defines(tmp_pa
     assert called == [] and list(vars(driver)) == ["database"]
 
 
+@pytest.mark.slow
 def test_an_object_store_of_five_methods_keeps_the_contract():
     report = conformance.run("lab://bucket", env=serving(Flat))
     assert report.passed, str(report)

@@ -21,6 +21,7 @@ def _upload(store, folder):
             store.put(path.relative_to(folder).as_posix(), path.read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in corpus_cases() if _expected(name).get("runs")])
 def test_a_model_on_s3_gives_tensorflows_answers(name, corpus, new_store):
     store, folder, expected = new_store("moto"), corpus / name, _expected(name)

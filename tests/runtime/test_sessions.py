@@ -146,6 +146,7 @@ def test_a_graphs_own_save_and_restore_ops_go_through_env(v1, new_store):
             first.run(saver.save_tensor_name, {saver.filename_tensor_name: store.uri(name)})
 
 
+@pytest.mark.slow
 def test_a_deep_graph_runs_and_frees_each_tensor_after_its_last_use():
     seen, alive = [], []
 
