@@ -1,4 +1,4 @@
-"""Version 1 plugins run unchanged, and a version 2 plugin can do all that a built-in driver does."""
+"""Version 1 plugins run unchanged, and one of version 2 can do all that a built-in driver does."""
 
 import dataclasses
 import itertools
