@@ -1,4 +1,4 @@
-"""Builds the bridge's C library where there is a compiler. All else is in pyproject.toml."""
+"""Builds the two C libraries where there is a compiler. All else is in pyproject.toml."""
 
 import os
 
@@ -8,6 +8,8 @@ from setuptools.command.build_ext import build_ext
 
 class BuildLibrary(build_ext):
     def get_ext_filename(self, fullname):
+        if not fullname.endswith("_tfvfs"):
+            return super().get_ext_filename(fullname)
         # TensorFlow loads it, not Python, so it gets a name that no importer takes for a module.
         return os.path.join(*fullname.split(".")) + ".plugin.so"
 
@@ -30,4 +32,12 @@ library = Extension(
     extra_link_args=["-pthread"],
     optional=True,
 )
-setup(ext_modules=[library], cmdclass={"build_ext": BuildLibrary})
+transport = Extension(
+    "tfvfs.filesystems._drivers.s3.libcurl",
+    ["filesystems/_drivers/s3/libcurl.c"],
+    extra_compile_args=["-std=gnu11", "-pthread"],
+    extra_link_args=["-pthread", "-ldl"],
+    py_limited_api=True,
+    optional=True,
+)
+setup(ext_modules=[library, transport], cmdclass={"build_ext": BuildLibrary})

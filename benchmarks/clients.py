@@ -1,17 +1,53 @@
-"""tfvfs and its peers behind one small interface, each at its default settings.
+"""tfvfs and its peers behind one small interface, each used as its docs advise.
 
 A path is ``bucket/key``. A client that has no call for something raises NotImplementedError.
 """
 
+import collections
 import contextlib
 import io
+import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.servers import ACCESS_KEY, SECRET_KEY
+from tests.keys import ACCESS_KEY, SECRET_KEY
+
+PIECE = 256 << 10
+AT_ONCE = 32
+"""How many small objects every client is asked for at a time."""
+
+
+def _gathered(fetch, paths):
+    import asyncio
+
+    async def all_of_them():
+        turns = asyncio.Semaphore(AT_ONCE)
+
+        async def one(path):
+            async with turns:
+                return await fetch(path)
+
+        return await asyncio.gather(*map(one, paths))
+
+    return asyncio.run(all_of_them())
 
 
 class Client:
     package = ""
+
+    def pieces(self, path):
+        """An object in order, in reads of 256 KiB, or in the pieces that the client offers."""
+        with self.open(path, "rb") as file:
+            while len(piece := file.read(PIECE)):
+                yield piece
+
+    def read_many(self, paths):
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            return list(pool.map(self.read, paths))
+
+    def sizes(self, path):
+        """The size of each object under a folder, by its last name."""
+        raise NotImplementedError
 
     def read(self, path):
         with self.open(path, "rb") as file:
@@ -47,6 +83,15 @@ class Tfvfs(Client):
         keys = {"access_key_id": ACCESS_KEY, "secret_access_key": secret}
         self.env = tfvfs.Env(options={"s3": {"endpoint_url": endpoint, **keys}})
 
+    def read(self, path):
+        return self.env.read_bytes(f"s3://{path}")
+
+    def write(self, path, data):
+        self.env.write_bytes(f"s3://{path}", data)
+
+    def sizes(self, path):
+        return {entry.name: entry.stat.length for entry in self.env.scan(f"s3://{path}", True)}
+
     def open(self, path, mode):
         return self.env.open(f"s3://{path}", mode)
 
@@ -75,6 +120,12 @@ class S3fs(Client):
 
     def open(self, path, mode):
         return self.fs.open(path, mode)
+
+    def read_many(self, paths):
+        return list(self.fs.cat_ranges(paths, None, None, batch_size=AT_ONCE))
+
+    def sizes(self, path):
+        return {info["name"].rpartition("/")[2]: info["size"] for info in self.fs.ls(path, True)}
 
     def exists(self, path):
         return self.fs.exists(path)
@@ -106,13 +157,21 @@ class PyArrow(Client):
 
         self.missing, self.selector = fs.FileType.NotFound, fs.FileSelector
         self.fs = fs.S3FileSystem(
-            endpoint_override=endpoint, access_key=ACCESS_KEY, secret_key=secret, region="us-east-1"
+            tls_ca_file_path=os.environ.get("SSL_CERT_FILE"),
+            endpoint_override=endpoint,
+            access_key=ACCESS_KEY,
+            secret_key=secret,
+            region="us-east-1",
         )
 
     def open(self, path, mode):
         if mode == "xb":
             raise NotImplementedError
         return self.fs.open_input_file(path) if mode == "rb" else self.fs.open_output_stream(path)
+
+    def sizes(self, path):
+        found = self.fs.get_file_info(self.selector(path, recursive=True))
+        return {info.base_name: info.size for info in found}
 
     def exists(self, path):
         return self.fs.get_file_info(path).type != self.missing
@@ -143,6 +202,19 @@ class Obstore(Client):
     def read(self, path):
         return self.obstore.get(*self.locate(path)).bytes()
 
+    def write(self, path, data):
+        self.obstore.put(*self.locate(path), data)
+
+    def read_many(self, paths):
+        async def fetch(path):
+            return await (await self.obstore.get_async(*self.locate(path))).bytes_async()
+
+        return _gathered(fetch, paths)
+
+    def sizes(self, path):
+        found = self.obstore.list(*self.locate(path), chunk_size=1000).collect()
+        return {item["path"].rpartition("/")[2]: item["size"] for item in found}
+
     def open(self, path, mode):
         if mode == "wb":
             return self.obstore.open_writer(*self.locate(path))
@@ -164,6 +236,88 @@ class Obstore(Client):
         self.obstore.put(*self.locate(path), data, mode="create")
 
 
+class ObstoreRanges(Obstore):
+    """obstore reads an object on one connection. Whoever wants more asks for ranges at once."""
+
+    def pieces(self, path):
+        store, key = self.locate(path)
+        size, step = self.obstore.head(store, key)["size"], 8 << 20
+        with ThreadPoolExecutor(16) as pool:
+            coming = collections.deque()
+            for start in range(0, size, step):
+                span = {"start": start, "end": min(start + step, size)}
+                coming.append(pool.submit(self.obstore.get_range, store, key, **span))
+                if len(coming) == 16:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+
+    def read(self, path):
+        return _joined(self.pieces(path))
+
+
+def _joined(pieces):
+    buffer = io.BytesIO()
+    buffer.writelines(pieces)
+    return buffer.getvalue()
+
+
+class Crt(Client):
+    """AWS's native client, as Mountpoint and the S3 Connector for PyTorch use it."""
+
+    package = "s3torchconnectorclient"
+
+    def __init__(self, endpoint):
+        from s3torchconnectorclient._mountpoint_s3_client import MountpointS3Client
+
+        self.client = MountpointS3Client("us-east-1", endpoint=endpoint, force_path_style=True)
+
+    def pieces(self, path):
+        return self.client.get_object(*path.split("/", 1))
+
+    def read(self, path):
+        return _joined(self.pieces(path))
+
+    def write(self, path, data):
+        stream = self.client.put_object(*path.split("/", 1))
+        stream.write(data)
+        stream.close()
+
+    def sizes(self, path):
+        pages = self.client.list_objects(*f"{path}/".split("/", 1))
+        return {one.key.rpartition("/")[2]: one.size for page in pages for one in page.object_info}
+
+
+class TensorStore(Client):
+    package = "tensorstore"
+
+    def __init__(self, endpoint):
+        import tensorstore
+
+        self.tensorstore, self.stores = tensorstore, {}
+        self.spec = {"driver": "s3", "endpoint": endpoint, "aws_region": "us-east-1"}
+
+    def locate(self, path):
+        bucket, _, key = path.partition("/")
+        if bucket not in self.stores:
+            opening = self.tensorstore.KvStore.open({**self.spec, "bucket": bucket})
+            self.stores[bucket] = opening.result()
+        return self.stores[bucket], key
+
+    def read(self, path):
+        store, key = self.locate(path)
+        return store.read(key).result().value
+
+    def write(self, path, data):
+        store, key = self.locate(path)
+        store.write(key, data).result()
+
+    def read_many(self, paths):
+        # It keeps 32 requests in flight by itself.
+        coming = [store.read(key) for store, key in map(self.locate, paths)]
+        return [one.result().value for one in coming]
+
+
 class Boto3(Client):
     """The transfer manager, which moves whole objects."""
 
@@ -181,10 +335,13 @@ class Boto3(Client):
         self.client.download_fileobj(*path.split("/", 1), buffer)
         return buffer.getvalue()
 
+    def write(self, path, data):
+        self.client.upload_fileobj(io.BytesIO(data), *path.split("/", 1))
+
 
 class SmartOpen(Boto3):
     package = "smart_open"
-    read = Client.read
+    read, write = Client.read, Client.write
 
     def __init__(self, *arguments):
         import smart_open
@@ -206,6 +363,9 @@ CLIENTS = {
     "blockcache": BlockCache,
     "PyArrow": PyArrow,
     "obstore": Obstore,
+    "obstore, 16 ranges": ObstoreRanges,
+    "CRT": Crt,
+    "TensorStore": TensorStore,
     "smart_open": SmartOpen,
     "boto3": Boto3,
 }

@@ -3,7 +3,10 @@
 import json
 import multiprocessing
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import tfvfs
 
 MIB = 1 << 20
 
@@ -17,9 +20,17 @@ def _write(folder):
     def note(name, pieces):
         checksums[name] = zlib.crc32(b"".join(pieces))
 
-    for name, size in (("big", 192 * MIB), ("one", MIB)):
+    sizes = {"big": 192 * MIB, "one": MIB} | {f"shards/{n}": 512 * MIB for n in range(4)}
+    for name in ("shards", "samples"):
+        (folder / name).mkdir()
+    for name, size in sizes.items():
         (folder / name).write_bytes(data := rng.bytes(size))
         note(name, [data])
+    samples = [rng.bytes(16 << 10) for _ in range(2000)]
+    for number, sample in enumerate(samples):
+        (folder / f"samples/{number:04}").write_bytes(sample)
+    note("samples", samples)
+
     (folder / "small").mkdir()
     pieces = [rng.bytes(1024) for _ in range(41)]
     for name, piece in zip([*range(40), "warm-up"], pieces, strict=True):
@@ -53,9 +64,7 @@ def prepare(folder, server, bucket):
     if process.exitcode:
         raise SystemExit("could not write the benchmark's data")
     server.client.create_bucket(Bucket=bucket)
-    for path in folder.rglob("*"):
-        if path.is_file() and not path.name.startswith("large"):
-            with path.open("rb") as file:
-                server.client.put_object(
-                    Bucket=bucket, Key=str(path.relative_to(folder)), Body=file
-                )
+    env = tfvfs.Env(options={"s3": {"endpoint_url": server.endpoint}})
+    plan = env.plan_copy(folder, f"s3://{bucket}")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(env.run_copy, [file for file in plan.files if "/large." not in file.source]))

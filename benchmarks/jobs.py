@@ -1,18 +1,21 @@
 """The timed jobs. Each runs in a fresh process: ``python -m benchmarks.jobs JOB CLIENT SETTING``.
 
 A job is a generator. What precedes its first ``yield`` is set-up, what lies between that and the
-second is timed, and what follows checks the bytes.
+second is timed, and what follows checks the bytes. The second may give a figure to show.
 """
 
 import collections
 import json
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from crc32c import crc32c
@@ -21,6 +24,7 @@ from benchmarks.clients import CLIENTS
 
 KIB, MIB = 1 << 10, 1 << 20
 STREAMS = ["s3fs", "filecache, checked", "obstore", "PyArrow", "smart_open"]
+NATIVE = ["CRT", "obstore, 16 ranges", "TensorStore"]
 JOBS = {}
 
 
@@ -28,7 +32,7 @@ JOBS = {}
 class Job:
     run: object
     title: str
-    target: float
+    target: float | None
     """The least that the best peer's time over ours may be."""
     peers: list
     remote: bool
@@ -70,27 +74,136 @@ def flat(arrays):
     return (arrays[name].tobytes() for name in sorted(arrays))
 
 
-@job("whole 192 MiB object, cold", 1.1, [*STREAMS, "boto3"])
+@job("`read_bytes` of 512 MiB", 1.3, [*NATIVE, *STREAMS, "boto3"])
 def whole(name, setting):
     client = setting.client(name)
     yield
-    data = client.read(setting.big)
+    data = client.read(f"{setting.bucket}/shards/0")
     yield
-    setting.check([data], "big")
+    setting.check([data], "shards/0")
 
 
-@job("the same in 256 KiB reads", 3, STREAMS)
+@job("the same beside a busy Python thread", None, NATIVE[:2])
+def beside_a_thread(name, setting):
+    client, turns = setting.client(name), [0]
+
+    def spin():
+        while turns:
+            turns[0] += 1
+
+    def rate(work):
+        before, start = turns[0], time.perf_counter()
+        result = work()
+        return (turns[0] - before) / (time.perf_counter() - start), result
+
+    threading.Thread(target=spin, daemon=True).start()
+    alone, _ = rate(lambda: time.sleep(1))
+    yield
+    beside, data = rate(lambda: client.read(f"{setting.bucket}/shards/0"))
+    yield beside / alone
+    setting.check([data], "shards/0")
+
+
+@job("4 × 512 MiB in 256 KiB reads", 0.9, [*NATIVE[:2], *STREAMS])  # noqa: RUF001
 def stream(name, setting):
-    client, crc = setting.client(name), 0
+    client, crcs = setting.client(name), [0] * 4
     yield
-    with client.open(setting.big, "rb") as file:
-        while len(piece := file.read(256 * KIB)):
-            crc = crc32c(piece, crc)  # A stream's reader keeps nothing, so it is checked here.
+    for number in range(4):
+        for piece in client.pieces(f"{setting.bucket}/shards/{number}"):
+            # A stream's reader keeps nothing, so it is checked here.
+            crcs[number] = crc32c(piece, crcs[number])
     yield
-    assert crc == crc32c(setting.local("big")), "wrong bytes"
+    assert crcs == [crc32c(setting.local(f"shards/{n}")) for n in range(4)], "wrong bytes"
 
 
-@job("second epoch: open again, read again", 1, [*STREAMS, "boto3"])
+@job("2,000 objects of 16 KiB, 32 at once", 1, ["obstore", "CRT", "TensorStore", "s3fs", "PyArrow"])
+def samples(name, setting):
+    client = setting.client(name)
+    yield
+    found = client.read_many([f"{setting.bucket}/samples/{number:04}" for number in range(2000)])
+    yield
+    setting.check(found, "samples")
+
+
+@job("names and sizes of 2,000 keys", 0.7, ["obstore", "CRT", "s3fs", "PyArrow"])
+def listing(name, setting):
+    client = setting.client(name)
+    yield
+    sizes = client.sizes(f"{setting.bucket}/samples")
+    yield
+    assert sizes == {f"{number:04}": 16 * KIB for number in range(2000)}, "wrong listing"
+
+
+@job("upload 512 MiB", 1, ["obstore", "CRT", "TensorStore", "s3fs", "PyArrow", "boto3"])
+def upload(name, setting):
+    client, data = setting.client(name), setting.local("shards/0")
+    yield
+    client.write(f"{setting.bucket}/upload", data)
+    yield
+    checker = CLIENTS["tfvfs"](setting.endpoint)
+    setting.check([checker.read(f"{setting.bucket}/upload")], "shards/0")
+    checker.delete(f"{setting.bucket}/upload")
+
+
+def copy_tree(name, setting, tree, up):
+    """The whole command, from the start of its process."""
+    env = CLIENTS["tfvfs"](setting.endpoint).env
+    with tempfile.TemporaryDirectory() as folder:
+        original, stored = f"{setting.folder}/{tree}", f"s3://{setting.bucket}/{tree}"
+        source, target = (original, f"{stored}-copy") if up else (stored, f"{folder}/copy")
+        if name == "tfvfs":
+            program = os.path.join(os.path.dirname(sys.executable), "tfvfs")
+            command = [program, "cp", "-r", source, target]
+        else:
+            command = ["s5cmd", "--endpoint-url", setting.endpoint, "--log", "error", "cp"]
+            command += [f"{source}/*", f"{target}/"]
+        environ = {**os.environ, "AWS_ENDPOINT_URL": setting.endpoint, "AWS_REGION": "us-east-1"}
+        yield
+        subprocess.run(command, env=environ, check=True)
+        yield
+        names = sorted(os.listdir(original))
+        assert env.get_children(target) == names, "wrong files"
+        with ThreadPoolExecutor(2 if len(names) < 10 else 32) as pool:
+            crcs = pool.map(lambda one: crc32c(env.read_bytes(f"{target}/{one}")), names)
+            assert list(crcs) == [crc32c(setting.local(f"{tree}/{one}")) for one in names]
+        env.delete_recursively(target)
+
+
+@job("`cp -r` of 2,000 files of 16 KiB, up", 0.8, ["s5cmd"])
+def small_up(name, setting):
+    yield from copy_tree(name, setting, "samples", True)
+
+
+@job("`cp -r` of 2,000 files of 16 KiB, down", 0.8, ["s5cmd"])
+def small_down(name, setting):
+    yield from copy_tree(name, setting, "samples", False)
+
+
+@job("`cp -r` of 4 files of 512 MiB, up", 0.8, ["s5cmd"])
+def large_up(name, setting):
+    yield from copy_tree(name, setting, "shards", True)
+
+
+@job("`cp -r` of 4 files of 512 MiB, down", 0.8, ["s5cmd"])
+def large_down(name, setting):
+    yield from copy_tree(name, setting, "shards", False)
+
+
+@job("new process to its first S3 byte", None, ["obstore", "CRT", "boto3"])
+def first_byte(name, setting):
+    code = f"""if True:
+        import os
+        from benchmarks.clients import CLIENTS
+        client = CLIENTS[{name!r}]({setting.endpoint!r})
+        os.write(1, client.read("{setting.bucket}/small/0"))
+        os._exit(0)"""
+    yield
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    yield
+    assert output == setting.local("small/0"), "wrong bytes"
+
+
+@job("second epoch of 192 MiB: open again, read again", 1, [*NATIVE, *STREAMS, "boto3"])
 def second_epoch(name, setting):
     client = setting.client(name)
     client.read(setting.big)
@@ -134,21 +247,6 @@ def small_files(name, setting):
     pieces = [client.read(f"{setting.bucket}/small/{number}") for number in range(40)]
     yield
     setting.check(pieces, "small")
-
-
-@job("upload 192 MiB in 1 MiB writes", 1, ["s3fs", "obstore", "PyArrow", "smart_open"])
-def upload(name, setting):
-    client = setting.client(name)
-    with open(f"{setting.folder}/big", "rb") as source:
-        pieces = list(iter(lambda: source.read(MIB), b""))
-    yield
-    with client.open(f"{setting.bucket}/upload", "wb") as file:
-        for piece in pieces:
-            file.write(piece)
-    yield
-    checker = CLIENTS["boto3"](setting.endpoint)
-    setting.check([checker.read(f"{setting.bucket}/upload")], "big")
-    checker.client.delete_object(Bucket=setting.bucket, Key="upload")
 
 
 def checkpoint_reader(name):
@@ -221,6 +319,41 @@ def records(name, setting):
     setting.check(found, "records")
 
 
+@job("the same records from S3, cold", None, ["boto3 and TensorFlow"])
+def remote_records(name, setting):
+    client = setting.client(name.split()[0])
+    if name == "tfvfs":
+        from tfvfs import read_records
+    else:
+        import tensorflow as tf
+    with tempfile.TemporaryDirectory() as folder:
+        yield
+        if name == "tfvfs":
+            found = list(read_records(f"s3://{setting.bucket}/records", env=client.env))
+        else:
+            client.client.download_file(setting.bucket, "records", f"{folder}/records")
+            found = list(tf.compat.v1.io.tf_record_iterator(f"{folder}/records"))
+        yield
+    setting.check(found, "records")
+
+
+@job("`tf.data` through the bridge, cold", None, ["boto3 and TensorFlow"])
+def cold_bridge(name, setting):
+    client = setting.client(name.split()[0])
+    with tempfile.TemporaryDirectory() as folder:
+        read = tf_data(f"s3://{setting.bucket}/records" if name == "tfvfs" else f"{folder}/records")
+        if name == "tfvfs":
+            from tfvfs.bridge import register
+
+            register("s3", env=client.env)
+        yield
+        if name != "tfvfs":
+            client.client.download_file(setting.bucket, "records", f"{folder}/records")
+        found = read()
+        yield
+    setting.check(found, "records")
+
+
 @job("`tf.data` through the bridge, five warm epochs, against a local file", 0.8, ["TensorFlow"])
 def bridge(name, setting):
     read = tf_data(
@@ -272,14 +405,17 @@ def peak_memory():
 def main(name, client, *setting):
     steps = JOBS[name].run(client, Setting(*setting))
     next(steps)
-    # A virtual machine may hand idle memory back to its host, and then be slow to touch it again.
-    # That would punish whoever runs after a slow peer, so every client starts with it touched.
-    subprocess.run([sys.executable, "-c", "import numpy; numpy.ones(1 << 27)"], check=True)
-    start = time.perf_counter()
-    next(steps)
-    result = {"seconds": time.perf_counter() - start, "memory": peak_memory()}
+    before, start = os.times(), time.perf_counter()
+    figure = next(steps)
+    seconds, after = time.perf_counter() - start, os.times()
+    # A job that runs a command has the command's memory.
+    in_child = after.children_user > before.children_user
+    memory = (
+        resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10 if in_child else peak_memory()
+    )
     next(steps, None)
-    print(json.dumps(result))
+    cpu = sum(after[:4]) - sum(before[:4])
+    print(json.dumps({"seconds": seconds, "cpu": cpu, "memory": memory, "figure": figure or 0}))
 
 
 if __name__ == "__main__":

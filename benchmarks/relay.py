@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import os
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -60,5 +61,7 @@ def relayed(server):
 
     port = servers.free_port()
     code = f"from benchmarks.relay import serve; serve({port}, {server.port})"
-    with servers.serving([sys.executable, "-c", code], f"http://127.0.0.1:{port}/"):
-        yield f"http://127.0.0.1:{port}"
+    endpoint = server.endpoint.replace(f":{server.port}", f":{port}")
+    context = ssl.create_default_context(cafile=server.ca_bundle)
+    with servers.serving([sys.executable, "-c", code], endpoint, context=context):
+        yield endpoint

@@ -17,7 +17,15 @@ from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version
 from tfvfs.cache._store import MAX_FILES, BlockStore
 from tfvfs.filesystems import Driver, FileStatistics, Reader, Writer
-from tfvfs.filesystems._internal import Body, Layer, LayerWriter, fetch, open_version, same_version
+from tfvfs.filesystems._internal import (
+    Body,
+    BytesReader,
+    Layer,
+    LayerWriter,
+    fetch,
+    open_version,
+    same_version,
+)
 from tfvfs.status import AbortedError
 
 if TYPE_CHECKING:
@@ -134,7 +142,8 @@ class FileCache:
         self._seen.insert(name, seen)
         self.store.validate(name, _signature(seen.stat))
         for index, block in enumerate(head):
-            self.store.put(name, _signature(seen.stat), index, block)
+            if isinstance(block, bytes):  # A view is of something that the store has.
+                self.store.put(name, _signature(seen.stat), index, block)
 
     def _reader(
         self,
@@ -145,6 +154,9 @@ class FileCache:
         head: Sequence[Block],
         fetched: bool,
     ) -> Reader:
+        if len(head) == 1 and isinstance(head[0], bytes) and len(head[0]) == stat.length:
+            self.store.meters.hits.add(not fetched)
+            return BytesReader(head[0], stat)
         # With no signature, the blocks get a key that no other open can have.
         signature = object() if stat.signature is None else _signature(stat)
 
@@ -163,7 +175,7 @@ class FileCache:
         cursor.preload(head, fetched)
         if stat.signature is None:
             for index, block in enumerate(head):
-                self.store.put(name, signature, index, block)
+                self.store.put(name, signature, index, bytes(block))
         return CachedReader(self.store, self._budget, version, stat, cursor)
 
 

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 from tfvfs.cache._run import Block, Run, Version
-from tfvfs.cache._slabs import SLOT
 from tfvfs.cache._store import BlockStore
 from tfvfs.status import DeadlineExceededError, UnavailableError
 
@@ -62,7 +61,7 @@ class ReadAheadBudget:
         return found
 
 
-BLOCK_SIZE = SLOT
+BLOCK_SIZE = 128 << 10
 
 # In blocks.
 _SMALLEST_RUN = 8  # 1 MiB: below this, a request costs more than its bytes.
@@ -103,6 +102,10 @@ class Cursor:
         self._pending = dict(enumerate(blocks))
         self._planned = len(blocks)
         self._fetched = len(blocks) if fetched else 0
+
+    def arrived(self) -> dict[int, Block]:
+        """The blocks that it has, and has not handed out."""
+        return {index: one for index, one in self._pending.items() if not isinstance(one, Run)}
 
     def continues_at(self, index: int) -> bool:
         return index == self._next or index == self._next - 1 >= self._start

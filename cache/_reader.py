@@ -1,15 +1,21 @@
 """A Reader that gets its bytes block by block, through the store."""
 
+import contextlib
 import functools
+import itertools
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
+from tfvfs._system import filled, parallel_map
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
-from tfvfs.cache._run import Block, Version
+from tfvfs.cache._run import Block, Version, ended_early, fill
 from tfvfs.cache._store import BlockStore
 from tfvfs.filesystems import FileStatistics, Reader
 
 _JOINED = 1 << 20  # A longer read is copied as it arrives.
+_LARGE = 8 << 20
+_FETCHES_AT_ONCE = 16
+_SMALLEST_FETCH, _LARGEST_FETCH = 8, 128  # In blocks: 1 MiB and 16 MiB.
 
 
 class CachedReader(Reader):
@@ -28,7 +34,7 @@ class CachedReader(Reader):
         # A read takes the cursor out and puts it back, so threads never share one.
         self._idle = [cursor]
         self._next_index = 0
-        self._give_back = functools.partial(_close_if_alive, weakref.ref(self))
+        self._give_back = functools.partial(_drop_cursor_if_alive, weakref.ref(self))
         self._name, self._signature = version.name, version.signature
         self._count_hit = store.meters.hits.add_one
 
@@ -47,9 +53,55 @@ class CachedReader(Reader):
 
     def read(self, offset: int, size: int) -> bytes:
         size = self.available(offset, size)
+        if size == self.stat.length > 2 * BLOCK_SIZE:
+            return self._store.whole(self._version, lambda: self._read_in_place(0, size))
+        if size > max(self._store.max_bytes, _LARGE):  # The cache could keep only a part.
+            return self._read_in_place(offset, size)
         if size > _JOINED:
             return super().read(offset, size)
         return b"".join(self.pieces(offset, size))
+
+    def _read_in_place(self, offset: int, size: int) -> bytes:
+        """Fetches what is not cached straight into the result, and not into blocks first."""
+        end = offset + size
+        first = -(-offset // BLOCK_SIZE)
+        stop = -(-end // BLOCK_SIZE) if end == self.stat.length else end // BLOCK_SIZE
+
+        def fill_all(view: memoryview) -> int:
+            def place(start: int, count: int) -> memoryview:
+                return view[start * BLOCK_SIZE - offset :][: count * BLOCK_SIZE]
+
+            missing = self._copy_cached(range(first, stop), place)
+            fetch = lambda run: self._fetch_into(run.start, place(run.start, len(run)))  # noqa: E731
+            list(parallel_map(fetch, _runs(missing), _FETCHES_AT_ONCE))
+            self.read_into(offset, view[: first * BLOCK_SIZE - offset])
+            self.read_into(stop * BLOCK_SIZE, place(stop, 1))
+            return size
+
+        return filled(size, fill_all)
+
+    def _copy_cached(self, indices: range, place: Callable[[int, int], memoryview]) -> list[int]:
+        """Gives the indices of the others."""
+        at_hand = {}
+        while cursor := self._take_cursor():
+            at_hand = cursor.arrived()
+            cursor.close()
+        missing = []
+        for index in indices:
+            block = at_hand.get(index) or self._store.get(self._name, self._signature, index)
+            if block is None:
+                missing.append(index)
+            else:
+                place(index, 1)[:] = block
+        self._store.meters.hits.add(len(indices) - len(missing) - len(at_hand.keys() & indices))
+        self._store.meters.misses.add(len(missing))
+        return missing
+
+    def _fetch_into(self, index: int, view: memoryview) -> None:
+        start = index * BLOCK_SIZE
+        with view, contextlib.closing(self._version.fetch(start, len(view))) as body:
+            if (done := fill(body, view)) < len(view):
+                raise ended_early(start + done, self.stat.length)
 
     def peek(self, offset: int, size: int) -> tuple[int, Block]:
         index = offset // BLOCK_SIZE
@@ -66,6 +118,12 @@ class CachedReader(Reader):
         return start, block
 
     def close(self) -> None:
+        self.drop_cursor()
+        if self.stat.length > _JOINED and not self._budget.used():
+            self._store.spare.shrink()
+
+    def drop_cursor(self) -> None:
+        """Gives up the read-ahead, unless a read is using it. The reader goes on working."""
         while cursor := self._take_cursor():
             cursor.close()
 
@@ -89,12 +147,21 @@ class CachedReader(Reader):
         except BaseException:
             cursor.close()
             raise
-        self.close()
+        self.drop_cursor()
         self._idle.append(cursor)
         self._next_index = stop
 
 
-def _close_if_alive(reference: weakref.ref[CachedReader]) -> None:
-    """Closing only drops the cursor that is not in use, so the reader goes on working."""
+def _runs(indices: list[int]) -> Iterator[range]:
+    """Ascending indices as ranges, of a length that keeps every connection busy to the end."""
+    rounds = -(-len(indices) // (_FETCHES_AT_ONCE * _LARGEST_FETCH)) or 1
+    longest = max(-(-len(indices) // (_FETCHES_AT_ONCE * rounds)), _SMALLEST_FETCH)
+    for _, neighbours in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0]):
+        gap = [index for _, index in neighbours]
+        for start in gap[::longest]:
+            yield range(start, min(start + longest, gap[-1] + 1))
+
+
+def _drop_cursor_if_alive(reference: weakref.ref[CachedReader]) -> None:
     if (reader := reference()) is not None:
-        reader.close()
+        reader.drop_cursor()

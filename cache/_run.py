@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
-from tfvfs._system import Task, process
-from tfvfs.cache._slabs import SLOT, new_slot
+from tfvfs._system import Task, process, stopping
+from tfvfs.cache._spare import SIZE, SpareBuffers
 from tfvfs.filesystems._internal import Body, read_into, read_up_to
 from tfvfs.status import DataLossError
 
@@ -24,13 +24,16 @@ class Version:
 
 
 class Run:
-    """Each block goes to ``keep`` and to the waiters as it arrives; ``release`` comes last."""
+    """The blocks arrive ``extent`` at a time, in one buffer, which goes to ``keep`` and then to
+    the waiters. ``release`` comes last."""
 
     def __init__(
         self,
         version: Version,
         indices: range,
         block_size: int,
+        extent: int,
+        spare: SpareBuffers,
         keep: Callable[[int, Block], None],
         release: Callable[["Run"], None],
     ) -> None:
@@ -40,6 +43,8 @@ class Run:
         self.done = False
         self._version = version
         self._block_size = block_size
+        self._extent = extent
+        self._spare = spare
         self._keep = keep
         self._release = release
         self._blocks: list[Block] = []
@@ -68,10 +73,11 @@ class Run:
     def _work(self) -> None:
         try:
             if self.wanted:
-                for index, block in zip(self.indices, self._download(), strict=True):
-                    self._keep(index, block)
+                for data in self._download():
+                    self._keep(self.indices.start + len(self._blocks), data)
+                    blocks = cut(data, self._block_size)
                     with self._progress:
-                        self._blocks.append(block)
+                        self._blocks += blocks
                         self._progress.notify_all()
         except Exception as error:
             self._error = error
@@ -86,19 +92,35 @@ class Run:
         start, end = self.indices.start * step, self.indices.stop * step
         end = end if version.size is None else min(end, version.size)
         with contextlib.closing(version.fetch(start, end - start)) as body:
-            for offset in range(start, end, step):
-                due = min(step, end - offset)
-                block = _read_slot(body) if due == SLOT else read_up_to(body, due)
-                if len(block) < due and version.size is not None:
-                    raise DataLossError(
-                        f"the backend's data ended at byte {offset + len(block)} of {version.size}"
-                    )
-                yield block
+            for offset in range(start, end, step * self._extent):
+                data = self._read(body, due := min(step * self._extent, end - offset))
+                if len(data) < due and version.size is not None:
+                    raise ended_early(offset + len(data), version.size)
+                yield data
+
+    def _read(self, body: Body, size: int) -> Block:
+        if size != SIZE:
+            return read_up_to(body, size)
+        view = self._spare.take()
+        return view[: fill(body, view)].toreadonly()
 
 
-def _read_slot(body: Body) -> memoryview:
-    slot = new_slot()
-    done = read_into(body, slot)
-    while 0 < done < SLOT and (count := read_into(body, slot[done:])):
+def fill(body: Body, view: memoryview) -> int:
+    """The count, which is short only if the body ends."""
+    done = 0
+    while done < len(view) and (count := read_into(body, view[done:])):
+        stopping.check()
         done += count
-    return slot[:done].toreadonly()
+    return done
+
+
+def cut(data: Block, size: int) -> list[Block]:
+    """The blocks of a buffer, which share its memory."""
+    if len(data) <= size:
+        return [data]
+    view = memoryview(data)
+    return [view[at : at + size] for at in range(0, len(data), size)]
+
+
+def ended_early(at: int, size: int) -> DataLossError:
+    return DataLossError(f"the backend's data ended at byte {at} of {size}")

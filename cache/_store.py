@@ -1,6 +1,5 @@
 """BlockStore: which blocks are held, which are on their way, and which get in. It does no I/O."""
 
-import functools
 import itertools
 import threading
 import weakref
@@ -8,9 +7,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from tfvfs._system import process
+from tfvfs._system import Task, process, stopping
 from tfvfs.cache._run import Block, Run, Version
+from tfvfs.cache._spare import SIZE, SpareBuffers
 from tfvfs.monitoring import Counter, Gauge
+from tfvfs.status import CancelledError
 
 _REMEMBERED = 1 << 17
 
@@ -27,16 +28,19 @@ class Admission:
     def __init__(self) -> None:
         self._last_used: OrderedDict[int, int] = OrderedDict()
 
-    def turned_out(self, key: Hashable, last_used: int) -> None:
-        self._last_used[hash(key)] = last_used
-        if len(self._last_used) > _REMEMBERED:
+    def turned_out(self, entry: "_Held") -> None:
+        for index in entry.indices:
+            self._last_used[hash((entry.name, entry.signature, index))] = entry.last_used
+        while len(self._last_used) > _REMEMBERED:
             self._last_used.popitem(last=False)
 
-    def admits(self, key: Hashable, now: int, victim_last_used: int) -> bool:
-        last_used = self._last_used.pop(hash(key), now)
-        if last_used < victim_last_used:
-            self.turned_out(key, now)
-        return last_used >= victim_last_used
+    def admits(self, entry: "_Held", victim: "_Held") -> bool:
+        # By its last block, since each open brings the first ones.
+        key = hash((entry.name, entry.signature, entry.indices[-1]))
+        last_used = self._last_used.pop(key, entry.last_used)
+        if last_used < victim.last_used:
+            self.turned_out(entry)
+        return last_used >= victim.last_used
 
 
 class CacheMeters:
@@ -75,12 +79,18 @@ class _File:
     held: dict[Hashable, dict[int, "_Held"]] = field(default_factory=dict)
     """By signature and index."""
     coming: dict[_Key, Run] = field(default_factory=dict)
+    filling: dict[Hashable, Task[bytes]] = field(default_factory=dict)
+    """The reads of the whole file that are under way, by signature."""
     hot: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class _Held:
-    key: _Key
+    """Neighbouring blocks in one buffer. They leave together, or their memory would stay."""
+
+    name: Hashable
+    signature: Hashable
+    indices: range
     data: Block
     stored_at: float
     last_used: int
@@ -104,6 +114,8 @@ class BlockStore:
     ) -> None:
         self.block_size = block_size
         self.max_bytes = max_bytes
+        # A small cache evicts block by block.
+        self._extent = 1 if 0 < max_bytes < 16 * SIZE else max(SIZE // block_size, 1)
         self.meters = CacheMeters()
         store = weakref.ref(self)
         self.meters.bytes.set(lambda: getattr(store(), "size", 0))
@@ -121,14 +133,14 @@ class BlockStore:
             self._order: OrderedDict[_Held, None] = OrderedDict()
             self._admission = Admission() if self._resist_scans else None
             self._files: OrderedDict[Hashable, _File] = OrderedDict()
+            self.spare = SpareBuffers()
             self.size = 0
 
     def remove_file(self, name: Hashable) -> None:
         with self._lock:
             if (file := self._files.pop(name, None)) is not None:
-                for blocks in file.held.values():
-                    for entry in blocks.values():
-                        self._unlist(entry)
+                for entry in {entry for blocks in file.held.values() for entry in blocks.values()}:
+                    self._unlist(entry)
 
     def validate(self, name: Hashable, signature: Hashable) -> bool:
         with self._lock:
@@ -149,16 +161,47 @@ class BlockStore:
                 return None
             self._order.move_to_end(entry)
             entry.last_used, entry.readmissions = next(self._ticks), 0
-            return entry.data
+            if len(entry.data) <= (size := self.block_size):
+                return entry.data
+            start = (index - entry.indices.start) * size
+            return memoryview(entry.data)[start : start + size]
+
+    def whole(self, version: Version, fill: Callable[[], bytes]) -> bytes:
+        """All of a version. ``bytes`` never change, so the store keeps the very object that it
+        returns. ``fill`` makes it, once for all the threads that ask meanwhile."""
+        name, signature = version.name, version.signature
+
+        def fill_and_keep() -> bytes:
+            self._keep(file, name, signature, 0, data := fill(), next(self._ticks))
+            return data
+
+        while True:
+            with self._lock:
+                file = self._file(name, signature)
+                entry = file.held.get(signature, {}).get(0)
+                if entry and isinstance(entry.data, bytes) and len(entry.data) == version.size:
+                    self.get(name, signature, 0)
+                    self.meters.hits.add(len(entry.indices))
+                    return entry.data
+            own = Task(fill_and_keep, stopping.current.get())
+            try:
+                return (task := file.filling.setdefault(signature, own)).result()
+            except CancelledError:
+                if task is own:  # Otherwise another thread was interrupted, and not this one.
+                    raise
+            finally:
+                if file.filling.get(signature) is own:
+                    own.cancel()
+                    del file.filling[signature]
 
     def mark_hot(self, name: Hashable) -> None:
         """Its blocks then outlast several cachefuls of others without being used."""
         if (file := self._files.get(name)) is not None:
             file.hot = True
 
-    def put(self, name: Hashable, signature: Hashable, index: int, block: Block) -> None:
+    def put(self, name: Hashable, signature: Hashable, index: int, data: bytes) -> None:
         with self._lock:
-            self._keep(self._file(name, signature), name, signature, index, block)
+            self._keep(self._file(name, signature), name, signature, index, data, next(self._ticks))
 
     def claim(self, version: Version, indices: range) -> tuple[dict[int, Block | Run], list[Run]]:
         """Each block or the run that brings it; and, of those runs, the ones made just now."""
@@ -166,7 +209,7 @@ class BlockStore:
         found: dict[int, Block | Run] = {}
         new = []
         with self._lock:
-            file = self._file(name, signature)
+            file, asked = self._file(name, signature), next(self._ticks)
             for index in indices:
                 if (block := self.get(name, signature, index)) is not None:
                     found[index] = block
@@ -176,12 +219,12 @@ class BlockStore:
             for present, group in itertools.groupby(indices, found.__contains__):
                 if not present:
                     gap = list(group)
-                    new.append(self._new_run(file, version, range(gap[0], gap[-1] + 1)))
+                    new.append(self._new_run(file, version, range(gap[0], gap[-1] + 1), asked))
         for run in new:
             found.update(dict.fromkeys(run.indices, run))
         return found, new
 
-    def _new_run(self, file: _File, version: Version, indices: range) -> Run:
+    def _new_run(self, file: _File, version: Version, indices: range, asked: int) -> Run:
         name, signature = version.name, version.signature
 
         def release(run: Run) -> None:
@@ -190,8 +233,11 @@ class BlockStore:
                     if file.coming.get((name, signature, index)) is run:
                         del file.coming[name, signature, index]
 
-        keep = functools.partial(self._keep, file, name, signature)
-        run = Run(version, indices, self.block_size, keep, release)
+        def keep(index: int, data: Block) -> None:
+            if not self._keep(file, name, signature, index, data, asked):
+                self.spare.add(data)
+
+        run = Run(version, indices, self.block_size, self._extent, self.spare, keep, release)
         file.coming.update({(name, signature, index): run for index in indices})
         return run
 
@@ -206,62 +252,75 @@ class BlockStore:
         return file
 
     def _keep(
-        self, file: _File, name: Hashable, signature: Hashable, index: int, block: Block
-    ) -> None:
-        key = (name, signature, index)
+        self, file: _File, name: Hashable, signature: Hashable, index: int, data: Block, asked: int
+    ) -> bool:
+        """``asked`` is when it was wanted. In a scan, later blocks are used before it arrives."""
+        size = len(data)
+        indices = range(index, index - (-size // self.block_size))
         with self._lock:
-            if self._files.get(name) is not file or not 0 < len(block) <= self.max_bytes:
-                return
-            if entry := file.held.get(signature, {}).get(index):
-                self._forget(entry)
-            now = next(self._ticks)
-            if self.size + len(block) > self.max_bytes and not self._make_room(
-                key, len(block), now
-            ):
-                self.meters.rejections.add()
-                return
-            entry = _Held(key, block, self._clock() if self._max_staleness else 0.0, now)
-            blocks, size = file.held.setdefault(signature, {}), len(block)
+            if self._files.get(name) is not file or not 0 < size <= self.max_bytes:
+                return False
+            there = set(map(file.held.get(signature, {}).get, indices))
+            if any(old and len(old.data) > size for old in there):
+                return False
+            stored_at = self._clock() if self._max_staleness else 0.0
+            entry = _Held(name, signature, indices, data, stored_at, asked)
+            replaced = list(filter(None, there))
+            if not self._admits(entry, size - sum(len(old.data) for old in replaced)):
+                self.meters.rejections.add(len(indices))
+                return False
+            for old in replaced:
+                self._forget(old)
+            while self.size + size > self.max_bytes:
+                self._evict(self._victim())
+            blocks, new = file.held.setdefault(signature, {}), dict.fromkeys(indices, entry)
             # No call in between, so Ctrl-C cannot part these.
             self._order[entry] = None
             self.size += size
-            blocks[index] = entry
-
-    def _make_room(self, key: _Key, size: int, now: int) -> bool:
-        admission = self._admission
-        if admission and not admission.admits(key, now, self._victim().last_used):
-            return False
-        while self.size + size > self.max_bytes:
-            victim = self._victim()
-            self._forget(victim)
-            self.meters.evictions.add()
-            if admission:
-                admission.turned_out(victim.key, victim.last_used)
+            blocks |= new
         return True
 
+    def _admits(self, entry: _Held, growth: int) -> bool:
+        if self._admission is None or self.size + growth <= self.max_bytes:
+            return True
+        if 2 * len(entry.data) > self.max_bytes:  # It must not push the hot files out.
+            hot = (one for one in self._order if one.name != entry.name and self._is_hot(one))
+            if sum(len(one.data) for one in hot) + len(entry.data) > self.max_bytes:
+                return False
+        return self._admission.admits(entry, self._victim())
+
+    def _evict(self, entry: _Held) -> None:
+        self._forget(entry)
+        self.meters.evictions.add(len(entry.indices))
+        if self._admission:
+            self._admission.turned_out(entry)
+
+    def _is_hot(self, entry: _Held) -> bool:
+        file = self._files.get(entry.name)
+        return file is not None and file.hot and entry.readmissions < _READMISSIONS
+
     def _victim(self) -> _Held:
-        while True:
-            entry = next(iter(self._order))
-            file = self._files.get(entry.key[0])
-            if file is None or not file.hot or entry.readmissions >= _READMISSIONS:
-                return entry
+        while self._is_hot(entry := next(iter(self._order))):
             entry.readmissions += 1
             self._order.move_to_end(entry)
+        return entry
 
     def _forget(self, entry: _Held) -> None:
         """After Ctrl-C an entry may be in the order alone. It is then never found, and ages out."""
-        name, signature, index = entry.key
-        held = file.held if (file := self._files.get(name)) else {}
-        if held.get(signature, {}).get(index) is entry:
-            del held[signature][index]
-            if not held[signature]:
-                del held[signature]
+        held = file.held if (file := self._files.get(entry.name)) else {}
+        blocks = held.get(entry.signature, {})
+        for index in entry.indices:
+            if blocks.get(index) is entry:
+                del blocks[index]
+        if not blocks:
+            held.pop(entry.signature, None)
         self._unlist(entry)
 
     def _unlist(self, entry: _Held) -> None:
         size = len(entry.data)
         del self._order[entry]
         self.size -= size
+        self.spare.add(entry.data)
 
     def _after_fork(self) -> None:
         """The child keeps the blocks, but not the fetches: their threads are gone."""
@@ -271,3 +330,4 @@ class BlockStore:
             self.flush()
         for file in self._files.values():
             file.coming.clear()
+            file.filling.clear()

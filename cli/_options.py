@@ -1,5 +1,6 @@
 """What commands take: names, and the options that go before or after any command."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
@@ -84,3 +85,11 @@ def _apply(env: Env, setting: str, schemes: list[str]) -> None:
             refusals.append(refusal.message)
     if len(refusals) == len(targets):
         raise InvalidArgumentError("; ".join(refusals))
+
+
+def reading_once(context: click.Context) -> Env:
+    """The command's Env without the cache in memory, which would only cost time to fill."""
+    cache = dataclasses.replace(context.obj.cache_config, max_bytes=0)
+    env: Env = context.obj.new_client(cache, stats=True)
+    context.obj = env
+    return env

@@ -411,6 +411,11 @@ class Driver:
     direct = False
     """Nothing that it does is worth a retry or a count, so its calls get neither."""
 
+    @classmethod
+    def describe(cls, options: Mapping[str, object]) -> str:
+        """A line for ``tfvfs plugins`` on how the driver would work with these options."""
+        return ""
+
     def attach(self, context: DriverContext) -> None:
         """Called once, before any other method."""
 

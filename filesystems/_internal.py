@@ -5,7 +5,15 @@ from tfvfs.filesystems._contract.fetching import OPENING_BYTES, fetch, open_vers
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import Transfer
 from tfvfs.filesystems._contract.trees import move_directory, plan_copy
-from tfvfs.filesystems._driver import Body, discard, drain, read_into, read_up_to, same_version
+from tfvfs.filesystems._driver import (
+    Body,
+    BytesReader,
+    discard,
+    drain,
+    read_into,
+    read_up_to,
+    same_version,
+)
 from tfvfs.filesystems._drivers.choosing import fsspec_driver, fsspec_protocols, s3_driver
 from tfvfs.filesystems._drivers.local.driver import LocalDriver
 from tfvfs.filesystems._drivers.memory import MemoryDriver

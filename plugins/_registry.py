@@ -82,9 +82,11 @@ class Registry:
         schemes: dict[str, Any] = {}
         for scheme in self.all():
             facts: dict[str, Any] = {"origin": scheme.origin, "capabilities": [], "error": None}
+            facts["note"] = ""
             try:
                 declared = dataclasses.asdict(scheme.declared_capabilities())
                 facts["capabilities"] = [name for name, value in declared.items() if value]
+                facts["note"] = scheme.describe()
             except StatusError as error:
                 facts["error"] = f"{error.code.name}: {error.message}"
             schemes[scheme.name] = facts

@@ -111,6 +111,13 @@ class Scheme:
             return declared if writes(factory) else dataclasses.replace(declared, read_only=True)
         return self.filesystem().driver.capabilities
 
+    def describe(self) -> str:
+        factory = self.factory()
+        if isinstance(factory, type) and issubclass(factory, Driver) and factory.api_version > 1:
+            with Operation(Driver(), self._context.secrets, "describe", f"{self.name}://"):
+                return factory.describe(self.configuration())
+        return ""
+
     def shared_with(self, cache: FileCache, options: Mapping[str, object], stats: bool) -> "Scheme":
         """The same driver under another cache, as a second client of the store would be."""
         self.filesystem()

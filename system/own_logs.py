@@ -44,7 +44,9 @@ def as_storage_call(call: Callable[..., T], *arguments: Any) -> T:
 
 def _writes_through_us(handler: Any) -> bool:
     """Its stream has a URI for a name, or it is the handler that makes this very call."""
-    is_owned = getattr(getattr(handler, "lock", None), "_is_owned", None)
+    if (lock := getattr(handler, "lock", None)) is None:  # As every library's NullHandler.
+        return False
+    is_owned = getattr(lock, "_is_owned", None)
     name = getattr(getattr(handler, "stream", None), "name", "")
     return bool(is_owned and is_owned()) or "://" in str(name)
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import servers
+from tests.certificates import Authority
 from tests.proxy import Proxy
 from tests.requirements import CORPUS, ROOT, missing
 from tests.stores import S3Store, local_store, memory_store
@@ -26,8 +27,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out slow tests and heavy needs")
+    parser.addoption("--botocore", action="store_true", help="turn S3's native transport off")
     parser.addoption("--soak", type=int, default=25, help="operations for each thread of the soak")
     parser.addoption("--soak-seed", type=int, default=0)
+
+
+def pytest_configure(config):
+    if config.getoption("botocore"):
+        os.environ["TFVFS_S3_NATIVE"] = "false"
 
 
 # These wait on faults, or import TensorFlow, Dask, pandas or a cloud's client as they load.
@@ -69,12 +76,17 @@ def minio(tmp_path_factory):
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
 @pytest.fixture
-def new_store(request, tmp_path):
-    """Makes a store of a kind: local, memory, moto or minio."""
+def new_store(request, tmp_path, authority, monkeypatch):
+    """Makes a store of a kind: local, memory, moto or minio. The fault tests' proxy speaks TLS."""
     with contextlib.ExitStack() as stack:
 
-        def make(kind, proxied=False, **options):
+        def make(kind, proxied=False, tls=request.path.parent.name == "faults", **options):
             if kind == "local":
                 return local_store(tmp_path)
             if kind == "memory":
@@ -82,8 +94,11 @@ def new_store(request, tmp_path):
                 stack.callback(store.env.delete_recursively, store.root)
                 return store
             server = request.getfixturevalue(kind)
-            proxy = stack.enter_context(contextlib.closing(Proxy(server.port))) if proxied else None
-            return S3Store(server, proxy, **options)
+            if not proxied:
+                return S3Store(server, None, **options)
+            monkeypatch.setenv("AWS_CA_BUNDLE", str(authority.bundle))
+            proxy = Proxy(server.port, authority.server_context() if tls else None)
+            return S3Store(server, stack.enter_context(contextlib.closing(proxy)), **options)
 
         yield make
 

@@ -5,6 +5,7 @@ import http.client
 import http.server
 import re
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Callable
@@ -70,7 +71,9 @@ class Proxy:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.proxy = self
         if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+            self._server.socket = tls.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -106,9 +109,18 @@ class Proxy:
         self.closing.set()
         self._server.shutdown()
         self._server.server_close()
+        self._hang_up()
+
+    def restart_tls(self, certificate, key):
+        """As another server would be: it cannot resume the old one's sessions."""
+        self._server.socket._context = self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(certificate, key)
+        self._hang_up()
+
+    def _hang_up(self):
         for connection in list(self._sockets):
             with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 class _Server(http.server.ThreadingHTTPServer):

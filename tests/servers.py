@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -13,8 +14,7 @@ from dataclasses import dataclass
 import botocore.config
 import botocore.session
 
-ACCESS_KEY = "tfvfs-test"
-SECRET_KEY = "tfvfs-test-secret"
+from tests.keys import ACCESS_KEY, SECRET_KEY
 
 
 def free_port():
@@ -48,15 +48,18 @@ def isolate_environment():
 class Server:
     kind: str
     port: int
+    ca_bundle: str | None = None
+    """Set if it speaks TLS."""
 
     def __post_init__(self):
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"{'https' if self.ca_bundle else 'http'}://127.0.0.1:{self.port}"
         self.client = self.new_client("s3")
 
     def new_client(self, service):
         return botocore.session.Session().create_client(
             service,
             endpoint_url=self.endpoint,
+            verify=self.ca_bundle,
             region_name="us-east-1",
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
@@ -100,7 +103,7 @@ def find_minio():
 
 
 @contextlib.contextmanager
-def minio_server(folder):
+def minio_server(folder, authority=None):
     port = free_port()
     command = [find_minio(), "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
     environ = {
@@ -110,5 +113,9 @@ def minio_server(folder):
         "MINIO_UPDATE": "off",
         "MINIO_CI_CD": "on",
     }
-    with serving(command, f"http://127.0.0.1:{port}/minio/health/cluster", environ):
-        yield Server("minio", port)
+    server, context = Server("minio", port, authority and str(authority.bundle)), None
+    if authority:
+        command += ["--certs-dir", str(authority.issue()[0].parent)]
+        context = ssl.create_default_context(cafile=authority.bundle)
+    with serving(command, f"{server.endpoint}/minio/health/cluster", environ, context):
+        yield server

@@ -7,10 +7,9 @@ import click
 from tfvfs._system import without_final_slash
 from tfvfs.cli._cluster import cluster, cluster_options, portable, spread
 from tfvfs.cli._commands.destination import Destination, plan_cp
-from tfvfs.cli._options import NAME, last_name
+from tfvfs.cli._options import NAME, last_name, reading_once
 from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
-from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 from tfvfs.status._internal import NotDirectoryError
 
@@ -20,9 +19,9 @@ from tfvfs.status._internal import NotDirectoryError
 @click.argument("target", type=NAME)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Copy directories and their content.")
 @cluster_options
-@click.pass_obj
+@click.pass_context
 def cp(
-    env: Env,
+    context: click.Context,
     sources: tuple[str, ...],
     target: str,
     recursive: bool,
@@ -33,6 +32,7 @@ def cp(
 
     If TARGET is a directory, the sources go into it. "SOURCE/." stands for what is in SOURCE.
     """
+    env = reading_once(context)
     plan = plan_cp(env, sources, target, recursive)
     with Failures() as failures:
         for refusal in plan.refusals:
@@ -52,12 +52,13 @@ def cp(
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=NAME, metavar="SOURCE...")
 @click.argument("target", type=NAME)
-@click.pass_obj
-def mv(env: Env, sources: tuple[str, ...], target: str) -> None:
+@click.pass_context
+def mv(context: click.Context, sources: tuple[str, ...], target: str) -> None:
     """Move files and directories between any two schemes.
 
     If TARGET is a directory, the sources go into it. Only what has been copied is deleted.
     """
+    env = reading_once(context)
     destination = Destination(env, target, len(sources))
     files: list[tuple[str, str]] = []
     trees: list[tuple[str, str]] = []

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from tfvfs.cli._options import NAME
+from tfvfs.cli._options import NAME, reading_once
 from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
 from tfvfs.plugins import Env
@@ -16,10 +16,10 @@ _CHUNK = 1 << 20
 
 @click.command()
 @click.argument("uris", nargs=-1, required=True, type=NAME, metavar="URI...")
-@click.pass_obj
-def cat(env: Env, uris: tuple[str, ...]) -> None:
+@click.pass_context
+def cat(context: click.Context, uris: tuple[str, ...]) -> None:
     """Write the bytes of files to standard output."""
-    output = sys.stdout.buffer
+    env, output = reading_once(context), sys.stdout.buffer
     with Failures() as failures:
         for uri in uris:
             with failures.passed_over(), env.open(uri, "rb") as file:

@@ -19,6 +19,9 @@ def plugins(env: Env, as_json: bool) -> None:
     for name, facts in found["schemes"].items():
         rows.append([name, facts["origin"], facts["error"] or ", ".join(facts["capabilities"])])
     click.echo("\n".join(columns(rows, "<<<")))
+    for name, facts in found["schemes"].items():
+        if facts["note"]:
+            click.echo(f"\n{name}: {printable(facts['note'])}")
     click.echo("\n" + click.wrap_text(f"Through fsspec: {', '.join(found['fsspec'])}"))
     for problem in found["refused"]:
         click.echo(f"\nRefused: {printable(problem)}")

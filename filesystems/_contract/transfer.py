@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from dataclasses import dataclass
 
 from tfvfs._system import loosely, stopping
@@ -104,7 +105,11 @@ class Transfer:
             contextlib.closing(self._origin.reader(self._source, True)) as reader,
             self._operation(name, self._destination),
         ):
-            write_whole(self._destination.driver, self._target, ALWAYS, pieces(reader))
+            driver = self._destination.driver
+            # A disk takes the blocks as they are. A remote writer may spend a request on each.
+            remote = driver.capabilities.cacheable
+            content = pieces(reader) if remote else reader.pieces(0, sys.maxsize)
+            write_whole(driver, self._target, ALWAYS, content)
             return reader.stat
 
     def delete_source(self, copied: FileStatistics) -> None:

@@ -36,7 +36,7 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def write_whole(
-    driver: Driver, path: str, condition: Condition, content: Iterable[bytes]
+    driver: Driver, path: str, condition: Condition, content: Iterable[bytes | memoryview]
 ) -> str | None:
     writer = driver.open_write(path, condition)
     try:

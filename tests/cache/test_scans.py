@@ -33,9 +33,13 @@ def hit_rate():
     env.register("zeros", Zeros)
     env.path_exists("zeros://0")
 
-    def read(names):
+    def length(name, whole):
+        with env.open(f"zeros://{name}", "rb") as file:
+            return sum(map(len, iter(lambda: file.read(-1 if whole else MIB), b"")))
+
+    def read(names, whole=True):
         before = env.stats()["schemes"]["zeros"]["bytes_read"]
-        total = sum(len(env.read_bytes(f"zeros://{name}")) for name in names)
+        total = sum(length(name, whole) for name in names)
         assert env.stats()["cache"]["bytes"] <= CAP
         return 1 - (env.stats()["schemes"]["zeros"]["bytes_read"] - before) / total
 
@@ -47,12 +51,14 @@ def dataset(name, total, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [100_000, 6 * MIB, 48 * MIB])
+@pytest.mark.parametrize(
+    ("size", "whole"), [(100_000, True), (5 * MIB, True), (6 * MIB, False), (48 * MIB, False)]
+)
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_epochs_over_one_and_a_half_times_the_cap_hit(hit_rate, size, shuffle):
+def test_epochs_over_one_and_a_half_times_the_cap_hit(hit_rate, size, whole, shuffle):
     files, rng, rates = dataset("train", 1.5 * CAP, size), random.Random(0), []
     for _ in range(5):
-        rates.append(hit_rate(files))
+        rates.append(hit_rate(files, whole))
         if shuffle:
             rng.shuffle(files)
     assert rates[0] == 0 and sum(rates[1:]) / 4 > (0.5 if shuffle else 0.6), rates

@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import gc
 import random
 import socket
 import threading
@@ -21,6 +20,11 @@ from tfvfs.filesystems._drivers.s3.signing import authorization
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(11 * MIB)
 ALPHABET = "ab /%+?#&=~*'\"\\;:@é語🙂\t."
+
+
+@pytest.fixture(autouse=True)
+def native(monkeypatch):
+    monkeypatch.setenv("TFVFS_S3_NATIVE", "true")
 
 
 def by_botocore(request):
@@ -54,7 +58,7 @@ def test_a_server_that_checks_signatures_takes_any_key(new_store, name):
     assert counted["get_object"] + counted["upload_part"] == len(moving)
 
 
-def test_hits_misses_and_botocores_own_requests_share_one_connection(any_s3):
+def test_hits_and_misses_share_one_connection(any_s3):
     any_s3.put("f", b"data")
     env, before = any_s3.new_env(), any_s3.proxy.connections
     for _ in range(3):
@@ -63,7 +67,7 @@ def test_hits_misses_and_botocores_own_requests_share_one_connection(any_s3):
             env.read_bytes(any_s3.uri("missing"))
     reads = [r for r in any_s3.proxy.requests if "range" in r.headers]
     assert [by_botocore(r) for r in reads] == [True] + [False] * 5
-    assert any_s3.proxy.connections == before + 1
+    assert any_s3.proxy.connections == before + 2  # And botocore has one.
 
 
 def test_a_session_token_and_requester_pays_are_sent_and_signed(s3):
@@ -109,18 +113,6 @@ def test_an_endpoints_password_stays_out_of_the_request(s3):
     assert env.read_bytes(s3.uri("f")) == env.read_bytes(s3.uri("f")) == b"data"
     first, second = s3.proxy.requests
     assert not by_botocore(second) and second.headers["host"] == first.headers["host"]
-
-
-def test_a_pool_that_botocore_has_dropped_is_closed_and_found_again(s3):
-    s3.put("f", b"data")
-    driver = S3Driver(endpoint_url=s3.endpoint)
-    env = tfvfs.Env(tfvfs.CacheConfig(max_bytes=0))
-    env.register("s3", driver, replace=True)
-    assert env.read_bytes(s3.uri("f")) == b"data"
-    driver._client._botocore.close()
-    gc.collect()
-    assert env.read_bytes(s3.uri("f")) == env.read_bytes(s3.uri("f")) == b"data"
-    assert [by_botocore(request) for request in s3.proxy.requests] == [True, True, False]
 
 
 def test_a_body_that_wraps_ours_is_never_bypassed(s3):
@@ -216,10 +208,11 @@ def scripted(*replies):
         pytest.param([PLAIN.replace(ETAG, ETAG + b"Connection: Close\r\n")], 1, id="closing"),
         pytest.param([PLAIN + PLAIN.replace(b"data", b"evil")], 1, id="a second reply"),
         pytest.param([PLAIN, PLAIN.replace(b"data", b"evil")], 1, id="a late second reply"),
-        pytest.param([CHUNKED], 2, id="chunked"),
-        pytest.param([CHUNKED.replace(ETAG, ETAG + b"Content-Length: 4\r\n")], 2, id="both"),
-        pytest.param([HEAD + b"\r\nevil", HANG_UP], 2, id="no length"),
-        pytest.param([HEAD + b"Content-Length: 4\r\n" * 2 + b"\r\nevil"], 2, id="two lengths"),
+        pytest.param([CHUNKED], 1, id="chunked"),
+        pytest.param([CHUNKED.replace(ETAG, ETAG + b"Content-Length: 4\r\n")], 1, id="both"),
+        pytest.param([HEAD + b"\r\ndata", HANG_UP], 1, id="no length"),
+        pytest.param([HEAD + b"\r\n", HANG_UP], 2, id="no length and no body"),
+        pytest.param([HEAD + b"Content-Length: 4\r\n" * 2 + b"\r\ndata"], 1, id="two lengths"),
         pytest.param([HEAD + b"Content-Length: -4\r\n\r\nevil"], 2, id="negative length"),
         pytest.param([PLAIN[:-4], HANG_UP], 2, id="no body"),
         pytest.param([PLAIN[:20], HANG_UP], 2, id="half a head"),

@@ -1,18 +1,10 @@
 """S3's own limits and oddities, and the options for services that differ from AWS."""
 
-import contextlib
-import datetime
-import ipaddress
 import random
-import ssl
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import tfvfs
-from tests.proxy import Proxy
 from tfvfs.filesystems._drivers.s3 import multipart, upload
 from tfvfs.filesystems._drivers.s3.options import S3Options, create_client
 
@@ -158,60 +150,17 @@ def test_the_addressing_style_shapes_the_url(style, url):
     assert presigned.startswith(url)
 
 
-def self_signed(folder):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=tfvfs test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(address, False).sign(key, hashes.SHA256())
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    (folder / "cert").write_bytes(certificate.public_bytes(pem))
-    (folder / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
-    return folder / "cert", folder / "key"
-
-
-@pytest.fixture
-def tls(s3, tmp_path):
-    """A proxy with a certificate of its own, and that certificate's file."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(*self_signed(tmp_path))
-    s3.put("f", b"data")
-    with contextlib.closing(Proxy(s3.server.port, context)) as proxy:
-        yield proxy, tmp_path / "cert"
-
-
-def test_a_private_certificate_needs_its_ca_bundle(s3, tls):
-    proxy, certificate = tls
-    with pytest.raises(tfvfs.FailedPreconditionError, match="CERTIFICATE_VERIFY_FAILED"):
-        s3.new_env(endpoint_url=proxy.endpoint).read_bytes(s3.uri("f"))
-    env = s3.new_env(endpoint_url=proxy.endpoint, ca_bundle=certificate)
-    env.write_bytes(s3.uri("g"), DATA[: 9 * MIB])
-    assert env.read_bytes(s3.uri("g")) == DATA[: 9 * MIB]
-
-
-def test_a_cut_tls_reply_resumes_and_each_new_connection_is_checked(s3, tls, tmp_path):
-    proxy, certificate = tls
-    env = s3.new_env(endpoint_url=proxy.endpoint, ca_bundle=certificate)
-    s3.put("g", DATA[:MIB])
-    proxy.inject("GET", skip=1, cut_after=200_000)
-    assert env.read_bytes(s3.uri("g")) == DATA[:MIB] and proxy.bytes_out == MIB
-    (impostor := tmp_path / "impostor").mkdir()
-    proxy.tls.load_cert_chain(*self_signed(impostor))
-    proxy.inject("GET", times=9, lose_reply=True)
-    with pytest.raises(tfvfs.FailedPreconditionError, match="CERTIFICATE_VERIFY_FAILED"):
-        env.read_bytes(s3.uri("f"))
-
-
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
-def test_tensorflow_ios_variables_are_honoured(s3, tls, monkeypatch):
+def test_tensorflow_ios_variables_are_honoured(s3, monkeypatch):
+    s3.put("f", b"data")
+    monkeypatch.delenv("AWS_CA_BUNDLE")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    monkeypatch.setenv("S3_ENDPOINT", tls[0].endpoint.removeprefix("https://"))
+    monkeypatch.setenv("S3_ENDPOINT", s3.endpoint.removeprefix("https://"))
     monkeypatch.setenv("S3_VERIFY_SSL", "0")
-    assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data" and tls[0].requests
-    monkeypatch.setenv("S3_ENDPOINT", s3.endpoint.removeprefix("http://"))
-    monkeypatch.setenv("S3_USE_HTTPS", "0")
     assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data" and s3.proxy.requests
+    monkeypatch.setenv("S3_ENDPOINT", s3.server.endpoint.removeprefix("http://"))
+    monkeypatch.setenv("S3_USE_HTTPS", "0")
+    assert tfvfs.Env().read_bytes(s3.uri("f")) == b"data"
 
 
 def test_a_bucket_that_demands_md5_gets_it(s3):

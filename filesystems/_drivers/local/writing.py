@@ -15,6 +15,7 @@ from tfvfs.filesystems._driver import ALWAYS, Condition, Writer, changed
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
 
 _LOCK_SECONDS = 30
+_FLUSH_BYTES = 16 << 20
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EROFS)  # Pipes, devices, some mounts.
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 _STANDARD_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
@@ -129,12 +130,23 @@ class _ReplacingWriter(_Output, Writer):
         self._directory = os.path.dirname(path)
         self._temporary: str | None = None
         self._old = old
+        self._unflushed = 0
         mode = 0o666 if old is None else 0o600
         if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
             with contextlib.suppress(OSError):
                 self._descriptor = os.open(self._directory, os.O_RDWR | os.O_TMPFILE, mode)
         if self._descriptor < 0:
             self._open_named(mode)
+
+    def write(self, data: memoryview) -> None:
+        super().write(data)
+        self._unflushed += len(data)
+        if self._unflushed >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
+            # This has Linux start writing it out, so that the commit does not wait for all of it.
+            with contextlib.suppress(OSError):
+                end, count = os.lseek(self._descriptor, 0, os.SEEK_CUR), self._unflushed
+                os.posix_fadvise(self._descriptor, end - count, count, os.POSIX_FADV_DONTNEED)
+            self._unflushed = 0
 
     def _hidden(self, tag: str) -> str:
         return os.path.join(self._directory, f".tfvfs-{tag}.tmp")

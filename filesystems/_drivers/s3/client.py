@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from tfvfs._system import as_storage_call
 from tfvfs.filesystems._driver import Condition
+from tfvfs.filesystems._drivers.s3 import native
 from tfvfs.filesystems._drivers.s3.errors import reply_of, translated
 from tfvfs.filesystems._drivers.s3.options import (
     S3Options,
@@ -16,14 +17,15 @@ from tfvfs.filesystems._drivers.s3.options import (
     parse_timestamp,
 )
 from tfvfs.filesystems._drivers.s3.signing import Payload, content_md5, content_sha256
-from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
+from tfvfs.status import InvalidArgumentError, UnauthenticatedError
 
 if TYPE_CHECKING:
     from tfvfs.filesystems._drivers.s3.direct import DirectRequests
-    from tfvfs.filesystems._drivers.s3.wire import Reply
+    from tfvfs.filesystems._drivers.s3.native import Reply
 
 T = TypeVar("T")
 
+_HEADERS = {"IfMatch": "if-match", "IfNoneMatch": "if-none-match"}
 _ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
 
 
@@ -52,9 +54,9 @@ class Client:
         self._direct: DirectRequests | None = None
 
     def close(self) -> None:
-        client = self._botocore
+        clients = self._botocore, self._direct
         self.reset()
-        if client is not None:
+        for client in filter(None, clients):
             client.close()
 
     def call(self, operation: str, **parameters: Any) -> Any:
@@ -106,40 +108,38 @@ class Client:
                 self._start()
         return self._botocore is not used
 
-    def upload(self, operation: str, pieces: Sequence[memoryview], **parameters: Any) -> Any:
-        """The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
+    def upload(self, operation: str, pieces: Sequence[memoryview], **parameters: Any) -> str | None:
+        """PutObject or UploadPart, and the reply's ETag.
+
+        The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
         added only where nothing is signed, or a bucket demands it, as with Object Lock."""
         md5 = {"ContentMD5": content_md5(pieces)} if self._sends_md5 else {}
         try:
-            return self.call(operation, Body=Payload(pieces), **md5, **parameters)
+            if not md5 and (reply := self._upload_directly(operation, pieces, dict(parameters))):
+                return reply.headers.get("etag")
+            parsed = self.call(operation, Body=Payload(pieces), **md5, **parameters)
+            return cast(str | None, parsed.get("ETag"))
         except InvalidArgumentError as error:
-            if md5 or not _wants_md5(error):
+            if md5 or "md5" not in error.message.lower():
                 raise
         self._sends_md5 = True
         return self.upload(operation, pieces, **parameters)
 
-    def upload_part(self, name: dict[str, str], number: int, pieces: Sequence[memoryview]) -> str:
-        """The part's ETag. ``name`` has the upload's id."""
-        query = f"?partNumber={number}&uploadId={quote(name['UploadId'], safe='~')}"
-        reply = None
-        try:
-            if not self._sends_md5 and self._direct and self._direct.knows(name["Bucket"]):
-                headers = {
-                    "content-length": str(sum(map(len, pieces))),
-                    "x-amz-content-sha256": content_sha256(pieces),
-                }
-                reply = self._directly("upload_part", "PUT", name, headers, query, pieces)
-        except InvalidArgumentError as error:
-            if not _wants_md5(error):
-                raise
-            self._sends_md5 = True
-        if reply is None:
-            etag = self.upload("upload_part", pieces, PartNumber=number, **name).get("ETag")
-        else:
-            etag = reply.headers.get("etag")
-        if not etag:
-            raise UnavailableError("the server's reply does not confirm the part")
-        return str(etag)
+    def _upload_directly(
+        self, operation: str, pieces: Sequence[memoryview], rest: dict[str, Any]
+    ) -> "Reply | None":
+        name, query = {key: rest.pop(key) for key in ("Bucket", "Key")}, ""
+        headers = {_HEADERS[key]: rest.pop(key) for key in _HEADERS if key in rest}
+        headers |= {f"x-amz-meta-{k.lower()}": v for k, v in rest.pop("Metadata", {}).items()}
+        if operation == "upload_part":
+            upload = quote(rest.pop("UploadId"), safe="~")
+            query = f"?partNumber={rest.pop('PartNumber')}&uploadId={upload}"
+        elif self.options.server_side_encryption or self.options.sse_kms_key_id:
+            return None
+        if rest or not (any(pieces) and self._direct and self._direct.knows(name["Bucket"])):
+            return None
+        headers["x-amz-content-sha256"] = content_sha256(pieces)
+        return self._directly(operation, name, headers, query, pieces)
 
     def get(self, name: dict[str, str], span: str, condition: Condition) -> Any:
         """GetObject. "Not modified" is None, or an error with the status 304."""
@@ -148,22 +148,20 @@ class Client:
             parameters["IfMatch"] = headers["if-match"] = condition.if_match
         if condition.if_none_match:
             parameters["IfNoneMatch"] = headers["if-none-match"] = condition.if_none_match
-        reply = self._directly("get_object", "GET", name, headers)
+        reply = self._directly("get_object", name, headers)
         if reply is None:
             return self.call("get_object", **name, **parameters)
         return None if reply.status == 304 else _as_botocore_gives_it(reply)
 
     def _directly(
-        self, operation: str, method: str, name: dict[str, str], headers: dict[str, str], *rest: Any
+        self, operation: str, name: dict[str, str], headers: dict[str, str], *rest: Any
     ) -> "Reply | None":
         if self._direct is None:
             return None
         if self.options.requester_pays:
             headers["x-amz-request-payer"] = "requester"
         return self._attempt(
-            lambda: cast("DirectRequests", self._direct).send(
-                operation, method, name, headers, *rest
-            )
+            lambda: cast("DirectRequests", self._direct).send(operation, name, headers, *rest)
         )
 
     def endpoint(self) -> str:
@@ -182,23 +180,21 @@ class Client:
         from tfvfs.filesystems._drivers.s3.direct import DirectRequests
 
         client, self._credentials = create_client(self.options)
-        self._direct = DirectRequests(client, self._credentials, self._count)
+        if self.options.native and native.is_available():
+            self._direct = DirectRequests(client, self._credentials, self._count)
         self._botocore = client
-
-
-def _wants_md5(error: InvalidArgumentError) -> bool:
-    return "md5" in error.message.lower()
 
 
 def _as_botocore_gives_it(reply: "Reply") -> dict[str, Any]:
     headers = reply.headers
     parsed: dict[str, Any] = {
         "Body": reply.body,
-        "ContentLength": int(headers["content-length"]),
         "ContentRange": headers.get("content-range", ""),
         "ETag": headers.get("etag"),
         "ResponseMetadata": {"HTTPStatusCode": reply.status},
     }
+    if headers.get("content-length", "").isdecimal() and "transfer-encoding" not in headers:
+        parsed["ContentLength"] = int(headers["content-length"])
     if modified := headers.get("last-modified"):
         with contextlib.suppress(ValueError):  # The ETag alone names the version.
             parsed["LastModified"] = parse_timestamp(modified)

@@ -1,14 +1,13 @@
-"""The two requests that move bytes, sent without botocore's pipeline, which costs 2 ms each.
+"""The requests that move bytes, sent through libcurl and not botocore's pipeline.
 
-botocore still finds the endpoint, the region and the credentials. A bucket gets a route only after
-a request of botocore's has succeeded there, and we could reproduce its URL and its signature. So
-proxies, mocks, other signature versions and directory buckets stay with botocore.
+botocore still finds the endpoint, the region, the credentials and the CA bundle. A bucket gets a
+route only after a request of botocore's has succeeded there, and we could reproduce its URL and its
+signature. So proxies, mocks, other signature versions and directory buckets stay with botocore.
 """
 
 import contextlib
 import re
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,15 +15,19 @@ from urllib.parse import quote, urlsplit
 
 from botocore.exceptions import ClientError
 from botocore.parsers import RestXMLParser
-from urllib3.exceptions import ClosedPoolError
 
+from tfvfs._system import logger
+from tfvfs.filesystems._driver import read_up_to
+from tfvfs.filesystems._drivers.s3.native import Connections, Reply
 from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
-from tfvfs.filesystems._drivers.s3.wire import Reply, Stream
 
 _NO_PAYLOAD = content_sha256([])
-_OBSERVED_OPERATIONS = ("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload")
+_LONGEST_REFUSAL = 1 << 20
+_OBSERVED_OPERATIONS = (
+    *("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload", "ListObjectsV2"),
+)
 _SIGNED = re.compile(r"AWS4-HMAC-SHA256 Credential=.*/([^/]+)/s3/aws4_request, SignedHeaders=(.*),")
-_ONE_WORD = re.compile(r"[!-~]*")
+_ONE_WORD = re.compile(r"[!-~]+")
 # Refusals that botocore may get past, by finding the bucket's region or by signing for itself.
 _REDIRECTS = (301, 302, 307)
 _FOR_BOTOCORE = (
@@ -38,9 +41,10 @@ _FOR_BOTOCORE = (
 
 @dataclass(frozen=True, slots=True)
 class _Route:
-    pool: weakref.ref[Any]
-    """Weak, so that botocore can still close the pools of hosts that it has not used lately."""
+    scheme: str
     host: str
+    ca_bundle: str | None
+    """None where no certificate is checked."""
     prefix: str
     """What stands before the key in a URL's path."""
     region: str
@@ -52,12 +56,18 @@ class DirectRequests:
     def __init__(self, client: Any, credentials: Any, count: Callable[[str], object]) -> None:
         self._credentials = credentials
         self._count = count
-        self._agent = client.meta.config.user_agent
+        config = client.meta.config
+        self._fixed_headers = [f"user-agent: {config.user_agent}", "accept-encoding: identity"]
+        self._fixed_headers += ["accept:", "expect:"]  # libcurl then leaves these out.
+        self._connections = Connections(config.connect_timeout, config.read_timeout)
         self._routes: dict[str, _Route | None] = {}
         for operation in _OBSERVED_OPERATIONS:
             client.meta.events.register(f"before-parameter-build.s3.{operation}", _note_name)
             client.meta.events.register(f"after-call.s3.{operation}", self._learn)
         client.meta.events.register_last("request-created.s3", _note_request)
+
+    def close(self) -> None:
+        self._connections.close()
 
     def knows(self, bucket: str) -> bool:
         return self._routes.get(bucket) is not None
@@ -65,16 +75,16 @@ class DirectRequests:
     def send(
         self,
         operation: str,
-        method: str,
         name: dict[str, str],
         headers: dict[str, str],
         query: str = "",
         payload: Sequence[memoryview] = (),
     ) -> Reply | None:
-        """A success, or botocore's error for a refusal. None if botocore has to do it."""
-        bucket = name["Bucket"]
+        """A PUT of the payload, or a GET if there is none. It gives a success, or botocore's error
+        for a refusal, or None if botocore has to do it."""
+        bucket, method = name["Bucket"], "PUT" if payload else "GET"
         route = self._routes.get(bucket)
-        if route is None or not _ONE_WORD.fullmatch("".join(headers.values())):
+        if route is None or not all(map(_ONE_WORD.fullmatch, headers.values())):
             return None
         target = route.prefix + quote(name["Key"], safe="/~") + query
         headers = {**headers, "host": route.host}
@@ -89,27 +99,22 @@ class DirectRequests:
             headers["authorization"] = authorization(
                 credentials, route.region, method, target, headers
             )
-        lines = "".join([f"{header}: {value}\r\n" for header, value in headers.items()])
-        head = (
-            f"{method} {target} HTTP/1.1\r\n{lines}"
-            f"accept-encoding: identity\r\nuser-agent: {self._agent}\r\n\r\n"
-        )
-        stream = None
-        with contextlib.suppress(ClosedPoolError):
-            stream = Stream(pool) if (pool := route.pool()) is not None else None
-        if stream is None:
-            self._routes.pop(bucket, None)
+        try:
+            trust = self._connections.trust(route.ca_bundle)
+        except OSError as error:
+            self._leave_to_botocore(bucket, str(error))
             return None
+        lines = [f"{header}: {value}" for header, value in headers.items()] + self._fixed_headers
         self._count(operation)
-        reply = stream.exchange(head.encode(), payload)
-        if reply.body is None:
-            self._routes[bucket] = None
-            return None
-        if isinstance(reply.body, Stream):
-            if reply.status == 304 or method != "GET":
-                reply.body.close()
+        origin = f"{route.scheme}://{route.host}"
+        reply = self._connections.exchange(origin, trust, target, lines, tuple(payload))
+        if reply.status < 300 and not payload:
             return reply
-        response = {"status_code": reply.status, "headers": reply.headers, "body": reply.body}
+        with contextlib.closing(reply.body):
+            body = read_up_to(reply.body, _LONGEST_REFUSAL)
+        if reply.status < 300 or reply.status == 304:
+            return reply
+        response = {"status_code": reply.status, "headers": reply.headers, "body": body}
         refusal = RestXMLParser().parse(response, None)
         if reply.status in _REDIRECTS or refusal.get("Error", {}).get("Code") in _FOR_BOTOCORE:
             self._routes.pop(bucket, None)
@@ -118,20 +123,30 @@ class DirectRequests:
 
     def _learn(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
         bucket, key = context["tfvfs_name"]
-        if bucket in self._routes or http_response.status_code >= 300:
+        if bucket in self._routes or http_response.status_code not in (200, 206, 304):
             return
         route = None
         # Whatever another botocore or urllib3 does differently only leaves the work to them.
         with contextlib.suppress(Exception):
             route = self._route(http_response.raw._pool, key, *context["tfvfs_request"])
-        self._routes[bucket] = route
+        if route is None:
+            self._leave_to_botocore(bucket, "it has a proxy, a mock or another way of signing")
+        else:
+            self._routes[bucket] = route
+
+    def _leave_to_botocore(self, bucket: str, reason: str) -> None:
+        self._routes[bucket] = None
+        logger().info("transfers for the bucket %s go through botocore: %s", bucket, reason)
 
     def _route(
         self, pool: Any, key: str, method: str, url: str, sent: dict[str, str]
     ) -> _Route | None:
         parts, tail = urlsplit(url), quote(key, safe="/~")
-        usable = callable(pool._get_conn) and callable(pool._put_conn) and pool.proxy is None
-        if not usable or not parts.path.endswith(f"/{tail}"):
+        path = parts.path if key else parts.path.removesuffix("/") + "/"
+        if pool.proxy is not None or not path.endswith(f"/{tail}"):
+            return None
+        checked = parts.scheme == "https" and pool.cert_reqs != "CERT_NONE"
+        if parts.scheme == "https" and (pool.cert_file or (checked and not pool.ca_certs)):
             return None
         host = parts.netloc.rpartition("@")[2]
         host = host.removesuffix(":443" if parts.scheme == "https" else ":80")
@@ -147,11 +162,13 @@ class DirectRequests:
                 return None
         elif "authorization" in sent:
             return None
-        return _Route(weakref.ref(pool), host, parts.path.removesuffix(tail), region)
+        return _Route(
+            parts.scheme, host, pool.ca_certs if checked else None, path.removesuffix(tail), region
+        )
 
 
 def _note_name(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
-    context["tfvfs_name"] = params.get("Bucket"), params.get("Key")
+    context["tfvfs_name"] = params.get("Bucket"), params.get("Key", "")
 
 
 def _note_request(request: Any, **_: Any) -> None:

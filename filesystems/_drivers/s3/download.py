@@ -1,9 +1,10 @@
 """Ranged, conditional GETs."""
 
 import re
+import time
 from typing import Any
 
-from tfvfs.filesystems._driver import BufferBody, Chunk, Condition, FileStatistics, changed
+from tfvfs.filesystems._driver import Body, BufferBody, Chunk, Condition, FileStatistics, changed
 from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_of, translated
 from tfvfs.status import DataLossError, StatusError, UnavailableError
@@ -42,13 +43,14 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
     if reply is None:
         return None
 
-    body = _Body(reply["Body"])
+    stream: Body = reply["Body"]
+    body = stream if isinstance(stream, BufferBody) else _BotocoreBody(stream)
     try:
         start, size = _extent(client, path, reply)
         if start > offset:
             raise DataLossError(f"the server answered from byte {start} when asked for {offset}")
         stat = statistics(reply, size)
-        body.skip(min(offset, size) - start)
+        _skip(body, min(offset, size) - start)
     except BaseException:
         body.close()
         raise
@@ -69,38 +71,34 @@ def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
     return 0, stat.length
 
 
-class _Body(BufferBody):
+def _skip(body: Body, count: int) -> None:
+    while count > 0:
+        skipped = len(body.read(min(count, 1 << 20)))
+        if not skipped:
+            raise UnavailableError("the reply broke off")
+        count -= skipped
+
+
+class _BotocoreBody:
     """The stored bytes: botocore leaves any Content-Encoding as it is."""
 
     def __init__(self, stream: Any) -> None:
-        self._stream = stream
+        self.close = stream.close
         # botocore's read waits for all that was asked, however slowly it comes. That of urllib3,
         # under it, can give what has arrived.
         self._read = getattr(getattr(stream, "_raw_stream", None), "read1", stream.read)
+        self._failure: Exception | None = None
 
     def read(self, size: int, /) -> bytes:
+        """Gathers TLS's small records for a moment. The bytes before a failure come first."""
+        pieces: list[bytes] = []
+        left, deadline = min(size, 1 << 20), time.monotonic() + 0.25
         try:
-            data: bytes = self._read(size)
+            while left and not self._failure and (piece := self._read(left)):
+                pieces.append(piece)
+                left = 0 if time.monotonic() > deadline else left - len(piece)
         except Exception as error:
-            raise translated(error) from error
-        return data
-
-    def read_into(self, view: memoryview) -> int:
-        if not isinstance(self._stream, BufferBody):
-            data = self.read(len(view))
-            view[: len(data)] = data
-            return len(data)
-        try:
-            return self._stream.read_into(view)
-        except Exception as error:
-            raise translated(error) from error
-
-    def skip(self, count: int) -> None:
-        while count > 0:
-            skipped = len(self.read(min(count, 1 << 20)))
-            if not skipped:
-                raise UnavailableError("the reply broke off")
-            count -= skipped
-
-    def close(self) -> None:
-        self._stream.close()
+            self._failure = error
+        if self._failure and not pieces:
+            raise translated(self._failure) from self._failure
+        return b"".join(pieces)

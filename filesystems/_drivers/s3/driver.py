@@ -21,7 +21,7 @@ from tfvfs.filesystems._driver import (
     drain,
     same_version,
 )
-from tfvfs.filesystems._drivers.s3 import download, upload
+from tfvfs.filesystems._drivers.s3 import download, native, upload
 from tfvfs.filesystems._drivers.s3.client import Client, split
 from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_error, reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
@@ -53,6 +53,13 @@ class S3Driver(S3Options, ObjectStoreDriver):
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
         self._client = Client(self, lambda name: self.context.count_request(name))
+
+    @classmethod
+    def describe(cls, options: Mapping[str, object]) -> str:
+        usable, text = native.load() if options["native"] else (False, "the option native is off")
+        return (
+            f"transfers go through {text}" if usable else f"transfers go through botocore: {text}"
+        )
 
     def store_id(self) -> str:
         return f"s3 {self._client.endpoint()}"

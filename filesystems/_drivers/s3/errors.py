@@ -1,6 +1,7 @@
 """The status codes of S3's and botocore's errors."""
 
 import copy
+import re
 from typing import Any
 
 from tfvfs.filesystems._drivers.statuses import status_code
@@ -56,6 +57,7 @@ _CLIENT_CODES = {
     for name in names.split()
 }
 
+_BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName")
 _NO_CREDENTIALS = (
     "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
     "AWS_PROFILE, or for a public bucket the option anonymous (TFVFS_S3_ANONYMOUS=true)"
@@ -94,7 +96,7 @@ def translated(error: Any) -> StatusError:
     if "NoCredentialsError" in classes:
         return error_class(Code.UNAUTHENTICATED)(_NO_CREDENTIALS)
     code = next((_CLIENT_CODES[cls] for cls in classes if cls in _CLIENT_CODES), Code.UNKNOWN)
-    if "SSLError" in classes and "CERTIFICATE_VERIFY_FAILED" in str(error):
+    if "SSLError" in classes and _BAD_CERTIFICATE.search(str(error)):
         code = Code.FAILED_PRECONDITION  # No retry will mend it.
     if code is Code.UNKNOWN and isinstance(error, ValueError):
         code = Code.INVALID_ARGUMENT

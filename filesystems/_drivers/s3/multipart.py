@@ -47,9 +47,12 @@ class MultipartUpload:
 
     def send(self, pieces: list[memoryview]) -> None:
         def upload(number: int) -> str:
-            return str(self._retry(lambda: self._client.upload_part(self._name, number, pieces)))
+            etag = self._client.upload("upload_part", pieces, PartNumber=number, **self._name)
+            if not etag:
+                raise UnavailableError("the server's reply does not confirm the part")
+            return etag
 
-        self._add(upload, sum(map(len, pieces)))
+        self._add(lambda number: self._retry(lambda: upload(number)), sum(map(len, pieces)))
 
     def copy(self, source: str, signature: str | None, start: int, end: int) -> None:
         """Adds a range of an object as a part, without downloading it."""

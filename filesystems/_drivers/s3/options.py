@@ -1,13 +1,16 @@
 """The S3 scheme's options, and the botocore client that they describe."""
 
+import contextlib
 import datetime
 import email.utils
 import functools
 import os
+import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfvfs._system import TRUTH
+from tfvfs._system import TRUTH, logger
 from tfvfs.filesystems._drivers.s3.signing import content_md5
 
 _CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
@@ -34,6 +37,7 @@ class S3Options:
     part_size: int = 8 << 20
     equal_parts: bool = False
     timeout: float = 20.0
+    native: bool = True
 
 
 def _is_on(variable: str) -> bool:
@@ -103,6 +107,8 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
     )
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
     client.meta.events.register("before-sign.s3", _send_body_at_once)
+    client.meta.events.register_first("before-parse.s3.ListObjectsV2", _parse_keys)
+    _parse_ca_bundle_once(client)
     if options.anonymous:
         return client, None
     if options.access_key_id is None:
@@ -121,7 +127,7 @@ def have_changed(options: S3Options, credentials: Any) -> bool:
     return bool(found.get_frozen_credentials() != credentials.get_frozen_credentials())
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=4096)
 def parse_timestamp(text: str) -> datetime.datetime:
     """botocore's general parser takes a fifth of a GET, and most of a listing."""
     try:
@@ -133,6 +139,53 @@ def parse_timestamp(text: str) -> datetime.datetime:
 
         parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
         return parsed
+
+
+def _parse_keys(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+) -> None:
+    """Takes the keys out of a listing, over which botocore's general parser is ten times slower.
+    Whatever is unusual is left to botocore."""
+    from xml.etree import ElementTree
+
+    with contextlib.suppress(SyntaxError, ValueError, KeyError, TypeError):
+        root = ElementTree.fromstring(response_dict["body"])
+        space = root.tag.removesuffix("ListBucketResult")
+        contents, key, size, etag, time = (
+            space + tag for tag in ("Contents", "Key", "Size", "ETag", "LastModified")
+        )
+        items = [
+            {
+                "Key": item.findtext(key, ""),
+                "Size": int(item.findtext(size, "")),
+                "ETag": item.findtext(etag),
+                "LastModified": datetime.datetime.fromisoformat(item.findtext(time, "")),
+            }
+            for item in root.findall(contents)
+        ]
+        root[:] = [child for child in root if child.tag != contents]
+        if items:
+            response_dict["body"] = ElementTree.tostring(root)
+            customized_response_dict["Contents"] = items
+
+
+def _parse_ca_bundle_once(client: Any) -> None:
+    """urllib3 loads the bundle into botocore's one SSLContext again for each connection."""
+    try:
+        context = client._endpoint.http_session._manager.connection_pool_kw["ssl_context"]
+        load, owner = type(context).load_verify_locations, weakref.ref(context)
+    except (AttributeError, KeyError):
+        logger().info("this botocore hides its SSLContext, so each connection parses the CA bundle")
+        return
+    lock, loaded = threading.RLock(), set()
+
+    def load_once(*where: Any, **named: Any) -> None:
+        with lock:
+            if (key := (*where, *named.items())) not in loaded:
+                load(owner(), *where, **named)
+                loaded.add(key)
+
+    context.load_verify_locations = load_once
 
 
 def _send_body_at_once(request: Any, **_: Any) -> None:

@@ -122,10 +122,10 @@ class S3Writer(Writer):
         elif self._condition.if_match:
             conditions["IfMatch"] = self._condition.if_match
         if self._upload is not None:
-            reply = self._upload.complete(conditions)
+            etag: str | None = self._upload.complete(conditions).get("ETag")
         else:
             parameters = {**split(self._path), **self._attributes, **conditions}
-            reply = self._client.upload("put_object", self._pieces, **parameters)
-        if "ETag" not in reply and not self._once.landed():
+            etag = self._client.upload("put_object", self._pieces, **parameters)
+        if etag is None and not self._once.landed():
             raise UnavailableError("the server's reply does not confirm the write")
-        return reply.get("ETag") or None
+        return etag or None

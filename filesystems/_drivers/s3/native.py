@@ -1,0 +1,162 @@
+"""HTTP through libcurl, on the calling thread.
+
+Python's ``ssl`` takes the GIL again for every 16 KiB. Here one call moves megabytes without it.
+"""
+
+import functools
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from tfvfs._system import logger, stopping
+from tfvfs.filesystems._driver import BufferBody
+from tfvfs.status import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    StatusError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from tfvfs.filesystems._drivers.s3.libcurl import Connection
+
+T = TypeVar("T")
+
+_LIBRARY = "libcurl.so.4"
+_BAD_CERTIFICATE = 60
+_IDLE_CONNECTIONS = 64
+_TURN_SECONDS = 0.25  # A call into libcurl ends after this long, so that Ctrl-C is noticed.
+_LEAST_PROGRESS = 1024  # Before the reply's body, fewer bytes than this count as silence.
+_LONGEST_READ = 16 << 20
+_HEADER = re.compile(r"\n(content-\w+|transfer-encoding|etag|last-modified):[ \t]*([^\r\n]*)", re.I)
+
+
+@functools.cache
+def load() -> tuple[bool, str]:
+    """Whether libcurl can be used here, and its version or the reason why not."""
+    try:
+        from tfvfs.filesystems._drivers.s3 import libcurl
+    except ImportError:
+        return False, "there was no C compiler, or no Python.h, when tfvfs was installed"
+    try:
+        return True, libcurl.load(_LIBRARY).split()[0]
+    except OSError as error:
+        return False, str(error)
+
+
+@functools.cache
+def is_available() -> bool:
+    usable, reason = load()
+    if not usable:
+        logger().warning("S3 transfers go through botocore, which is slower: %s", reason)
+    return usable
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: dict[str, str]
+    """Those that describe the content, by name in lower case."""
+    body: "Stream"
+
+
+class Connections:
+    """Those of one client, by origin. Threads may share it."""
+
+    def __init__(self, connect_seconds: float, silence_seconds: float) -> None:
+        self._connect_seconds = connect_seconds
+        self._silence_seconds = silence_seconds
+        self._lock = threading.RLock()
+        self._trust: dict[str | None, object] = {None: None}
+        self._idle: dict[str, list[Connection]] = {}
+
+    def trust(self, ca_bundle: str | None) -> object:
+        """The bundle, parsed once. None stands for checking no certificate."""
+        from tfvfs.filesystems._drivers.s3 import libcurl
+
+        with self._lock:
+            if ca_bundle is not None and ca_bundle not in self._trust:
+                self._trust[ca_bundle] = libcurl.load_trust(os.fsencode(ca_bundle))
+            return self._trust[ca_bundle]
+
+    def exchange(
+        self,
+        origin: str,
+        trust: object,
+        target: str,
+        headers: list[str],
+        payload: tuple[memoryview, ...],
+    ) -> Reply:
+        """A PUT of the payload, or a GET if there is none."""
+        idle = self._idle.setdefault(origin, [])
+        try:
+            connection = idle.pop()
+        except IndexError:
+            from tfvfs.filesystems._drivers.s3 import libcurl
+
+            connection = libcurl.Connection(trust, self._connect_seconds)
+        connection.start(origin + target, headers, payload)
+        stream = Stream(connection, idle, origin, self._silence_seconds)
+        try:
+            head = stream.head()
+        except BaseException:
+            stream.close()
+            raise
+        fields = {name.lower(): value.rstrip() for name, value in _HEADER.findall(head)}
+        return Reply(int(head.split(None, 2)[1][:3]), fields, stream)
+
+    def close(self) -> None:
+        self._idle = {}
+
+
+class Stream(BufferBody):
+    """The body of a reply. Closing it gives the connection back."""
+
+    def __init__(
+        self, connection: "Connection", idle: "list[Connection]", origin: str, silence: float
+    ) -> None:
+        self._connection: Connection | None = connection
+        self._idle, self._origin, self._silence = idle, origin, silence
+
+    def head(self) -> str:
+        return self._wait(lambda connection: connection.head(_TURN_SECONDS))
+
+    def read(self, size: int, /) -> bytes:
+        size = min(size, _LONGEST_READ)
+        return self._wait(lambda connection: connection.read(size, _TURN_SECONDS))
+
+    def read_into(self, view: memoryview) -> int:
+        return self._wait(lambda connection: connection.read_into(view, _TURN_SECONDS))
+
+    def _wait(self, turn: "Callable[[Connection], T | None]") -> T:
+        if (connection := self._connection) is None:
+            raise FailedPreconditionError("the reply is closed")
+        since, moved = time.monotonic(), connection.moved()
+        try:
+            while (result := turn(connection)) is None:
+                stopping.check()
+                if connection.moved() >= moved + _LEAST_PROGRESS:
+                    since, moved = time.monotonic(), connection.moved()
+                elif time.monotonic() - since > self._silence:
+                    cause = f"{self._origin} has been silent for {self._silence:g} s"
+                    raise DeadlineExceededError(cause)
+        except ConnectionError as error:
+            raise self._failure(error) from error
+        return result
+
+    def _failure(self, error: ConnectionError) -> StatusError:
+        cause = f"the connection to {self._origin} failed: {error.strerror}"
+        if error.errno == _BAD_CERTIFICATE:  # No retry will mend it.
+            return FailedPreconditionError(f"{cause} (CERTIFICATE_VERIFY_FAILED)")
+        return UnavailableError(cause)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.finish()
+            if len(self._idle) < _IDLE_CONNECTIONS:
+                self._idle.append(connection)
