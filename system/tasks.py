@@ -37,7 +37,7 @@ class Task(Generic[T]):
 
     def start(self) -> "Task[T]":
         """Offers the task to the pool."""
-        _pool.submit(self)
+        _task_pool.submit(self)
         return self
 
     def run(self) -> None:
@@ -117,7 +117,7 @@ class _Pool:
                 self._unfinished -= 1
 
 
-_pool = _Pool()
+_task_pool = _Pool()
 
 
 def settle_all(tasks: Collection[Task[Any]], timeout: float | None = None) -> bool:

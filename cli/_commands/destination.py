@@ -116,8 +116,7 @@ def plan_cp(env: Env, sources: Sequence[str], target: str, recursive: bool) -> C
             plan.refusals.append(InvalidArgumentError(cause))
         else:
             # Another source may make a directory of its name.
-            alone = file.target_is_new and len(sources) == 1
-            plan.files.append(dataclasses.replace(file, target_is_new=alone))
+            plan.files.append(file if len(sources) == 1 else dataclasses.replace(file, found=None))
     return plan
 
 

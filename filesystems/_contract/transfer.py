@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from dataclasses import dataclass
+from typing import Literal
 
 from tfvfs._system import loosely, stopping
 from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path
@@ -22,7 +23,8 @@ class FileCopy:
     target: str
     stat: FileStatistics | None = None
     """The source as it was listed."""
-    target_is_new: bool = False
+    found: Literal["nothing", "a file"] | None = None
+    """What is at the target, if that is known."""
 
 
 class Transfer:
@@ -68,7 +70,7 @@ class Transfer:
         with self._operation(name, self._destination):
             self._target = self._destination.path(self._uris[1])
             try:
-                if self._destination.guards.strict or not self._file.target_is_new:
+                if self._destination.guards.strict or not self._file.found:
                     self._destination.guards.target(self._target)
             except FailedPreconditionError as error:
                 raise reworded(error, f"the target: {error}") from error.__cause__
@@ -85,7 +87,7 @@ class Transfer:
             careful = alike and not self._origin.driver.direct
         with self._operation(name, self._destination):
             stopping.check()
-            careful = careful and not self._file.target_is_new
+            careful = careful and self._file.found != "nothing"
             return None if careful and self._two_names_for_one_file(stat) else stat
 
     def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:

@@ -5,6 +5,7 @@ import errno
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tfvfs._system import is_plain, loosely, parallel_map, under
 from tfvfs.filesystems._contract.errors import fast_path
@@ -18,6 +19,7 @@ from tfvfs.status import (
     NotFoundError,
     PermissionDeniedError,
     StatusError,
+    UnimplementedError,
 )
 from tfvfs.status._internal import NotDirectoryError, reworded
 
@@ -62,6 +64,14 @@ class _Planner:
         self.directories: list[str] = []
         """Those of the source that are more than a prefix, parents first."""
         parents = set()
+        with destination.operation("copy", source, target):
+            there = {} if is_new else self._listed(path, len(entries))
+
+        def found(name: str) -> Literal["nothing", "a file"] | None:
+            if there is None or there.get(name):
+                return None
+            return "a file" if name in there else "nothing"
+
         for entry in entries:
             name, uri = entry.name, under(source, entry.name)
             if entry.is_directory and name in walk.implied:
@@ -75,12 +85,30 @@ class _Planner:
                 if entry.is_directory:
                     self.directories.append(name)
                 else:
-                    self.plan.files.append(FileCopy(uri, under(target, name), entry.stat, is_new))
+                    self.plan.files.append(
+                        FileCopy(uri, under(target, name), entry.stat, found(name))
+                    )
         # A prefix needs a marker only if nothing will be under it, and a child makes its parents.
         needed = {"", *self.directories}
         needed = needed | parents if guards.strict else needed - parents
         needed -= {name.rpartition("/")[0] for name in needed if name}
         self.plan.directories = [under(target, name) for name in sorted(needed)]
+
+    def _listed(self, path: str, wanted: int) -> dict[str, bool] | None:
+        """Whether each name in an object store's target is a directory. None if listing them all
+        would cost more than to look before each of ``wanted`` writes."""
+        if not self._destination.driver.capabilities.object_store:
+            return None
+        names: dict[str, bool] = {}
+        with contextlib.suppress(PermissionDeniedError, UnimplementedError):
+            for count, entry in enumerate(self._destination.guards.children(path, flat=True)):
+                if count > 100 * wanted:
+                    return None
+                names.setdefault(name := entry.name, False)
+                while name := name.rpartition("/")[0]:
+                    names[name] = True
+            return names
+        return None
 
     def _refusal(self, entry: Entry, uri: str) -> StatusError | None:
         if entry.is_special:

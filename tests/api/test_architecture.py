@@ -165,7 +165,9 @@ def test_a_built_in_driver_knows_nothing_of_what_stands_above_it():
         (module, source)
         for module in drivers
         for source, _ in imports(module)
-        if source.startswith("tfvfs.filesystems") and source not in (*interface, *drivers)
+        if source.startswith("tfvfs.filesystems")
+        and not source.startswith("tfvfs.filesystems._drivers")
+        and source not in interface
     ] == []
 
 

@@ -98,3 +98,15 @@ def test_sharded_records(s3):
     records = [record for shard in shards for record in shard]
     assert sorted(map(int, records)) == list(range(20))
     assert requests(s3)["HEAD"] <= 2 and requests(s3)["LIST"] <= 4
+
+
+def test_cp_into_a_tree_that_is_there_lists_it_once_and_replaces_no_directory(s3, tfvfs, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    for name in [*map(str, range(20)), "clash"]:
+        (source / name).write_bytes(b"new")
+    for name in ("t/0", "t/other", "t/clash/below"):
+        s3.put(name, b"old")
+    assert tfvfs("cp", "-r", f"{source}/.", s3.uri("t"), on=s3)[0] == 1
+    assert (s3.get("t/0"), s3.get("t/19"), s3.get("t/clash/below")) == (b"new", b"new", b"old")
+    methods = [request.method for request in s3.proxy.requests]
+    assert methods.count("PUT") == 20 and len(methods) <= 28

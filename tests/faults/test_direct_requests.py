@@ -115,7 +115,9 @@ def test_an_endpoints_password_stays_out_of_the_request(s3):
     assert not by_botocore(second) and second.headers["host"] == first.headers["host"]
 
 
-def test_a_body_that_wraps_ours_is_never_bypassed(s3):
+def test_a_body_that_wraps_ours_is_never_bypassed(s3, monkeypatch):
+    monkeypatch.delenv("TFVFS_S3_NATIVE")  # An instance takes no options.
+
     class Inverting:
         def __init__(self, body):
             self.body = body
