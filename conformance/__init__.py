@@ -1,7 +1,10 @@
 """The suite that any driver can be put through, from Python or from pytest."""
 
-from tfvfs.conformance._pytest_suite import Suite, Target
+from tfvfs.conformance._exported import export
+from tfvfs.conformance._pytest_suite import Suite
 from tfvfs.conformance._report import Report, Result
 from tfvfs.conformance._runner import run
+from tfvfs.conformance._selection import list_cases
+from tfvfs.conformance._target import Hooks, Target
 
-__all__ = ["Report", "Result", "Suite", "Target", "run"]
+__all__ = ["Hooks", "Report", "Result", "Suite", "Target", "export", "list_cases", "run"]

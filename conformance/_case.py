@@ -10,6 +10,13 @@ Body = Callable[[Trial], None]
 
 WRITES = "writes"
 """The need of a case that changes the store through the client under test."""
+MAY_WRITE = "may_write"
+"""It changes the store through the client under test, unless the driver is read-only."""
+CHANGES = "changes"
+"""It changes the store from outside, so it cannot run on an exported tree."""
+THOROUGH = "thorough"
+LINKS = "make_link"
+OUTAGE = "stop"
 
 
 @dataclass(frozen=True)
@@ -18,14 +25,14 @@ class Case:
     rule: str
     body: Body
     needs: tuple[str, ...] = ()
-    """Fields of ``Capabilities``, or ``WRITES``."""
+    """Fields of ``Capabilities``, or the constants above."""
     once: bool = False
     """The directory mode has no bearing on it, so an object store runs it in the default alone."""
 
     def lacks(self, capabilities: Capabilities) -> str:
-        """The first need that is not met, if any."""
+        """The first capability that it needs and the driver lacks, if any."""
         for need in self.needs:
-            if capabilities.read_only if need == WRITES else not getattr(capabilities, need):
+            if capabilities.read_only if need == WRITES else not getattr(capabilities, need, True):
                 return need
         return ""
 

@@ -5,6 +5,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tfvfs._system import redact
@@ -13,6 +14,7 @@ from tfvfs.status import StatusError
 T = TypeVar("T")
 
 _KEPT_CALLS = 500
+_KEPT_DRIVER_CALLS = 8
 _OPENERS = {
     "open",
     "new_random_access_file",
@@ -42,44 +44,88 @@ def describe(value: object) -> str:
     return repr(value)
 
 
+@dataclass(eq=False)
+class Call:
+    text: str
+    outcome: str = "no answer"
+    inner: list["Call"] = field(default_factory=list)
+    """The first and the last of the calls to the driver that it led to."""
+    dropped: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.text} -> {self.outcome}"
+
+    def lines(self) -> list[str]:
+        inner = [*map(str, self.inner)]
+        if self.dropped:
+            inner.insert(_KEPT_DRIVER_CALLS // 2, f"... {self.dropped} more")
+        return [str(self), *(f"  {line}" for line in inner)]
+
+
 class Journal:
     """Threads may share it."""
 
     def __init__(self) -> None:
         self.last_progress = time.monotonic()
-        self.stopped = False
+        self.stopped = self._over = False
+        self.secrets: list[str] = []
+        self.driver_files: set[str] = set()
+        """The source files of the driver, and of the readers and writers that it has made."""
         self._folders: dict[str, str] = {}
-        self._calls: collections.deque[list[str]] = collections.deque(maxlen=_KEPT_CALLS)
         self._files: list[Any] = []
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forgets the calls so far. A forked child does, for another thread may hold the lock."""
+        self._calls: collections.deque[Call] = collections.deque(maxlen=_KEPT_CALLS)
+        self._current = threading.local()
         self._lock = threading.Lock()
 
     def abbreviate(self, folder: str, label: str) -> None:
         self._folders[folder] = label
 
     def shorten(self, text: str) -> str:
+        """The text as a report shows it. It is ASCII, so that no two names look alike."""
         for folder in sorted(self._folders, key=len, reverse=True):
             text = text.replace(folder, self._folders[folder])
-        return redact(text)
+        return redact(text, self.secrets).encode("ascii", "backslashreplace").decode()
 
-    def calls(self) -> tuple[str, ...]:
+    def calls(self) -> list[Call]:
         with self._lock:
-            return tuple(self.shorten(" -> ".join(call)) for call in self._calls)
+            return list(self._calls)
+
+    def add(self, call: Call) -> Call:
+        with self._lock:
+            self._calls.append(call)
+        return call
 
     def call(self, text: str, call: Callable[[], T], show: Callable[[T], str] = describe) -> T:
         if self.stopped:
             raise Stopped
-        entry = [text, "no answer"]
-        with self._lock:
-            self._calls.append(entry)
+        entry = self._current.call = self.add(Call(text))
         try:
             value = call()
-            entry[1] = "OK" if value is None else show(value)
+            entry.outcome = "OK" if value is None else show(value)
             return value
         except Exception as error:
-            entry[1] = error.code.name if isinstance(error, StatusError) else describe(error)
+            entry.outcome = error.code.name if isinstance(error, StatusError) else describe(error)
             raise
         finally:
             self.last_progress = time.monotonic()
+
+    def driver_call(self, text: str) -> Call:
+        """A new entry under this thread's call. A thread of the library's serves the latest."""
+        entry = Call(text)
+        if self._over:
+            return entry
+        with self._lock:
+            latest = self._calls[-1] if self._calls else Call("")
+            outer = getattr(self._current, "call", latest)
+            outer.inner.append(entry)
+            if len(outer.inner) > _KEPT_DRIVER_CALLS:
+                del outer.inner[_KEPT_DRIVER_CALLS // 2]
+                outer.dropped += 1
+        return entry
 
     def watch(self, target: T, label: str) -> T:
         """A stand-in for an Env or a file, whose calls are recorded."""
@@ -93,6 +139,7 @@ class Journal:
 
     def release_files(self) -> None:
         """Lets go of what a failed case left open, and publishes none of it."""
+        self._over = True
         for file in self._files:
             with contextlib.suppress(Exception):
                 file.__exit__(Stopped, Stopped(), None)

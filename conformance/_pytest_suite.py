@@ -1,26 +1,13 @@
 """The suite as a pytest class. Nothing here imports pytest until pytest calls it."""
 
-from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tfvfs._system import Uri
 from tfvfs.conformance._case import Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._report import reason
-from tfvfs.conformance._runner import TIMEOUT, Runner
-from tfvfs.plugins import Env
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a ``Suite`` tests. The fields mean what the arguments of ``run`` do."""
-
-    uri: Uri
-    _: KW_ONLY
-    env: Env | None = None
-    mirror: Uri | None = None
-    seed: int = 0
-    timeout: float = TIMEOUT
+from tfvfs.conformance._runner import Runner
+from tfvfs.conformance._target import Target
 
 
 class Suite:
@@ -38,9 +25,12 @@ class Suite:
 
         if not isinstance(target, Target):
             target = Target(target)
-        runner = Runner(target.uri, target.env, target.mirror, target.seed, target.timeout)
-        report = runner.run([conformance_case])
+        report = Runner(target).run([conformance_case])
         if report.failures:
             pytest.fail("\n\n".join(map(str, report.failures)), pytrace=False)
+        if report.expected_failures:
+            pytest.xfail(report.expected_failures[0].excuse)
+        if report.left_out:
+            pytest.skip(f"left out because {report.left_out[0][1]}")
         if report.skipped:
             pytest.skip(reason(report.skipped[0].lacks))

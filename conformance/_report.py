@@ -22,7 +22,7 @@ class Result:
     case: str
     rule: str
     """The part of the contract that the case tests; after a failure, the one that broke."""
-    outcome: Literal["passed", "failed", "skipped"]
+    outcome: Literal["passed", "failed", "skipped", "expected_failure"]
     mode: str = ""
     """On an object store "default" or "strict"; otherwise empty."""
     expected: str = ""
@@ -32,29 +32,46 @@ class Result:
     lacks: str = ""
     """After a skip, the capability that the driver lacks: "writes" if it is read-only."""
     seconds: float = 0
+    trace: tuple[str, ...] = ()
+    """``calls``, each followed by the driver's own calls and replies, which are indented."""
+    where: str = ""
+    """After a failure by an exception, the file and line at which that began."""
+    excuse: str = ""
+    """The reason that was given with ``expect_failure``."""
 
     def __str__(self) -> str:
-        lines = [f"{self.outcome.upper()} {_title(self)}", f"  rule:     {self.rule}"]
+        lines = [
+            f"{self.outcome.upper().replace('_', ' ')} {_title(self)}",
+            f"  rule:     {self.rule}",
+        ]
         if self.outcome == "skipped":
             lines.append(f"  reason:   {reason(self.lacks)}")
-        if self.outcome == "failed":
+        if self.excuse:
+            lines.append(f"  excuse:   {self.excuse}")
+        if self.outcome in ("failed", "expected_failure"):
             lines += [f"  expected: {self.expected}", f"  seen:     {self.seen}"]
-        if self.calls:
-            earlier = len(self.calls) - _CALLS_SHOWN
-            lines.append(f"  calls, after {earlier} earlier ones:" if earlier > 0 else "  calls:")
-            lines += [f"    {call}" for call in self.calls[-_CALLS_SHOWN:]]
+        if self.where:
+            lines.append(f"  raised:   {self.where}")
+        if self.calls and self.outcome != "expected_failure":
+            trace = self.trace or self.calls
+            starts = [index for index, line in enumerate(trace) if not line.startswith(" ")]
+            earlier = max(len(starts) - _CALLS_SHOWN, 0)
+            lines.append(f"  calls, after {earlier} earlier ones:" if earlier else "  calls:")
+            lines += [f"    {line}" for line in trace[starts[earlier] :]]
         return "\n".join(lines)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """Every result of a run. ``str`` gives the failures, the skipped cases and the totals."""
+    """Every result of a run. ``str`` gives the failures, what was not run, and the totals."""
 
     uri: str
     capabilities: Capabilities | None
     """None if the driver did not start."""
     seed: int
     results: tuple[Result, ...]
+    left_out: tuple[tuple[str, str], ...] = ()
+    """The name of each case that the run's settings left out, with the reason."""
 
     @property
     def passed(self) -> bool:
@@ -69,32 +86,39 @@ class Report:
     def skipped(self) -> list[Result]:
         return [result for result in self.results if result.outcome == "skipped"]
 
+    @property
+    def expected_failures(self) -> list[Result]:
+        return [result for result in self.results if result.outcome == "expected_failure"]
+
     def to_json(self) -> str:
         """One object: ``passed``, ``counts``, and the fields of the report and its results."""
         fields = {"passed": self.passed, "counts": self._counts(), **dataclasses.asdict(self)}
-        return json.dumps(fields, indent=2)
+        return json.dumps(fields | {"left_out": dict(self.left_out)}, indent=2)
 
     def to_junit(self) -> str:
-        """JUnit XML, with a test case for each result."""
+        """JUnit XML, with a test case for each result, and a skipped one for each left out."""
         suites = ElementTree.Element("testsuites")
         suite = ElementTree.SubElement(
             suites,
             "testsuite",
             name=f"tfvfs conformance {self.uri}",
-            tests=str(len(self.results)),
+            tests=str(len(self.results) + len(self.left_out)),
             failures=str(len(self.failures)),
             errors="0",
-            skipped=str(len(self.skipped)),
+            skipped=str(len(self.skipped) + len(self.expected_failures) + len(self.left_out)),
             time=f"{sum(result.seconds for result in self.results):.3f}",
         )
         for result in self.results:
-            group = result.case.partition("/")[0]
-            names = {"classname": f"tfvfs.conformance.{group}", "name": _title(result)}
-            case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+            case = _test_case(suite, _title(result), result.seconds)
             if result.outcome == "failed":
                 ElementTree.SubElement(case, "failure", message=result.rule).text = str(result)
             elif result.outcome == "skipped":
                 ElementTree.SubElement(case, "skipped", message=reason(result.lacks))
+            elif result.outcome == "expected_failure":
+                message = f"expected to fail: {result.excuse}"
+                ElementTree.SubElement(case, "skipped", message=message).text = str(result)
+        for name, why in self.left_out:
+            ElementTree.SubElement(_test_case(suite, name, 0), "skipped", message=why)
         ElementTree.indent(suites)
         text = ElementTree.tostring(suites, encoding="unicode")
         return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text) + "\n"
@@ -104,27 +128,36 @@ class Report:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n\n".join([*map(str, self.failures), *self._skips(), self._totals()])
+        return "\n\n".join(
+            [*map(str, self.expected_failures + self.failures), *self._not_run(), self._totals()]
+        )
 
     def __repr__(self) -> str:
         return f"<Report {self._totals()}>"
 
     def _counts(self) -> dict[str, int]:
         counts = collections.Counter(result.outcome for result in self.results)
-        return {
-            "passed": counts["passed"],
-            "failed": counts["failed"],
-            "skipped": counts["skipped"],
-        }
+        usual = {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")}
+        return usual | dict(counts.items())
 
     def _totals(self) -> str:
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self._counts().items())
+        counts = counts.replace("expected_failure", "failed as expected")
+        counts += f", {len(self.left_out)} left out" if self.left_out else ""
         return f"{'PASSED' if self.passed else 'FAILED'} {self.uri}: {counts}"
 
-    def _skips(self) -> Iterator[str]:
+    def _not_run(self) -> Iterator[str]:
         for lacks in sorted({result.lacks for result in self.skipped}):
             names = dict.fromkeys(result.case for result in self.skipped if result.lacks == lacks)
             yield "\n  ".join([f"SKIPPED because {reason(lacks)}:", *names])
+        for why in dict.fromkeys(why for _, why in self.left_out):
+            cases = [name for name, other in self.left_out if other == why]
+            yield "\n  ".join([f"LEFT OUT because {why}:", *cases])
+
+
+def _test_case(suite: ElementTree.Element, name: str, seconds: float) -> ElementTree.Element:
+    names = {"classname": f"tfvfs.conformance.{name.partition('/')[0]}", "name": name}
+    return ElementTree.SubElement(suite, "testcase", names, time=f"{seconds:.3f}")
 
 
 def _title(result: Result) -> str:

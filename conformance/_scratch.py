@@ -24,7 +24,8 @@ class Scratch:
     def create(self, env: Env) -> None:
         if env.capabilities(scheme_of(self.writable)).read_only:
             raise Mismatch(
-                "a mirror: a writable URI or local folder whose files this driver serves",
+                "a mirror (a writable URI or local folder whose files this driver serves), or an "
+                "exported tree",
                 "a read-only mirror" if self.folder != self.writable else "a read-only driver",
             )
         if env.path_exists(self.writable):

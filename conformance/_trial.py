@@ -6,15 +6,18 @@ import functools
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tfvfs._system import parallel_map, paths, scheme_of
-from tfvfs.conformance._journal import Journal, describe
-from tfvfs.filesystems import Capabilities, Condition, Driver
+from tfvfs.cache import CacheConfig
+from tfvfs.conformance._journal import Call, Journal, describe
+from tfvfs.conformance._target import TIMEOUT, Hooks
+from tfvfs.conformance._tracing import traced
+from tfvfs.filesystems import Capabilities, Condition, Driver, Writer
 from tfvfs.filesystems._internal import discard
 from tfvfs.plugins import Env
-from tfvfs.plugins._internal import filesystem_at
+from tfvfs.plugins._internal import scheme_at
 from tfvfs.status import Code, StatusError
 
 T = TypeVar("T")
@@ -22,17 +25,24 @@ T = TypeVar("T")
 Tree = Mapping[str, bytes | None]
 """Paths under a folder, each with its content, or None for a directory. Parents are implied."""
 
+_ALWAYS = Condition()
+
 
 class Mismatch(Exception):
     """A rule broke."""
 
-    def __init__(self, expected: str, seen: str) -> None:
+    def __init__(self, expected: str, seen: str, where: str = "") -> None:
         self.expected = expected
         self.seen = seen
+        self.where = where
 
 
 class SetUpFailed(Exception):
     """A case's files could not be put in place, for the reason in ``__cause__``."""
+
+
+class LeftOut(Exception):
+    """The case cannot be run here, for the reason in its argument."""
 
 
 @dataclass
@@ -40,29 +50,74 @@ class Caught:
     error: StatusError
 
 
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """What is the same for every case of a run."""
+
+    env: Env
+    hooks: Hooks = field(default_factory=Hooks)
+    thorough: bool = False
+    timeout: float = TIMEOUT
+
+
 class Trial:
     """``env`` is the client under test, and ``other`` a second one with a cache of its own.
 
     ``given``, ``put`` and ``remove`` change the store from outside: through the mirror if there
-    is one, so a case that makes no change through ``env`` suits a read-only driver too.
+    is one, so a case that makes no change through ``env`` suits a read-only driver too. A case
+    that can run on an exported tree calls ``given`` once, before anything else.
     """
 
+    immutable = False
+    """The files were put in place long ago, and nothing may change them."""
+
     def __init__(
-        self, env: Env, journal: Journal, folder: str, mirror: str | None, strict: bool, seed: str
+        self,
+        setting: Setting,
+        journal: Journal,
+        folder: str,
+        mirror: str | None,
+        strict: bool,
+        seed: str,
     ) -> None:
         self.journal = journal
         self.folder = folder
         self.scheme = paths.split_uri(folder)[0]
-        self.capabilities: Capabilities = env.capabilities(scheme_of(folder))
+        self.hooks, self.thorough, self.timeout = setting.hooks, setting.thorough, setting.timeout
         self.strict = strict
         self.random = random.Random(seed)
-        self._env = env.new_client(strict=strict)
-        self._other = env.new_client(strict=strict)
+        self._setting = setting
         self._outside = mirror or folder
+        self._env, self._other = self._client(), self._client()
         self.env = journal.watch(self._env, "env")
         self.other = journal.watch(self._other, "other")
+        journal.abbreviate(self.driver("")[1] or folder, "<folder>")
         journal.abbreviate(self._outside, "<mirror>")
         journal.abbreviate(folder, "<folder>")
+
+    def _client(self) -> Env:
+        def wrap(driver: Driver) -> Driver:
+            self.bare = traced(self.journal, driver)
+            """The driver itself, with none of the layers that may mask what it does."""
+            return self.bare
+
+        client = self._setting.env.new_client(strict=self.strict)
+        scheme = scheme_at(client, self.folder)
+        scheme.wrap, self.journal.secrets = wrap, scheme.secrets
+        return client
+
+    @functools.cached_property
+    def onlooker(self) -> Env:
+        """A client that has no cache, and whose many calls stay out of the journal."""
+        return self._setting.env.new_client(CacheConfig(max_bytes=0), strict=self.strict)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._env.capabilities(scheme_of(self.folder))
+
+    @property
+    def may_write(self) -> bool:
+        return not (self.immutable or self.capabilities.read_only)
 
     def uri(self, name: str) -> str:
         return f"{self.folder}/{name}" if name else self.folder
@@ -73,17 +128,37 @@ class Trial:
 
     def driver(self, name: str) -> tuple[Driver, str]:
         """The driver under ``env`` and its path for a name, to test what Env would mask."""
-        filesystem, text = filesystem_at(self._env, self.uri(name))
-        return filesystem.driver, filesystem.path(text)
+        filesystem = scheme_at(self._env, self.folder).filesystem()
+        return filesystem.driver, filesystem.path(self.uri(name))
 
     def direct(self, text: str, call: Callable[[], T], show: Callable[[T], str] = describe) -> T:
         """Records a call on the driver, and classifies its failure as Env would."""
 
         def classified() -> T:
-            with filesystem_at(self._env, self.folder)[0].operation("call", "the driver"):
+            with scheme_at(self._env, self.folder).filesystem().operation("call", "the driver"):
                 return call()
 
         return self.journal.call(text, classified, show)
+
+    def attempt(self, text: str, call: Callable[[], object]) -> Code:
+        """``direct`` for a call that the driver may refuse: what it leaves is what counts."""
+        try:
+            self.direct(text, call, lambda _: "OK")
+        except StatusError as error:
+            return error.code
+        return Code.OK
+
+    def stage(self, name: str, data: bytes, condition: Condition = _ALWAYS) -> Writer:
+        """A writer of the driver's that has taken the data. It is aborted when the case ends."""
+        driver, path = self.driver(name)
+
+        def staged() -> Writer:
+            writer = driver.open_write(path, condition)
+            self.journal.opened(_aborting(writer))
+            writer.write(memoryview(data))
+            return writer
+
+        return self.direct(f"stage {describe(data)} for {name!r}", staged, lambda _: "OK")
 
     # Putting files in place.
 
@@ -95,16 +170,20 @@ class Trial:
         files = [name for name, data in entries.items() if data is not None]
         each = parallel_map if len(files) > 100 else map
         list(each(lambda name: self.create(name, entries[name]), files))
+        if len(files) > 100:  # They would push all else out of the report.
+            self.journal.start_afresh()
+            self.journal.add(Call(f"given {len(files):,} files, such as {files[-2]!r}", "OK"))
 
     def create(self, name: str, data: bytes | None) -> None:
-        filesystem, uri = filesystem_at(self._other, self.outside(name))
+        uri = self.outside(name)
+        filesystem = scheme_at(self._other, uri).filesystem()
 
         def make() -> None:
             with filesystem.operation("create", uri):
                 if data is None:
                     filesystem.driver.make_dir(filesystem.path(uri))
                     return
-                writer = filesystem.driver.open_write(filesystem.path(uri), Condition())
+                writer = filesystem.driver.open_write(filesystem.path(uri), _ALWAYS)
                 try:
                     if data:
                         writer.write(memoryview(data))
@@ -145,7 +224,7 @@ class Trial:
             yield caught
         except StatusError as error:
             if error.code not in codes:
-                raise Mismatch(expected, describe(error)) from None
+                raise Mismatch(expected, describe(error)) from error
             caught.error = error
         else:
             if Code.OK not in codes:
@@ -184,6 +263,13 @@ class Trial:
             raise errors[0]
 
 
+def _aborting(writer: Writer) -> contextlib.ExitStack:
+    """Aborts the writer when the case ends, as a file that was left open is."""
+    stack = contextlib.ExitStack()
+    stack.callback(discard, writer)
+    return stack
+
+
 def with_parents(tree: Tree) -> dict[str, bytes | None]:
     entries = dict(tree)
     for name in tree:
@@ -200,9 +286,10 @@ def _contrast(seen: object, expected: object) -> str:
         at = bisect.bisect_left(lengths, True, key=lambda n: seen[:n] != expected[:n])
         return f", which differs from byte {at} on"
     if isinstance(seen, list) and isinstance(expected, list):
+        found, wanted = set(map(repr, seen)), set(map(repr, expected))
         parts = {
-            "without": [item for item in expected if item not in seen],
-            "with": [item for item in seen if item not in expected],
+            "without": [item for item in expected if repr(item) not in found],
+            "with": [item for item in seen if repr(item) not in wanted],
         }
         return "".join(f", {word} {describe(items)}" for word, items in parts.items() if items)
     return ""

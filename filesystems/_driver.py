@@ -3,12 +3,20 @@
 import contextlib
 import io
 import itertools
+import types
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Protocol, TypeVar
 
 from tfvfs._system import filled, paths
-from tfvfs.status import AbortedError, Code, DataLossError, InternalError, UnimplementedError
+from tfvfs.status import (
+    AbortedError,
+    Code,
+    DataLossError,
+    FailedPreconditionError,
+    InternalError,
+    UnimplementedError,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,18 +261,24 @@ class Writer:
         raise NotImplementedError(f"{type(self).__name__} has no sync method")
 
     def write(self, data: memoryview) -> None:
-        """Takes all of ``data``, or raises. The caller reuses the memory afterwards."""
+        """Takes all of ``data``, or raises. The caller reuses the memory afterwards.
+
+        It is never repeated on the same writer. If the first one is UNAVAILABLE or
+        DEADLINE_EXCEEDED, the writer is aborted and a new one is tried. A later one fails the file.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no write method")
 
     def commit(self) -> str | None:
         """Publishes the content durably, and returns its signature if that is known.
 
-        After UNAVAILABLE or DEADLINE_EXCEEDED it may be called again.
+        After UNAVAILABLE or DEADLINE_EXCEEDED it may be called again. The first call may have
+        landed all the same, and the second must then leave the file whole.
         """
         raise NotImplementedError(f"{type(self).__name__} has no commit method")
 
     def abort(self) -> None:
-        """Drops the content and all that was staged for it. Also follows a failed commit."""
+        """Drops all that was staged. It also follows a commit that failed, or that landed and
+        lost its reply, so it never touches the file itself."""
         raise NotImplementedError(f"{type(self).__name__} has no abort method")
 
 
@@ -351,17 +365,20 @@ class Driver:
         raise UnimplementedError("this scheme is read-only")
 
     def make_dir(self, path: str) -> None:
-        """Makes one empty directory."""
+        """Makes one empty directory. One that exists keeps its content, and may be
+        ALREADY_EXISTS."""
         raise UnimplementedError("this scheme is read-only")
 
     def remove_dir(self, path: str) -> None:
-        """Removes one empty directory."""
+        """Removes one empty directory. Another client may just have put a file in it: that is
+        FAILED_PRECONDITION, and the file stays. An object store deletes the marker alone."""
         raise UnimplementedError("this scheme is read-only")
 
     # Optional fast paths. UNIMPLEMENTED, raised before any change, selects the general way.
 
     def rename(self, source: str, target: str) -> None:
-        """Moves a file, replacing the target."""
+        """Moves a file, and replaces the target in one step. After a lost reply it is called
+        again, so a missing source is NOT_FOUND and leaves the target alone."""
         raise UnimplementedError("no fast rename")
 
     def copy(self, source: str, target: str, stat: FileStatistics) -> None:
@@ -457,8 +474,11 @@ class Driver:
         return None
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:
-        """``delete``, but ABORTED if the backend can tell that the file is no longer ``stat``."""
-        self.delete(path)
+        """``delete``, but ABORTED if the file is no longer the version that ``stat`` describes.
+
+        UNIMPLEMENTED selects a ``stat`` and then a ``delete``.
+        """
+        raise UnimplementedError("no conditional delete")
 
     def rename_dir(self, source: str, target: str) -> None:
         """Moves a whole tree at once, to a name that is free or an empty directory.
@@ -508,6 +528,17 @@ class _Paging:
         return Page(page, paging if len(page) == _PAGE_ENTRIES else None)
 
 
+def finished(result: T) -> T:
+    """What a plugin's function returned. An ``async def`` returns before it has done anything."""
+    if isinstance(result, types.CoroutineType):
+        result.close()
+        raise FailedPreconditionError(
+            f"the plugin's {result.__qualname__} is an async def, and tfvfs runs no event loop; "
+            "write a plain def, and run the coroutine inside it"
+        )
+    return result
+
+
 def changed() -> AbortedError:
     return AbortedError("the file was replaced or deleted after it was opened; open it again")
 
@@ -545,7 +576,7 @@ class SpooledWriter(Writer):
             self._spool.seek(0)
             file = open(self._spool.fileno(), "rb", closefd=False)  # noqa: SIM115
         with file:
-            signature = self._publish(file)
+            signature = finished(self._publish(file))
         self._spool.close()
         return signature if isinstance(signature, str) else None
 

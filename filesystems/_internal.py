@@ -8,6 +8,7 @@ from tfvfs.filesystems._contract.trees import move_directory, plan_copy
 from tfvfs.filesystems._driver import (
     Body,
     BytesReader,
+    as_body,
     discard,
     drain,
     read_into,

@@ -29,6 +29,7 @@ from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
 from tfvfs.plugins._pickling import SetupSteps, unpack
 from tfvfs.plugins._registry import Registry, SharingRegistry
+from tfvfs.plugins._scheme import Scheme
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
 from tfvfs.status._internal import ABSENT
 
@@ -381,9 +382,9 @@ class Env:
         return paths.clean(paths.split_uri(text)[1]) or ("/" if text else "")
 
 
-def filesystem_at(env: Env, uri: Uri) -> tuple[FileSystem, str]:
+def scheme_at(env: Env, uri: str) -> Scheme:
     """For the conformance suite, which also tests a driver past the checks that would mask it."""
-    return env._route(uri)
+    return env._registry.find(paths.split_uri(uri)[0])
 
 
 class _Default:

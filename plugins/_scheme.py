@@ -87,7 +87,13 @@ class Scheme:
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
         self._lock = threading.RLock()
+        self.wrap: Callable[[Driver], Driver] = lambda driver: driver
+        """Gives what the layers call in the driver's place. Set it before the first use."""
         process.after_fork(self, Scheme._after_fork)
+
+    @property
+    def secrets(self) -> list[str]:
+        return self._context.secrets
 
     def filesystem(self) -> FileSystem:
         if (built := self._filesystem) is not None:
@@ -127,6 +133,11 @@ class Scheme:
         if stats:  # A driver that counts its own requests does so there in any case.
             other.metrics = self.metrics
         return other
+
+    def unstarted_copy(self) -> "Scheme":
+        """The same factory and options, with no driver yet."""
+        settings = (self.factory, self._given, self._cache, self._other_schemes)
+        return Scheme(self.name, self.origin, *settings)
 
     def close(self) -> None:
         with self._lock, contextlib.ExitStack() as closing:
@@ -199,7 +210,7 @@ class Scheme:
         if self._driver is None:
             self._driver = self._start(values)
             self._namespace = next(_namespaces)
-        driver = stack = self._driver
+        driver, stack = self._driver, self.wrap(self._driver)
         context, modern = self._context, driver.api_version > 1
         policy = RetryPolicy(
             budget,
@@ -211,7 +222,7 @@ class Scheme:
         if any(started() is driver for started in self._started):
             context.policy = policy
         if not (modern and writes(driver)):
-            stack = (Layer if modern else Version1Layer)(driver, read_only=not writes(driver))
+            stack = (Layer if modern else Version1Layer)(stack, read_only=not writes(driver))
         if not (modern and driver.direct):
             stack = MetricsLayer(stack, self.metrics, modern and driver.counts_requests)
             stack = RetryLayer(stack, policy)

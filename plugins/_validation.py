@@ -9,7 +9,7 @@ API_VERSION = 2
 
 _WRITING = ("open_write", "delete", "make_dir", "remove_dir")
 _BULK = ("list_keys", "delete_keys")
-_OPTIONAL = ("rename", "copy", "open_append", "classify", "resolve", "after_fork")
+_OPTIONAL = ("rename", "copy", "open_append", "classify", "resolve", "store_id", "after_fork")
 _VERSION_2 = (
     *("attach", "close", "list_page", "walk_page", "stat_link", "is_directory", "open_read"),
     *("open_in_place", "delete_version", "rename_dir", "is_root", "same_file", "server"),
@@ -66,7 +66,7 @@ def _callable_as_documented(driver: Driver | type[Driver], method: str) -> bool:
         inspect.signature(found).bind(*_parameters(method))
     except TypeError:
         return False
-    return not inspect.iscoroutinefunction(found)
+    return True
 
 
 def validate(driver: Driver | type[Driver], origin: str) -> None:
@@ -90,5 +90,11 @@ def validate(driver: Driver | type[Driver], origin: str) -> None:
     if missing := [_usage(method) for method in required if not _defines(driver, method)]:
         raise refuse(f"a required method is missing; add {' and '.join(missing)}")
     for method in (*required, *_OPTIONAL, *(_VERSION_2 if version > 1 else ())):
+        found = getattr(driver, method)
+        if inspect.iscoroutinefunction(found) or inspect.isasyncgenfunction(found):
+            raise refuse(
+                f"its {method} is an async def, and tfvfs calls a driver from plain threads, with "
+                f"no event loop; write def {_usage(method)}, and run the coroutine inside it"
+            )
         if _defines(driver, method) and not _callable_as_documented(driver, method):
             raise refuse(f"its {method} cannot be called as tfvfs does; write def {_usage(method)}")

@@ -1,7 +1,8 @@
 """``tfvfs conformance``: whether a scheme's driver keeps the contract."""
 
+import json
 import sys
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -11,17 +12,46 @@ from tfvfs.plugins import Env
 if TYPE_CHECKING:
     from tfvfs.conformance import Result
 
-_MARKS = {"passed": ".", "failed": "F", "skipped": "s"}
+_MARKS = {"passed": ".", "failed": "F", "skipped": "s", "expected_failure": "x"}
+
+
+def _excuses(context: click.Context, option: click.Parameter, given: list[str]) -> dict[str, str]:
+    pairs = [text.partition("=")[::2] for text in given]
+    for case, reason in pairs:
+        if not reason.strip():
+            raise click.BadParameter(f"give a reason too, as in '{case}=why it fails'")
+    return {case.strip(): reason for case, reason in pairs}
 
 
 @click.command()
-@click.argument("uri")
+@click.argument("uri", required=False)
 @click.option(
     "--mirror",
     metavar="URI",
     help="A writable URI or folder whose files appear at URI. A read-only driver needs one.",
 )
 @click.option("--only", metavar="GLOB", multiple=True, help="Run these cases, as in 'freshness/*'.")
+@click.option("--skip", metavar="GLOB", multiple=True, help="Leave out these cases.")
+@click.option(
+    "--expect-failure",
+    metavar="CASE=REASON",
+    multiple=True,
+    callback=_excuses,
+    help="Let a case fail, and report the reason. The run fails once that case passes.",
+)
+@click.option("--thorough", is_flag=True, help="Add the slow and the large cases; race longer.")
+@click.option(
+    "--hooks",
+    metavar="FILE",
+    help="A .py file or a module with make_link(link, target), or with stop() and start().",
+)
+@click.option("--list", "listing", is_flag=True, help="Print the cases, and run none.")
+@click.option(
+    "--export",
+    metavar="FOLDER",
+    help="Write the files of the cases that only read, to load into an immutable store.",
+)
+@click.option("--exported", is_flag=True, help="URI holds those files. Nothing is changed.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--seed", default=0, show_default=True, help="For random content and sequences.")
 @click.option(
@@ -43,9 +73,16 @@ _MARKS = {"passed": ".", "failed": "F", "skipped": "s"}
 @click.pass_obj
 def conformance(
     env: Env,
-    uri: str,
+    uri: str | None,
     mirror: str | None,
     only: tuple[str, ...],
+    skip: tuple[str, ...],
+    expect_failure: dict[str, str],
+    thorough: bool,
+    hooks: str | None,
+    listing: bool,
+    export: str | None,
+    exported: bool,
     fail_fast: bool,
     seed: int,
     timeout: float,
@@ -58,10 +95,23 @@ def conformance(
     unless the driver passes.
     """
     # Imported here so that no other command waits for the cases.
-    from tfvfs.conformance import run
+    from tfvfs import conformance as suite
+
+    if listing:
+        cases = suite.list_cases(only=only, skip=skip)
+        click.echo(json.dumps(cases, indent=2) if as_json else "\n".join(map(_line, cases)))
+        return
+    if export is not None:
+        if uri is not None:
+            raise click.UsageError("--export takes no URI; test the store with --exported")
+        suite.export(export, env=env, seed=seed, thorough=thorough)
+        click.echo(f"Load {printable(export)} into the store, and run the suite with --exported.")
+        return
+    if uri is None:
+        raise click.UsageError("Missing argument 'URI'.")
 
     watched = sys.stderr.isatty()
-    report = run(
+    report = suite.run(
         uri,
         env=env,
         mirror=mirror,
@@ -70,6 +120,11 @@ def conformance(
         seed=seed,
         timeout=timeout,
         progress=_mark if watched else None,
+        thorough=thorough,
+        skip=skip,
+        expect_failure=expect_failure,
+        hooks=hooks,
+        exported=exported,
     )
     if watched:
         click.echo("\n", err=True)
@@ -79,6 +134,11 @@ def conformance(
     click.echo(report.to_json() if as_json else "\n".join(map(printable, str(report).split("\n"))))
     if not report.passed:
         click.get_current_context().exit(1)
+
+
+def _line(case: dict[str, Any]) -> str:
+    needs = f" (needs {', '.join(case['needs'])})" if case["needs"] else ""
+    return f"{case['case']:<48} {case['rule']}{needs}"
 
 
 def _mark(result: "Result") -> None:

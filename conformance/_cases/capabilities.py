@@ -4,19 +4,24 @@ Env looks again before it trusts a driver, which hides a broken promise until tw
 So some of these cases call the driver itself.
 """
 
-import contextlib
+import threading
 from collections.abc import Callable
 
-from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._case import CHANGES, MAY_WRITE, WRITES, Cases
+from tfvfs.conformance._faults import Faulty
 from tfvfs.conformance._trial import Mismatch, Trial
-from tfvfs.filesystems import Condition, FileStatistics, Writer
-from tfvfs.filesystems._internal import discard, drain, same_version
+from tfvfs.filesystems import Condition, FileStatistics
+from tfvfs.filesystems._internal import drain, same_version
 from tfvfs.status import Code
 
 cases = Cases()
 
 
-@cases.add("capabilities", "Every change is UNIMPLEMENTED if, and only if, a driver is read_only.")
+@cases.add(
+    "capabilities",
+    "Every change is UNIMPLEMENTED if, and only if, a driver is read_only.",
+    MAY_WRITE,
+)
 def read_only(t: Trial) -> None:
     tree = {"file": b"content", "d": None}
     t.given(tree)
@@ -38,8 +43,13 @@ def read_only(t: Trial) -> None:
     t.expect_tree(tree if t.capabilities.read_only else {})
 
 
-@cases.add("capabilities", 'Mode "x" creates under exclusive_create, and is UNIMPLEMENTED without.')
+@cases.add(
+    "capabilities",
+    'Mode "x" creates under exclusive_create, and is UNIMPLEMENTED without.',
+    MAY_WRITE,
+)
 def exclusive_create(t: Trial) -> None:
+    t.given({})
     declared = t.capabilities.exclusive_create and not t.capabilities.read_only
     for data, code in ((b"first", Code.OK), (b"second", Code.ALREADY_EXISTS)):
         with (
@@ -57,7 +67,7 @@ def _read(t: Trial, condition: Condition) -> tuple[bytes, FileStatistics | None]
         chunk = driver.read(path, 1, 2, condition)
         return None if chunk is None else (drain(chunk.data, 2), chunk.stat)
 
-    return t.direct(f"driver.read('file', 1, 2, {condition})", read)
+    return t.direct("read 2 bytes of 'file'", read)
 
 
 def _expect_version(t: Trial, condition: Condition, data: bytes, stat: FileStatistics) -> None:
@@ -72,6 +82,7 @@ def _expect_version(t: Trial, condition: Condition, data: bytes, stat: FileStati
     "capabilities",
     "conditional_reads: a read reports the length and signature of the version that it read.",
     "conditional_reads",
+    CHANGES,
     once=True,
 )
 def conditional_reads(t: Trial) -> None:
@@ -90,19 +101,6 @@ def conditional_reads(t: Trial) -> None:
         t.require(honest, "ABORTED, or bytes with the statistics of their own version", stale)
 
 
-def _stage(t: Trial, stack: contextlib.ExitStack, condition: Condition, data: bytes) -> Writer:
-    driver, path = t.driver("file")
-    text = f"driver.open_write('file', {condition}).write({data!r})"
-
-    def stage() -> Writer:
-        writer = driver.open_write(path, condition)
-        stack.callback(discard, writer)
-        writer.write(memoryview(data))
-        return writer
-
-    return t.direct(text, stage, lambda _: "OK")
-
-
 @cases.add(
     "capabilities",
     "conditional_writes: a commit is ABORTED unless the file still has the signature if_match.",
@@ -115,12 +113,13 @@ def conditional_writes(t: Trial) -> None:
         t.put("file", b"before")
         signature = t.env.stat(t.uri("file")).signature
         t.require(signature is not None, "a signature to make the condition of", signature)
-        with t.raises(Code.ABORTED if interfere else Code.OK), contextlib.ExitStack() as stack:
-            writer = _stage(t, stack, Condition(if_match=signature), b"ours")
-            if interfere:
-                t.put("file", b"theirs")
-            t.direct("writer.commit()", writer.commit)
-            stack.pop_all()
+        writer = t.stage("file", b"ours", Condition(if_match=signature))
+        if interfere:
+            t.put("file", b"theirs")
+        with t.raises(Code.ABORTED if interfere else Code.OK):
+            t.direct("commit", writer.commit)
+        if interfere:
+            t.attempt("abort", writer.abort)
         t.expect_tree({"file": left})
 
 
@@ -132,14 +131,24 @@ def conditional_writes(t: Trial) -> None:
 )
 def overlapping_appends(t: Trial) -> None:
     t.given({"log": b"start"})
-    slow = t.env.new_appendable_file(t.uri("log"))
+    overtaken = threading.Event()
+
+    def overtake(method: str, path: str) -> bool:
+        if method == "commit" and not overtaken.is_set():
+            overtaken.set()
+            with t.other.new_appendable_file(t.uri("log")) as quick:
+                quick.append(b" quick")
+        return False
+
+    # Env looks at the file just before it commits. The rival comes after that look.
+    client = Faulty(t, Code.INTERNAL, overtake)
+    slow = client.env.new_appendable_file(client.uri("log"))
     slow.append(b" slow")
-    with t.other.new_appendable_file(t.uri("log")) as quick:
-        quick.append(b" quick")
     allowed = [b"start quick"]
     with t.raises(Code.OK, Code.ABORTED):
         slow.close()
         allowed = [b"start quick slow", b"start slow quick"]
+    overtake("commit", "")  # A file that is written in place has no commit to wait for.
     content = t.env.read_bytes(t.uri("log"))
     t.require(content in allowed, " or ".join(map(repr, allowed)), content)
 
@@ -148,8 +157,6 @@ def overlapping_appends(t: Trial) -> None:
     "capabilities", "commit returns the signature that stat gives, or None.", WRITES, once=True
 )
 def signature_of_a_commit(t: Trial) -> None:
-    with contextlib.ExitStack() as stack:
-        signature = t.direct("writer.commit()", _stage(t, stack, Condition(), b"content").commit)
-        stack.pop_all()
+    signature = t.direct("commit", t.stage("file", b"content").commit)
     found = t.env.stat(t.uri("file")).signature
     t.require(None in (signature, found) or signature == found, f"{found!r} or None", signature)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 
-from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._cases.writing import UNBUFFERED
 from tfvfs.conformance._trial import Trial
 from tfvfs.status import AbortedError, AlreadyExistsError, Code
@@ -23,7 +23,7 @@ _ONE_WINNER = 'Freshness 6: mode "x" has exactly one winner.'
 _LARGE = 700_000  # Well past what an open fetches, which may be fresh while the rest is stale.
 
 
-@cases.add("freshness", _NEWEST)
+@cases.add("freshness", _NEWEST, CHANGES)
 def replaced_by_another_client(t: Trial) -> None:
     # Versions of one size in quick succession: neither length nor a coarse mtime tells them apart.
     large = [t.random.randbytes(_LARGE) for _ in range(2)]
@@ -32,7 +32,7 @@ def replaced_by_another_client(t: Trial) -> None:
         t.expect(t.env.read_bytes(t.uri("file")), version)
 
 
-@cases.add("freshness", _NEWEST, once=True)
+@cases.add("freshness", _NEWEST, CHANGES, once=True)
 def changed_only_at_the_end(t: Trial) -> None:
     start = t.random.randbytes(_LARGE)
     for end in (b"1", b"2", b"3"):
@@ -40,7 +40,7 @@ def changed_only_at_the_end(t: Trial) -> None:
         t.expect(t.env.read_bytes(t.uri("file")), start + end)
 
 
-@cases.add("freshness", _NEWEST)
+@cases.add("freshness", _NEWEST, CHANGES)
 def deleted_and_made_again(t: Trial) -> None:
     t.given({"file": b"one"})
     t.expect(t.env.read_bytes(t.uri("file")), b"one")
@@ -52,7 +52,7 @@ def deleted_and_made_again(t: Trial) -> None:
         t.env.read_bytes(t.uri("file"))
 
 
-@cases.add("freshness", _NEWEST, once=True)
+@cases.add("freshness", _NEWEST, CHANGES, once=True)
 def replaced_by_rename_copy_or_append(t: Trial) -> None:
     one, two, three = (t.random.randbytes(_LARGE) for _ in range(3))
     t.given({"file": one, "second": two, "third": three})
@@ -79,17 +79,17 @@ def _read_across(t: Trial, replacement: int | None) -> None:
             t.expect(file.read(_LARGE - 100, 100), old[-100:], "ABORTED, or the old version's")
 
 
-@cases.add("freshness", _UNMIXED, "consistent_reads", once=True)
+@cases.add("freshness", _UNMIXED, CHANGES, "consistent_reads", once=True)
 def replaced_under_a_reader(t: Trial) -> None:
     _read_across(t, _LARGE)
 
 
-@cases.add("freshness", _UNMIXED, "consistent_reads", once=True)
+@cases.add("freshness", _UNMIXED, CHANGES, "consistent_reads", once=True)
 def shortened_under_a_reader(t: Trial) -> None:
     _read_across(t, 10)
 
 
-@cases.add("freshness", _UNMIXED, "consistent_reads", once=True)
+@cases.add("freshness", _UNMIXED, CHANGES, "consistent_reads", once=True)
 def deleted_under_a_reader(t: Trial) -> None:
     _read_across(t, None)
 
@@ -113,7 +113,7 @@ def readers_race_a_writer(t: Trial) -> None:
     t.expect(t.env.read_bytes(t.uri("file")), versions[-1])
 
 
-@cases.add("freshness", _KEPT, once=True)
+@cases.add("freshness", _KEPT, CHANGES, once=True)
 def reader_keeps_its_end(t: Trial) -> None:
     t.given({"file": b"start"})
     with t.env.new_random_access_file(t.uri("file")) as file:
@@ -125,7 +125,7 @@ def reader_keeps_its_end(t: Trial) -> None:
         t.expect(t.env.stats()["schemes"], before, "the counts of calls")
 
 
-@cases.add("freshness", _FOLLOWED, once=True)
+@cases.add("freshness", _FOLLOWED, CHANGES, once=True)
 def following(t: Trial) -> None:
     t.given({"log": b"one\n"})
     with t.env.open(t.uri("log"), "rb", follow=True) as log:
@@ -154,7 +154,7 @@ def own_changes(t: Trial) -> None:
     t.expect_tree({})
 
 
-@cases.add("freshness", _MISSING)
+@cases.add("freshness", _MISSING, CHANGES)
 def missing_then_present(t: Trial) -> None:
     t.expect(t.env.path_exists(t.uri("file")), False)
     t.expect(t.env.get_children(t.folder), [])
@@ -168,7 +168,7 @@ def missing_then_present(t: Trial) -> None:
     t.expect_tree({})
 
 
-@cases.add("freshness", _SIGNED, once=True)
+@cases.add("freshness", _SIGNED, CHANGES, once=True)
 def signature_follows_content(t: Trial) -> None:
     last = None
     for version in (b"ab", b"ba", b"cd", b"dc"):

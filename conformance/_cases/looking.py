@@ -64,8 +64,9 @@ def modification_time(t: Trial) -> None:
     t.given({"file": b"content"})
     mtime = t.env.stat(t.uri("file")).mtime_nsec
     now = time.time_ns()
-    plausible = isinstance(mtime, int) and (mtime == 0 or abs(mtime - now) < _DAY_NSEC)
-    t.require(plausible, f"0, or an int within a day of {now}", mtime)
+    earliest = 3650 * _DAY_NSEC if t.immutable else now - _DAY_NSEC  # A zip may say 1980.
+    plausible = isinstance(mtime, int) and (mtime == 0 or earliest < mtime < now + _DAY_NSEC)
+    t.require(plausible, f"0, or an int near {now}", mtime)
 
 
 @cases.add("is_directory", "is_directory is True for a directory and False for a file.")
@@ -135,9 +136,8 @@ def literal(t: Trial) -> None:
 
 @cases.add("get_matching_paths", "No match is an empty list, not an error.")
 def no_match(t: Trial) -> None:
-    _matches(t, "*", [])
-    t.given({"file": b""})
-    for pattern in ("z?z*", "fil", "missing/*", "file/*"):
+    t.given({"file": b"", "empty": None})
+    for pattern in ("empty/*", "z?z*", "fil", "missing/*", "file/*"):
         _matches(t, pattern, [])
 
 

@@ -1,10 +1,12 @@
 """Names that backends mangle, hide, confuse, or take for patterns."""
 
+import contextlib
 import functools
 import itertools
 
 from tfvfs.conformance._case import WRITES, Case, Cases
 from tfvfs.conformance._trial import Trial
+from tfvfs.status import StatusError
 
 cases = Cases()
 
@@ -15,11 +17,19 @@ _FAMILIES = {
         "The characters that a URL reserves are plain characters of a name.",
         ["a%41", "aA", "a%2Fb", "100%", "a#b", "a?b=c&d", "a;b", "a:b@c", "a"],
     ),
+    "escapes": (
+        "A name is never decoded: what looks like an escape is plain characters.",
+        ["a%20b", "a b", "a%2520b", "a%2Bb", "a+b", "a%25", "a%", "a%C3%A9", "a&lt;", "a=b"],
+    ),
+    "numbers": (
+        "A name that looks like a number or a keyword is only a name.",
+        ["1", "01", "1.0", "1e0", "-1", "null", "None", "true", "-a"],
+    ),
     "wildcards": ("Only get_matching_paths reads a pattern.", ["a*", "a?", "a[1]", "a{1,2}", "a1"]),
     "quotes": ("Quotes are plain characters of a name.", ["it's", '"a"', "<a&amp;>", "a\\b", "$a"]),
     "unicode": (
         "Any Unicode may be in a name, and is not normalized.",
-        ["\u00e9", "e\u0301", "\u65e5\u672c", "\U0001f600"],
+        ["\u00e9", "e\u0301", "\u65e5\u672c", "\U0001f600", "\ufb01", "fi", "a\u00a0b", "a b"],
     ),
     "hidden": ("No name is hidden.", [".a", "..a", "_a", "a.", "a~", "a.tmp", "a"]),
     "case": ("Names that differ only in case are different.", ["name", "Name", "NAME"]),
@@ -39,6 +49,23 @@ cases.extend(
     Case(f"names/{family}", rule, functools.partial(_distinct, names), once=True)
     for family, (rule, names) in _FAMILIES.items()
 )
+
+
+@cases.add("names", "A path of 600 characters keeps all of them.", once=True)
+def long_path(t: Trial) -> None:
+    deep = "/".join(letter * 119 for letter in "abcde")
+    _distinct([f"{deep}1", f"{deep}2", f"{deep}/file"], t)
+
+
+@cases.add("names", "A name with a control character is kept, or is refused.", WRITES, once=True)
+def control_characters(t: Trial) -> None:
+    t.given(files := {"a": b"spared", "ab": b"spared", "a b": b"spared"})
+    for name in ("a\nb", "a\tb", "a\n"):
+        with contextlib.suppress(StatusError):
+            t.env.write_bytes(t.uri(name), name.encode())
+            files[name] = name.encode()
+    t.expect_tree(files)
+
 
 _DIRECTORIES = ["a_c", "a%", "a*", "a[b]c", "a c#?", "abc", "ABC", "\U0001f600"]
 

@@ -1,10 +1,13 @@
 """Reading: whole files, ranges, ends, regions and streams."""
 
+import contextlib
+
 from tfvfs.cache._internal import BLOCK_SIZE
 from tfvfs.conformance._case import Cases
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems._internal import OPENING_BYTES
-from tfvfs.status import Code
+from tfvfs.filesystems import Condition
+from tfvfs.filesystems._internal import OPENING_BYTES, as_body, read_up_to
+from tfvfs.status import Code, StatusError
 
 cases = Cases()
 
@@ -36,6 +39,31 @@ def past_the_end(t: Trial) -> None:
             with t.raises(Code.OUT_OF_RANGE) as caught:
                 file.read(offset, n)
             t.expect(getattr(caught.error, "data", None), b"0123456789"[offset:], ".data")
+
+
+@cases.add("read", "An offset past 2 or 4 GiB is as far past the end as any other.", once=True)
+def offsets_of_64_bits(t: Trial) -> None:
+    """A driver that cuts an offset to 32 bits shows it on a small file too."""
+    t.given({"file": EVERY_BYTE})
+    driver, path = t.driver("file")
+
+    def read(offset: int) -> bytes:
+        if handle := driver.open_read(path):
+            with contextlib.closing(handle):
+                return bytes(handle.read_into(offset, memoryview(bytearray(4))))
+        chunk = t.bare.read(path, offset, 4, Condition())
+        with contextlib.closing(as_body(chunk.data if chunk else b"")) as body:
+            return read_up_to(body, 4)
+
+    def outcome(offset: int) -> bytes | str:
+        try:
+            return t.direct(f"read at {offset:,}", lambda: read(offset))
+        except StatusError as error:
+            return error.code.name
+
+    usual = outcome(1000)
+    for offset in (2**31 + 1, 2**32 - 8, 2**32 + 1, 2**40 + 1):
+        t.expect(outcome(offset), usual, f"at {offset:,}, as at 1,000")
 
 
 @cases.add("read", "read_into gives the count, which is short only at the end of the file.")

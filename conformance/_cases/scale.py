@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from tfvfs._system import escape
-from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._case import THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.freshness import Interruption
 from tfvfs.conformance._trial import Trial
 
@@ -14,22 +14,41 @@ _MIB = 1 << 20
 _THREADS = 8
 
 
-@cases.add("scale", "Listing, matching and deleting go on past 1,000 entries.", once=True)
-def long_listing(t: Trial) -> None:
-    names = [f"n{number:04}" for number in range(1003)]
+def _listing(t: Trial, count: int) -> None:
+    names = [f"n{number:05}" for number in range(count)]
     t.given({**{f"d/{name}": b"" for name in names}, "d/z/file": b""})
     t.expect(t.env.get_children(t.uri("d")), [*names, "z"])
     matches = t.env.get_matching_paths(f"{escape(t.folder)}/d/n*2")
     t.expect(matches, [t.uri(f"d/{name}") for name in names if name.endswith("2")])
+    walked = sorted(entry.name for entry in t.env.scan(t.uri("d"), True, stats=False))
+    t.expect(walked, [*names, "z", "z/file"])
+    if t.immutable:
+        return
+    # A driver that pages by position skips as many entries as were deleted before it.
+    scan = t.env.scan(t.uri("d"), stats=False)
+    start = [next(scan).name for _ in range(3)]
+    for name in start:
+        t.other.delete_recursively(t.outside(f"d/{name}"))
+    listed = sorted([*start, *(entry.name for entry in scan)])
+    t.expect(listed, [*names, "z"], "though its first entries were deleted meanwhile, a listing of")
     t.other.delete_recursively(t.outside("d"))
     t.expect_tree({})
 
 
+@cases.add("scale", "Listing, matching and deleting go on past 1,000 entries.", once=True)
+def long_listing(t: Trial) -> None:
+    _listing(t, 1003)
+
+
 @cases.add(
-    "scale", "A file of many parts is written, extended and copied whole.", WRITES, once=True
+    "scale", "Listing, matching and deleting go on past 10,000 entries.", THOROUGH, once=True
 )
-def many_parts(t: Trial) -> None:
-    data = t.random.randbytes(17 * _MIB + 1)
+def very_long_listing(t: Trial) -> None:
+    _listing(t, 10_050)
+
+
+def _parts(t: Trial, size: int) -> None:
+    data = t.random.randbytes(size)
     with t.env.new_writable_file(t.uri("file")) as file:
         for start in range(0, len(data), 3 * _MIB + 7):
             file.append(data[start : start + 3 * _MIB + 7])
@@ -37,8 +56,33 @@ def many_parts(t: Trial) -> None:
         file.append(b"end")
     t.env.copy_file(t.uri("file"), t.uri("copy"))
     t.env.delete_file(t.uri("file"))
-    t.expect_tree({"copy": data + b"end"})
-    t.env.delete_file(t.uri("copy"))
+    t.env.rename_file(t.uri("copy"), t.uri("moved"))
+    t.expect_tree({"moved": data + b"end"})
+    t.env.delete_file(t.uri("moved"))
+
+
+_WHOLE = "A file of many parts is written, extended, copied and renamed whole."
+
+
+@cases.add("scale", _WHOLE, WRITES, once=True)
+def many_parts(t: Trial) -> None:
+    _parts(t, 33 * _MIB + 1)
+
+
+@cases.add("scale", _WHOLE, WRITES, THOROUGH, once=True)
+def very_many_parts(t: Trial) -> None:
+    _parts(t, 130 * _MIB + 1)
+
+
+@cases.add("scale", "A large file is read whole, and at any offset.", THOROUGH, once=True)
+def large_file(t: Trial) -> None:
+    t.given({"file": (data := t.random.randbytes(130 * _MIB + 1))})
+    with t.env.new_random_access_file(t.uri("file")) as file:
+        for offset in (2**power - 5 for power in range(27, 19, -1)):
+            t.expect(file.read(offset, 10), data[offset : offset + 10], f"at {offset:,}")
+    t.expect(t.other.read_bytes(t.uri("file")), data)
+    if not t.immutable:
+        t.remove("file")
 
 
 @cases.add(

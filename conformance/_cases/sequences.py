@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tfvfs._system import escape
-from tfvfs.conformance._case import Case, Cases
+from tfvfs.conformance._case import CHANGES, THOROUGH, Case, Cases
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._model import Model, Refused
 from tfvfs.conformance._trial import Mismatch, Trial
@@ -87,6 +87,11 @@ def _sequence(t: Trial) -> None:
 
 
 cases.extend(
-    Case(f"sequences/{number}", "Any sequence of calls does what the contract says.", _sequence)
-    for number in (1, 2)
+    Case(
+        f"sequences/{number}",
+        "Any sequence of calls does what the contract says.",
+        _sequence,
+        (CHANGES,) if number < 3 else (CHANGES, THOROUGH),
+    )
+    for number in range(1, 6)
 )

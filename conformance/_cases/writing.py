@@ -118,7 +118,10 @@ def abort(t: Trial) -> None:
     file.sync()
     rest = t.random.randbytes(UNBUFFERED)
     file.append(rest)
-    # A local WritableFile is a plain file, which publishes each write at once.
-    published = t.other.read_bytes(t.uri("file")) if t.scheme == "file" else b"kept"
+    # With open_in_place, as on a local disk, each write is published at once.
+    driver, path = t.driver("file")
+    if plain := driver.open_in_place(path, False):
+        plain.abort()
+    published = t.other.read_bytes(t.uri("file")) if plain else b"kept"
     file.abort()
     t.expect_tree({"file": published})

@@ -91,7 +91,11 @@ class SqliteDriver(tfvfs.Driver):
     def delete(self, path: str) -> None:
         self.query(f"DELETE FROM nodes WHERE {AT}", *key(path))
 
-    remove_dir = delete
+    def remove_dir(self, path: str) -> None:
+        with self.transaction("IMMEDIATE") as db:
+            if db.execute("SELECT 1 FROM nodes WHERE parent = ?", (path,)).fetchone():
+                raise tfvfs.FailedPreconditionError("the directory is not empty")
+            db.execute(f"DELETE FROM nodes WHERE {AT}", key(path))
 
     def classify(self, error: Exception) -> Code | None:
         codes = {5: Code.UNAVAILABLE, 13: Code.RESOURCE_EXHAUSTED, 19: Code.ALREADY_EXISTS}

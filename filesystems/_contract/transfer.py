@@ -118,10 +118,13 @@ class Transfer:
         """Deletes only what was copied: a newer version exists nowhere else."""
         driver = self._origin.driver
         try:
+            stopping.check()
+            with fast_path(driver):
+                return driver.delete_version(self._source, copied)
             if not same_version(copied, driver.stat(self._source)):
                 raise AbortedError()
             stopping.check()
-            driver.delete_version(self._source, copied)
+            driver.delete(self._source)
         except Exception as error:
             status = as_status(driver, error)
             if isinstance(status, AbortedError):

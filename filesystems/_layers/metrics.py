@@ -14,6 +14,7 @@ from tfvfs.filesystems._driver import (
     Driver,
     Writer,
     as_body,
+    finished,
     read_into,
 )
 from tfvfs.filesystems._layers.layer import Layer, LayerWriter
@@ -77,7 +78,7 @@ class MetricsLayer(Layer):
 
     def guarded(self, method: Callable[..., T], *arguments: Any) -> T:
         try:
-            return as_storage_call(method, *arguments)
+            return finished(as_storage_call(method, *arguments))
         except Exception as error:
             status = as_status(self.inner, error)
             if status.code is not Code.UNIMPLEMENTED:

@@ -20,6 +20,7 @@ from tfvfs.filesystems._driver import (
     Writer,
     as_body,
     changed,
+    discard,
     read_into,
     same_version,
 )
@@ -97,9 +98,10 @@ class RetryLayer(Layer):
         return answer
 
     def open_write(self, path: str, condition: Condition) -> Writer:
-        return self.wrapped(
-            path, self._repeat(path, lambda: self.inner.open_write(path, condition))
-        )
+        def opened() -> Writer:
+            return self._repeat(path, lambda: self.inner.open_write(path, condition))
+
+        return _RetryingWriter(self, path, opened(), opened)
 
     def wrapped(self, path: str, writer: Writer) -> Writer:
         return _RetryingWriter(self, path, writer)
@@ -113,6 +115,27 @@ class RetryLayer(Layer):
 
 class _RetryingWriter(LayerWriter):
     _layer: RetryLayer
+
+    def __init__(
+        self, layer: RetryLayer, path: str, inner: Writer, anew: Callable[[], Writer] | None = None
+    ) -> None:
+        super().__init__(layer, path, inner)
+        self._anew = anew
+
+    def write(self, data: memoryview) -> None:
+        # Nobody knows how much of a failed write arrived, so it takes a new writer. That is
+        # possible only for the first: the data of earlier ones is gone.
+        anew, self._anew = self._anew, None
+        if anew is None:
+            return self._inner.write(data)
+        attempts = Attempts(self._layer.policy, self._layer.server(self._path))
+        while True:
+            try:
+                return self._inner.write(data)
+            except StatusError as error:
+                attempts.failed(error)
+            discard(self)
+            self._inner = anew()
 
     def abort(self) -> None:
         # An abort often follows a failure that has spent one whole budget already.

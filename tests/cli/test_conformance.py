@@ -49,7 +49,11 @@ def test_a_failure_exits_with_1_and_is_in_the_json_and_the_junit_file(conformanc
 
 @pytest.mark.parametrize(
     ("arguments", "status", "advice"),
-    [(["--only", "fresh"], 1, "freshness/*"), (["--junit", "no/such/folder.xml"], 2, "--junit")],
+    [
+        (["--only", "fresh"], 1, "freshness/*"),
+        (["--junit", "no/such/folder.xml"], 2, "--junit"),
+        (["--expect-failure", "names/case"], 2, "names/case=why"),
+    ],
 )
 def test_a_wrong_option_is_refused_before_anything_runs(conformance, arguments, status, advice):
     seen, out, err = conformance("memory://unused", *arguments)
@@ -69,3 +73,40 @@ def test_a_read_only_plugin_passes_with_its_mirror_and_fails_without(tmp_path):
         ended = subprocess.run([*command, *mirror], cwd=ROOT, capture_output=True, text=True)
         assert (ended.returncode, ended.stderr) == (status, "")
         assert words in ended.stdout
+
+
+def test_the_list_needs_no_uri(conformance):
+    status, out, _ = conformance("--list", "--only", "links/*", "--skip", "*tree")
+    assert status == 0
+    assert [line.split()[0] for line in out.splitlines()] == [
+        "links/are_flagged",
+        "links/deleted_themselves",
+        "links/leading_nowhere",
+    ]
+    assert json.loads(conformance("--list", "--json")[1])[0]["case"] == "path_exists/present"
+    assert conformance()[0] == 2
+
+
+def test_hooks_skips_and_expected_failures_reach_the_suite(conformance, tmp_path):
+    (tmp_path / "hooks.py").write_text("def make_link(link, target):\n    raise OSError('no')\n")
+    common = [
+        "memory://x",
+        "--only",
+        "links/*",
+        "--skip",
+        "*tree",
+        "--hooks",
+        tmp_path / "hooks.py",
+    ]
+    assert conformance(*common)[0] == 1
+    excuse = "links/*=links are a=b to it"
+    status, out, _ = conformance(*common, "--only", "stat/files", "--expect-failure", excuse)
+    assert status == 0 and "links are a=b to it" in out
+    assert out.endswith("1 passed, 0 failed, 0 skipped, 3 failed as expected, 2 left out\n")
+
+
+@pytest.mark.slow
+def test_a_tree_is_exported_and_then_tested(conformance, tmp_path):
+    assert conformance("--export", tmp_path / "tree")[0] == 0
+    status, out, _ = conformance(tmp_path / "tree", "--exported", "--only", "read/*")
+    assert status == 0 and "left out" not in out

@@ -72,7 +72,12 @@ class Plain(Driver):
 
     def remove_dir(self, path):
         with self.lock:
+            if not self.capabilities.object_store and any(Plain.list(self, path, "")):
+                raise tfvfs.FailedPreconditionError("the directory is not empty")
             self.directories.discard(path)
+
+    def after_fork(self):
+        self.lock = threading.RLock()
 
 
 class Versioned(Plain):

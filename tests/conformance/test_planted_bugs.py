@@ -10,18 +10,12 @@ import urllib.parse
 import pytest
 
 from tests.conformance.drivers import DIRECTORY, Bucket, Plain, Versioned, serving
+from tests.conformance.planting import Bugs, Pieces, expect_failure
 from tfvfs import UnimplementedError, conformance
-from tfvfs.filesystems import Chunk, Condition, Driver, Entry, FileStatistics, SpooledWriter, Writer
+from tfvfs.filesystems import Chunk, Condition, Driver, Entry, FileStatistics, SpooledWriter
 
-BUGS = []
-
-
-def caught_by(case, rule):
-    def add(driver):
-        BUGS.append(pytest.param(driver, case, rule, id=driver.__name__))
-        return driver
-
-    return add
+BUGS = Bugs()
+caught_by = BUGS.caught_by
 
 
 # Reading.
@@ -172,20 +166,6 @@ class DropsEmptyFiles(Versioned):
 class AppendsToNothing(Versioned):
     def open_append(self, path, stat):
         return self.open_write(path, Condition())
-
-
-class Pieces(Writer):
-    def __init__(self, publish, keep=bytes):
-        self.publish, self.keep, self.pieces = publish, keep, []
-
-    def write(self, data):
-        self.pieces.append(self.keep(data))
-
-    def commit(self):
-        return self.publish(self.pieces)
-
-    def abort(self):
-        self.pieces.clear()
 
 
 @caught_by("write/reused_buffer", "reuse its buffer")
@@ -349,13 +329,7 @@ class CannotDelete(Versioned):
 @pytest.mark.slow
 @pytest.mark.parametrize(("driver", "case", "rule"), BUGS)
 def test_a_planted_bug_fails_the_case_for_its_rule(driver, case, rule):
-    report = conformance.run("lab://scratch", env=serving(driver), only=case)
-    assert not report.passed
-    failure = report.failures[0]
-    assert fnmatch.fnmatch(failure.case, case)
-    assert rule in failure.rule
-    assert failure.calls
-    assert failure.expected != failure.seen
+    expect_failure(driver, case, rule)
 
 
 @pytest.mark.slow

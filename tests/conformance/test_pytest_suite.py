@@ -24,6 +24,17 @@ class TestForgetful(Suite):
     def target(self):
         return Target("lab://x", env=serving(Forgetful))
 
+class TestExcused(Suite):
+    @pytest.fixture
+    def target(self):
+        excuses = {"copy_file/replaces": "copies get lost", "stat/files": "it once failed"}
+        return Target("lab://x", env=serving(Forgetful), expect_failure=excuses)
+
+class TestSkipping(Suite):
+    @pytest.fixture
+    def target(self):
+        return Target("lab://x", env=serving(Forgetful), skip="copy_file/*")
+
 class TestReadOnly(Suite):
     @pytest.fixture
     def target(self, tmp_path):
@@ -38,12 +49,14 @@ class TestNoMirror(Suite):
 
 def test_a_subclass_with_one_fixture_passes_fails_and_skips_each_case(tmp_path):
     (tmp_path / "test_lab.py").write_text(AUTHORS_TESTS)
-    options = ["-v", "-rs", "-o", f"pythonpath={ROOT}", "--basetemp", str(tmp_path / "temp")]
+    options = ["-v", "-rsx", "-o", f"pythonpath={ROOT}", "--basetemp", str(tmp_path / "temp")]
     command = [sys.executable, "-m", "pytest", *options, "-k", "copy_file/replaces or stat/files"]
     out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     for name, stat, copy in [
         ("BareUri", "PASSED", "PASSED"),
         ("Forgetful", "PASSED", "FAILED"),
+        ("Excused", "FAILED", "XFAIL"),
+        ("Skipping", "PASSED", "SKIPPED"),
         ("ReadOnly", "PASSED", "SKIPPED"),
         ("NoMirror", "FAILED", "FAILED"),
     ]:
@@ -51,6 +64,7 @@ def test_a_subclass_with_one_fixture_passes_fails_and_skips_each_case(tmp_path):
         assert f"Test{name}::test_conformance[copy_file/replaces] {copy}" in out
     assert "rule:     copy_file replaces the target." in out
     assert "the driver is read-only" in out
+    assert "copies get lost" in out and "left out because of --skip" in out
 
 
 def test_the_suite_runs_where_pytest_is_not_installed():

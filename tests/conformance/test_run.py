@@ -20,7 +20,10 @@ class Shouting(Versioned):
 def test_a_failure_shows_the_rule_the_calls_and_what_was_expected_and_seen():
     report = conformance.run("lab://x", env=serving(Shouting), only="rename_file/over_a_file")
     assert not report
-    assert str(report).splitlines() == [
+    lines = str(report).splitlines()
+    assert lines[-3].startswith("      driver.read('<folder>/target', 0, 262144, Condition()) -> ")
+    assert "Chunk(data=b'NEW', stat=FileStatistics(length=3, signature=" in lines[-3]
+    assert [line for line in lines if not line.startswith(" " * 6)] == [
         "FAILED rename_file/over_a_file",
         "  rule:     rename_file replaces the target.",
         "  expected: the content of 'target': b'new'",

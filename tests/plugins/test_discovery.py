@@ -121,7 +121,7 @@ def test_a_plugin_with_a_taken_scheme_adds_none_of_its_schemes(site):
         (source("x", version=0), "set api_version = 2"),
         (source("x").replace("def list", "def ls"), r"add list\(self, path, prefix\)"),
         (source("x").replace(", condition", ""), r"write def read\(self, path, offset"),
-        (source("x").replace("def stat", "async def stat"), r"write def stat"),
+        (source("x").replace("def stat", "async def stat"), r"is an async def.*write def stat"),
         (source("x") + "    def delete(self, path): pass\n", "add open_write.*make_dir"),
         (source("x") + "    capabilities = {'atomic_writes'}\n", "tfvfs.Capabilities"),
         (source("x") + source("x", name="Other"), "Greeter and Other both claim x://"),

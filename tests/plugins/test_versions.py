@@ -1,5 +1,6 @@
 """Version 1 plugins run unchanged, and one of version 2 can do all that a built-in driver does."""
 
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -191,3 +192,44 @@ def test_an_object_store_that_lacks_a_method_is_refused():
     half = type("Half", (tfvfs.ObjectStoreDriver,), {"head": Flat.head, "get": Flat.get})
     with pytest.raises(tfvfs.FailedPreconditionError, match="add list_objects"):
         serving(half).stat("lab://b/f")
+
+
+@pytest.mark.parametrize("method", ["write", "commit", "publish"])
+def test_an_async_writer_is_refused_in_those_words(method):
+    async def later(*arguments):
+        pass
+
+    class Asynchronous(Flat):
+        def open_write(self, path, condition):
+            writer = tfvfs.SpooledWriter(later if method == "publish" else print)
+            setattr(writer, method, later)
+            return writer
+
+    with pytest.raises(tfvfs.FailedPreconditionError, match="later is an async def"):
+        serving(Asynchronous).write_bytes("lab://b/f", b"content")
+
+
+@pytest.mark.parametrize(("failing", "survives"), [({0, 1}, True), ({1}, False)])
+def test_a_first_write_is_retried_on_a_new_writer_and_a_later_one_fails(failing, survives):
+    class Halting(tfvfs.SpooledWriter):
+        def write(self, data):
+            super().write(data[:10])
+            if next(writes) in failing:
+                raise ConnectionResetError
+            super().write(data[10:])
+
+        def abort(self):
+            aborted.append(self)
+
+    class Streaming(Flat):
+        def open_write(self, path, condition):
+            return Halting(lambda file: self.put(path, file, condition, "id"))
+
+    env, writes, aborted = serving(Streaming), itertools.count(), []
+    env_error = contextlib.nullcontext() if survives else pytest.raises(tfvfs.UnavailableError)
+    with env_error, env.new_writable_file("lab://b/f") as file:
+        file.append(b"a" * 100_000)
+        file.append(b"b" * 100_000)
+    assert len(aborted) == len(failing)
+    assert env.path_exists("lab://b/f") == survives
+    assert not survives or env.read_bytes("lab://b/f") == b"a" * 100_000 + b"b" * 100_000

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfvfs._system import stopping
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
@@ -184,6 +185,9 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._client.call("delete_object", **split(path))
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:
+        if not same_version(stat, self.head(path)[0]):  # MinIO ignores If-Match on a delete.
+            raise changed()
+        stopping.check()
         guard = {"IfMatch": stat.signature} if stat.signature else {}
         try:
             self._client.call("delete_object", **split(path), **guard)

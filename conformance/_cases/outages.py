@@ -1,0 +1,152 @@
+"""Real failures of the store, which go through the driver's own handling and ``classify``."""
+
+import contextlib
+import errno
+import functools
+import socket
+from collections.abc import Callable, Iterator
+
+from tfvfs._system import escape
+from tfvfs.conformance._case import OUTAGE, WRITES, Cases
+from tfvfs.conformance._cases.writing import UNBUFFERED
+from tfvfs.conformance._journal import describe
+from tfvfs.conformance._trial import Mismatch, Trial
+from tfvfs.status import Code, StatusError
+from tfvfs.status._internal import ABSENT
+
+cases = Cases()
+
+_PASSING = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+TREE = {"d/file": b"content"}
+
+
+@cases.add("outages", "classify never takes a broken connection for a missing file.", once=True)
+def classify(t: Trial) -> None:
+    for error in (
+        ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused"),
+        ConnectionResetError(errno.ECONNRESET, "Connection reset by peer"),
+        TimeoutError("timed out"),
+        socket.gaierror(socket.EAI_NONAME, "Name or service not known"),
+        OSError(errno.EHOSTUNREACH, "No route to host"),
+        OSError(errno.EIO, "Input/output error"),
+        PermissionError(errno.EACCES, "Permission denied"),
+    ):
+        code = t.direct(f"classify({error!r})", functools.partial(t.bare.classify, error))
+        t.require(code is not Code.NOT_FOUND, "None, or another code than NOT_FOUND", code)
+
+
+def failures_of_looks(t: Trial) -> list[StatusError]:
+    """Looks at ``TREE`` in every way. Each look must be right, or fail as something else than a
+    missing file."""
+    t.env.set_configuration(t.scheme, "retry_budget", 0)
+    driver, folder = t.driver("d")
+    file = t.uri("d/file")
+
+    def listed() -> list[str]:
+        # Env follows an empty listing with a stat, which would hide a swallowed error.
+        return [entry.name for entry in driver.list_page(folder, "", None).entries]
+
+    looks: list[tuple[Callable[[], object], object]] = [
+        (lambda: t.direct("list 'd'", listed), ["file"]),
+        (lambda: t.env.path_exists(file), True),
+        (lambda: t.env.is_directory(t.uri("d")), True),
+        (lambda: t.env.get_file_size(file), 7),
+        (lambda: t.env.read_bytes(file), b"content"),
+        (lambda: t.env.get_matching_paths(escape(t.folder) + "/*/f*"), [file]),
+        (lambda: [entry.name for entry in t.env.scan(t.folder, True)], ["d", "d/file"]),
+        (lambda: t.direct("is_directory 'd'", lambda: driver.is_directory(folder) is False), False),
+    ]
+    errors = []
+    for look, truth in looks:
+        try:
+            t.expect(look(), truth, "an error, or else")
+        except ABSENT as error:
+            raise Mismatch("an error that tells of the outage", describe(error)) from error
+        except StatusError as error:
+            errors.append(error)
+    return errors
+
+
+@contextlib.contextmanager
+def _stopped(t: Trial) -> Iterator[None]:
+    assert t.hooks.stop is not None and t.hooks.start is not None
+    try:
+        t.journal.call("stop the store", t.hooks.stop)
+        yield
+    finally:
+        t.journal.call("start the store", t.hooks.start)
+
+
+@cases.add(
+    "outages",
+    'A store that is down is UNAVAILABLE, never "missing" or "empty", and the driver recovers.',
+    OUTAGE,
+    once=True,
+)
+def looking(t: Trial) -> None:
+    t.given(TREE)
+    t.expect_tree(TREE)
+    with _stopped(t):
+        errors = failures_of_looks(t)
+    t.require(bool(errors), "a call to fail while the store is stopped", "that none did")
+    for error in errors:
+        if error.code not in _PASSING:
+            raise Mismatch("UNAVAILABLE, so that it is retried", describe(error)) from error
+    t.expect(t.other.read_bytes(t.uri("d/file")), b"content")
+
+
+@cases.add(
+    "outages", "A read or a listing that is cut off fails, or is complete.", OUTAGE, once=True
+)
+def midway(t: Trial) -> None:
+    names, data = [f"n{number:04}" for number in range(1003)], t.random.randbytes(6 << 20)
+    t.given({"file": data, **{f"d/{name}": b"" for name in names}})
+    t.env.set_configuration(t.scheme, "retry_budget", 0)
+    driver, folder = t.driver("d")
+    page = t.direct("list 'd'", lambda: driver.list_page(folder, "", None), lambda _: "a page")
+    entries = list(page.entries)
+    with t.env.open(t.uri("file"), "rb") as file:
+        start = file.read(10)
+        with _stopped(t):
+            with t.raises(Code.OK, *_PASSING):
+                t.expect(start + file.read(), data, "an error, or else")
+            with t.raises(Code.OK, *_PASSING):
+                while page.token is not None:
+                    more = functools.partial(driver.list_page, folder, "", page.token)
+                    entries += (page := t.direct("list on", more, lambda _: "a page")).entries
+                t.expect(sorted(entry.name for entry in entries), names, "an error, or else")
+    t.other.delete_recursively(t.outside("d"))
+
+
+@cases.add(
+    "outages", "A change that the store never got is not acknowledged.", OUTAGE, WRITES, once=True
+)
+def changing(t: Trial) -> None:
+    t.given({"deleted": b"1", "renamed": b"2", "removed": None})
+    data = t.random.randbytes(UNBUFFERED)
+    t.env.set_configuration(t.scheme, "retry_budget", 0)
+    writer = t.stage("written", data)
+    driver = t.driver("")[0]
+
+    def path(name: str) -> str:
+        return t.driver(name)[1]
+
+    def finish() -> None:
+        writer.write(memoryview(data))
+        writer.commit()
+
+    with _stopped(t):
+        changes: list[tuple[str, bool, Callable[[], object]]] = [
+            ("written", True, finish),
+            ("deleted", False, lambda: driver.delete(path("deleted"))),
+            ("renamed", False, lambda: driver.rename(path("renamed"), path("target"))),
+            ("made", True, lambda: driver.make_dir(path("made"))),
+            ("removed", False, lambda: driver.remove_dir(path("removed"))),
+        ]
+        codes = {name: t.attempt(f"change {name!r}", call) for name, _, call in changes}
+    for name, exists, _ in changes:
+        if codes[name] in (Code.OK, Code.NOT_FOUND):  # Either would pass for done.
+            found = t.other.path_exists(t.uri(name))
+            t.expect(found, exists, f"since it was {codes[name].name}, that {name!r} exists")
+    if codes["written"] is Code.OK:
+        t.expect(t.other.read_bytes(t.uri("written")), data * 2)

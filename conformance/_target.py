@@ -1,0 +1,55 @@
+"""What is tested, and how: the settings that Python, the command and pytest share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+
+from tfvfs._system import Uri
+from tfvfs.plugins import Env
+from tfvfs.plugins._internal import import_plugin
+from tfvfs.status import InvalidArgumentError
+
+TIMEOUT = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """What only a store's author can do to it. A case is left out without the hook it needs."""
+
+    make_link: Callable[[str, str], object] | None = None
+    """``make_link(link, target)`` makes a symbolic link. Both are URIs; the target may be
+    missing."""
+    stop: Callable[[], object] | None = None
+    """Takes the store down, so that its open connections break and new ones are refused."""
+    start: Callable[[], object] | None = None
+    """Brings it back with all its data, and returns once it answers."""
+
+    def __post_init__(self) -> None:
+        if (self.stop is None) != (self.start is None):
+            raise InvalidArgumentError("the hooks stop and start go together; give both")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a ``Suite`` tests. The fields mean what the arguments of ``run`` do."""
+
+    uri: Uri
+    _: KW_ONLY
+    env: Env | None = None
+    mirror: Uri | None = None
+    seed: int = 0
+    timeout: float = TIMEOUT
+    thorough: bool = False
+    skip: str | Iterable[str] = ()
+    expect_failure: Mapping[str, str] | None = None
+    hooks: Hooks | Uri | None = None
+    exported: bool = False
+
+
+def load_hooks(source: Hooks | Uri | None) -> Hooks:
+    if source is None or isinstance(source, Hooks):
+        return source or Hooks()
+    module, origin = import_plugin(source)
+    found = {field.name: getattr(module, field.name, None) for field in fields(Hooks)}
+    if not any(found.values()):
+        raise InvalidArgumentError(f"the {origin} has no hook; define make_link, or stop and start")
+    return Hooks(**found)
