@@ -460,7 +460,10 @@ class Driver:
         raise UnimplementedError("no stat of a link")
 
     def is_directory(self, path: str) -> bool | None:
-        """``stat(path).is_directory``, False if missing. None unless it is cheaper than that."""
+        """``stat(path).is_directory``, False if missing. None unless it is cheaper than that.
+
+        A read-only driver is asked only after a read has found no file.
+        """
         return None
 
     def open_read(self, path: str) -> Reader | None:

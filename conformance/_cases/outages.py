@@ -54,8 +54,10 @@ def failures_of_looks(t: Trial) -> list[StatusError]:
         (lambda: t.env.read_bytes(file), b"content"),
         (lambda: t.env.get_matching_paths(escape(t.folder) + "/*/f*"), [file]),
         (lambda: [entry.name for entry in t.env.scan(t.folder, True)], ["d", "d/file"]),
-        (lambda: t.direct("is_directory 'd'", lambda: driver.is_directory(folder) is False), False),
     ]
+    if t.may_write:
+        asked = functools.partial(t.direct, "is_directory", lambda: driver.is_directory(folder))
+        looks.append((lambda: asked() is not False, True))
     errors = []
     for look, truth in looks:
         try:

@@ -91,7 +91,7 @@ def swaps_trees(t: Trial) -> None:
     t.expect_tree({"current/file": b"two", "old/file": b"one"})
 
 
-@cases.add("shortcuts", "A driver's is_directory agrees with stat, or is None.", once=True)
+@cases.add("shortcuts", "A driver's is_directory agrees with stat, or is None.", WRITES, once=True)
 def is_directory(t: Trial) -> None:
     t.given({"file": b"content", "full/file": b"content", "empty": None})
     for name, truth in {"file": False, "full": True, "empty": True, "ful": False}.items():
