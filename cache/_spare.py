@@ -16,19 +16,24 @@ class SpareBuffers:
 
     def __init__(self) -> None:
         self._buffers: collections.deque[mmap.mmap] = collections.deque(maxlen=_KEPT)
+        self._idle = True
 
     def add(self, data: bytes | memoryview) -> None:
         if isinstance(data, memoryview) and isinstance(data.obj, mmap.mmap):
             self._buffers.append(data.obj)
+            if self._idle:
+                self.shrink()
 
     def shrink(self) -> None:
-        """For when nothing is being read ahead."""
+        """For when nothing is being read ahead. It stays small until a buffer is next taken."""
+        self._idle = True
         with contextlib.suppress(IndexError):
             while len(self._buffers) > _KEPT_WHEN_IDLE:
                 self._buffers.pop()
 
     def take(self) -> memoryview:
         """``SIZE`` writable bytes, which hold anything."""
+        self._idle = False
         for _ in range(len(self._buffers)):
             try:
                 buffer = self._buffers.popleft()

@@ -144,6 +144,7 @@ class Report:
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self._counts().items())
         counts = counts.replace("expected_failure", "failed as expected")
         counts += f", {len(self.left_out)} left out" if self.left_out else ""
+        counts += "" if self.passed or self.failures else "; no case ran"
         return f"{'PASSED' if self.passed else 'FAILED'} {self.uri}: {counts}"
 
     def _not_run(self) -> Iterator[str]:

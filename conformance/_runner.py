@@ -161,7 +161,7 @@ class Runner:
                 self._left_out[case.name] = str(left_out)
                 continue
             yield from _excused(results, self._excuses.get(case.name, ""))
-            if self._down:  # The case hung, and cannot do this itself.
+            if self._down:  # The case hung, or the hook failed.
                 yield self._attempt("suite/start", _RESTART, "", lambda _: self._start())
             if self._silences >= _SILENCES:  # Each further case would wait as long.
                 yield Result(
@@ -194,9 +194,9 @@ class Runner:
         self._hooks.stop()
 
     def _start(self) -> None:
-        down, self._down = self._down, False
-        if down and self._hooks.start is not None:
+        if self._down and self._hooks.start is not None:
             self._hooks.start()
+            self._down = False
 
     def _client(self, journal: Journal) -> Env:
         client = self._setting.env.new_client(strict=False)

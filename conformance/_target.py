@@ -1,5 +1,6 @@
 """What is tested, and how: the settings that Python, the command and pytest share."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 
@@ -26,6 +27,9 @@ class Hooks:
     def __post_init__(self) -> None:
         if (self.stop is None) != (self.start is None):
             raise InvalidArgumentError("the hooks stop and start go together; give both")
+        for field in fields(self):
+            if inspect.iscoroutinefunction(getattr(self, field.name)):
+                raise InvalidArgumentError(f"the hook {field.name} is an async def; write a def")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,7 @@ from tfvfs.filesystems import (
 )
 
 _INTERFACE = {*ObjectStoreDriver.__mro__, Reader, Writer, SpooledWriter}
+_PYTHON = os.path.dirname(os.__file__) + os.sep
 _NO_REQUEST = {"classify", "resolve", "store_id", "is_root", "same_file", "server", "available"}
 _VALUES = (Chunk, Condition, Entry, FileStatistics, Page)
 
@@ -33,7 +35,7 @@ def traced(journal: Journal, driver: Driver) -> Driver:
 
 
 def origin(error: BaseException | None, journal: Journal) -> str:
-    """The line of the driver's at which the error began. If it has none, the innermost of all."""
+    """The line of the driver's at which the error began. Else the innermost outside Python."""
     frames: list[traceback.FrameSummary] = []
     seen = set()
     while error is not None and id(error) not in seen:
@@ -42,7 +44,8 @@ def origin(error: BaseException | None, journal: Journal) -> str:
             traceback.walk_tb(error.__traceback__), lookup_lines=False
         )
         error = error.__cause__ or error.__context__
-    frames = [frame for frame in frames if frame.filename in journal.driver_files] or frames
+    own = [frame for frame in frames if frame.filename in journal.driver_files]
+    frames = own or [frame for frame in frames if not frame.filename.startswith(_PYTHON)] or frames
     return f"{frames[-1].filename}:{frames[-1].lineno}, in {frames[-1].name}" if frames else ""
 
 

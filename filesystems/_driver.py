@@ -117,6 +117,9 @@ class Capabilities:
     conditional_writes: bool = False
     """``open_write`` honours ``if_match`` at ``commit``, so no append is lost in a race."""
 
+    best_effort_conditions: bool = False
+    """In place of those two, ``commit`` looks at the file just before it writes. That keeps mode
+    "x" working for a lone writer, and promises nothing in a race."""
     cacheable: bool = True
     """Reads go through the block cache. Turn off for a store that is as fast as memory."""
 

@@ -144,6 +144,7 @@ class CommitOnce:
         self._driver, self._path, self._condition = driver, path, condition
         self._tried = False
         self._may_look = True
+        self._found: FileStatistics | None = None
 
     def landed(self) -> str | None:
         """The object's signature, if it has our ``write_id``."""
@@ -153,6 +154,7 @@ class CommitOnce:
             if as_status(self._driver, error).code is not Code.PERMISSION_DENIED:
                 raise
             found, self._may_look = None, False
+        self._found = found[0] if found else None
         return found[0].signature if found and found[1] == self.write_id else None
 
     def run(self, publish: Callable[[], str | None]) -> str | None:
@@ -176,6 +178,9 @@ class CommitOnce:
             raise UnknownError(lost) from cause
         if self._condition.if_absent and status.code is not Code.NOT_FOUND:
             raise AlreadyExistsError("the file exists") from cause
+        if self._found and self._condition.if_match == self._found.signature:
+            refused = f"the write was refused, though the file seems unchanged: {status.message}"
+            raise AbortedError(refused) from cause
         if self._condition.if_match:
             doubt = "; a reply was lost, so check whether it holds this write" if unsure else ""
             raise AbortedError(f"the file was changed since it was read{doubt}") from cause

@@ -4,7 +4,7 @@ import os
 
 from tfvfs._system import Uri, scheme_of, split_uri, uri_text
 from tfvfs.plugins import Env
-from tfvfs.status import InvalidArgumentError
+from tfvfs.status import InvalidArgumentError, NotFoundError
 
 
 def given(uri: Uri) -> str:
@@ -42,8 +42,17 @@ def join(folder: str, relative: str) -> str:
 
 
 def create_parent(uri: str, env: Env) -> None:
-    if (folder := split(uri)[0]) and not folder.endswith("://"):
-        env.recursively_create_dir(folder)
+    folder, scheme = split(uri)[0], scheme_of(uri)
+    if not folder or folder.endswith("://"):
+        return
+    if env.capabilities(scheme).object_store and not env.get_configuration(scheme, "strict"):
+        # The file will make its folder. Only a file in that folder's place is worth an error.
+        try:
+            if env.is_directory(folder):
+                return
+        except NotFoundError:
+            return
+    env.recursively_create_dir(folder)
 
 
 def anchored(uri: str) -> str:

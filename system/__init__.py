@@ -26,6 +26,7 @@ from tfvfs._system.paths import (
     uri_text,
     without_final_slash,
 )
+from tfvfs._system.process import avoid_system_proxies
 from tfvfs._system.secrets import redact
 from tfvfs._system.tasks import Task, parallel_map, settle_all
 from tfvfs._system.unwinding import ending_blocks

@@ -14,10 +14,26 @@ _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
 def filled(size: int, fill: Callable[[memoryview], int]) -> bytes:
     """As many of ``size`` bytes as ``fill`` says it wrote. BytesIO hands them over uncopied."""
     buffer = io.BytesIO(bytes(size))
-    with buffer.getbuffer() as view:
-        ask_for_huge_pages(view)
-        count = fill(view)
+    try:
+        with buffer.getbuffer() as view:
+            ask_for_huge_pages(view)
+            count = fill(view)
+    except Exception as error:
+        del buffer
+        _forget_locals(error)
+        raise
     return buffer.getvalue()[:count]
+
+
+def _forget_locals(error: BaseException | None) -> None:
+    """An error's frames hold views of the buffer, for as long as anyone keeps the error."""
+    import traceback
+
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__
 
 
 def ask_for_huge_pages(view: memoryview) -> None:

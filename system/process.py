@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -75,3 +76,11 @@ def _in_child() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
 atexit.register(_AfterAtexit(_exit_hooks))
+
+
+def avoid_system_proxies() -> None:
+    """Call it before a client looks for proxies. On macOS, asking the system for them can crash a
+    forked child. urllib does not ask once any such variable is set."""
+    unset = not any(name.lower().endswith("_proxy") and value for name, value in os.environ.items())
+    if "darwin" in sys.platform and generation and unset:
+        os.environ["no_proxy"] = "*"

@@ -48,7 +48,9 @@ class S3Store(Store):
         self.bucket = f"b{uuid.uuid4().hex[:12]}"
         self.client.create_bucket(Bucket=self.bucket)
         root = f"s3://{self.bucket}/root"
-        super().__init__(server.kind, root, {"endpoint_url": self.endpoint, **options})
+        # As on AWS, no probe comes between the requests that a test counts or breaks.
+        stated = {"conditions": "honoured"} if proxy else {}
+        super().__init__(server.kind, root, {"endpoint_url": self.endpoint, **stated, **options})
         if proxy:
             proxy.reset()
 

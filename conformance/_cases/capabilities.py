@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tfvfs.conformance._case import CHANGES, MAY_WRITE, WRITES, Cases
 from tfvfs.conformance._faults import Faulty
-from tfvfs.conformance._trial import Mismatch, Trial
+from tfvfs.conformance._trial import Mismatch, Tree, Trial
 from tfvfs.filesystems import Condition, FileStatistics
 from tfvfs.filesystems._internal import drain, same_version
 from tfvfs.status import Code
@@ -50,7 +50,8 @@ def read_only(t: Trial) -> None:
 )
 def exclusive_create(t: Trial) -> None:
     t.given({})
-    declared = t.capabilities.exclusive_create and not t.capabilities.read_only
+    promises = t.capabilities
+    declared = (promises.exclusive_create or promises.best_effort_conditions) and t.may_write
     for data, code in ((b"first", Code.OK), (b"second", Code.ALREADY_EXISTS)):
         with (
             t.raises(code if declared else Code.UNIMPLEMENTED),
@@ -109,18 +110,25 @@ def conditional_reads(t: Trial) -> None:
     once=True,
 )
 def conditional_writes(t: Trial) -> None:
-    for interfere, left in ((False, b"ours"), (True, b"theirs")):
+    rivals: list[tuple[Callable[[], object] | None, Tree]] = [
+        (None, {"file": b"ours"}),
+        (lambda: t.put("file", b"theirs"), {"file": b"theirs"}),
+        (lambda: t.remove("file"), {}),
+    ]
+    for rival, left in rivals:
         t.put("file", b"before")
         signature = t.env.stat(t.uri("file")).signature
-        t.require(signature is not None, "a signature to make the condition of", signature)
+        t.require(signature is not None, "a signature at once, to make a condition of", signature)
         writer = t.stage("file", b"ours", Condition(if_match=signature))
-        if interfere:
-            t.put("file", b"theirs")
-        with t.raises(Code.ABORTED if interfere else Code.OK):
+        if rival is None:
             t.direct("commit", writer.commit)
-        if interfere:
+        else:
+            rival()
+            with t.raises(Code.ABORTED, *[] if left else [Code.NOT_FOUND]):
+                t.direct("commit", writer.commit)
+            t.attempt("commit again", writer.commit)
             t.attempt("abort", writer.abort)
-        t.expect_tree({"file": left})
+        t.expect_tree(left)
 
 
 @cases.add(

@@ -1,5 +1,7 @@
 """Symbolic links. A driver that does not flag them has trees deleted that nobody named."""
 
+import functools
+
 from tfvfs.conformance._case import LINKS, WRITES, Cases
 from tfvfs.conformance._trial import SetUpFailed, Trial
 from tfvfs.status import Code
@@ -61,5 +63,15 @@ def inside_a_moved_tree(t: Trial) -> None:
     _given_links(t, {"tree/to_folder": "outside"})
     with t.raises(Code.OK, Code.FAILED_PRECONDITION):  # A link cannot be moved by copying.
         t.env.rename_dir(t.uri("tree"), t.uri("moved"))
+    for name, data in _OUTSIDE.items():
+        t.expect(t.env.read_bytes(t.uri(name)), data)
+
+
+@cases.add("links", "A driver's rename acts on a link itself.", LINKS, WRITES, once=True)
+def renamed(t: Trial) -> None:
+    _given_links(t, {"source": "outside/file", "target": "outside/sub/file"})
+    for old, new in (("source", "moved"), ("tree/own", "target")):
+        (driver, source), target = t.driver(old), t.driver(new)[1]
+        t.attempt(f"rename {old!r} to {new!r}", functools.partial(driver.rename, source, target))
     for name, data in _OUTSIDE.items():
         t.expect(t.env.read_bytes(t.uri(name)), data)

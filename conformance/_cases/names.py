@@ -4,7 +4,8 @@ import contextlib
 import functools
 import itertools
 
-from tfvfs.conformance._case import WRITES, Case, Cases
+from tfvfs._system import escape
+from tfvfs.conformance._case import THOROUGH, WRITES, Case, Cases
 from tfvfs.conformance._trial import Trial
 from tfvfs.status import StatusError
 
@@ -65,6 +66,21 @@ def control_characters(t: Trial) -> None:
             t.env.write_bytes(t.uri(name), name.encode())
             files[name] = name.encode()
     t.expect_tree(files)
+
+
+@cases.add("names", "No name is kept for the driver's own files.", THOROUGH, once=True)
+def suffixes(t: Trial) -> None:
+    endings = ["part", "partial", "lock", "meta", "crc", "bak", "keep", "swp"]
+    _distinct(["a", ".keep", ".gitkeep", "a_$folder$", *(f"a.{end}" for end in endings)], t)
+
+
+@cases.add("names", "The start of a name, in a listing, is no pattern.", once=True)
+def prefixes(t: Trial) -> None:
+    starts = ["a[1]", "a*", "a%", "a_", "a+ &#", "a(.", "\u00e9"]
+    t.given({f"{start}-end": b"" for start in starts})
+    for start in starts:
+        found = t.env.get_matching_paths(escape(t.uri(start)) + "-*")
+        t.expect(found, [t.uri(f"{start}-end")])
 
 
 _DIRECTORIES = ["a_c", "a%", "a*", "a[b]c", "a c#?", "abc", "ABC", "\U0001f600"]

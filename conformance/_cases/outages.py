@@ -11,7 +11,7 @@ from tfvfs.conformance._case import OUTAGE, WRITES, Cases
 from tfvfs.conformance._cases.writing import UNBUFFERED
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._trial import Mismatch, Trial
-from tfvfs.status import Code, StatusError
+from tfvfs.status import Code, StatusError, UnavailableError
 from tfvfs.status._internal import ABSENT
 
 cases = Cases()
@@ -120,35 +120,65 @@ def midway(t: Trial) -> None:
     t.other.delete_recursively(t.outside("d"))
 
 
+def commit_twice(t: Trial, outage: contextlib.AbstractContextManager[object]) -> None:
+    """A commit that fails in the outage is made again after it, as a retry would."""
+    t.env.set_configuration(t.scheme, "retry_budget", 0)
+    t.put("written", b"old")
+    writer = t.stage("written", data := t.random.randbytes(UNBUFFERED))
+    with outage:
+        code = t.attempt("commit", writer.commit)
+    if code is not Code.OK:
+        code = t.attempt("commit again", writer.commit)
+    if code is Code.OK:
+        t.expect(t.other.read_bytes(t.uri("written")), data, "since a commit was OK, the content")
+
+
+@cases.add(
+    "outages",
+    "A commit that an outage has failed publishes the whole file when it is repeated, or fails.",
+    OUTAGE,
+    WRITES,
+    once=True,
+)
+def committing(t: Trial) -> None:
+    commit_twice(t, _stopped(t))
+
+
 @cases.add(
     "outages", "A change that the store never got is not acknowledged.", OUTAGE, WRITES, once=True
 )
 def changing(t: Trial) -> None:
-    t.given({"deleted": b"1", "renamed": b"2", "removed": None})
-    data = t.random.randbytes(UNBUFFERED)
+    files = ("source", "deleted", "version", "key", "renamed", "moved/file")
+    t.given({**dict.fromkeys(files, b"content"), "removed": None})
+    source, version = t.env.stat(t.uri("source")), t.env.stat(t.uri("version"))
     t.env.set_configuration(t.scheme, "retry_budget", 0)
-    writer = t.stage("written", data)
+    writer = t.stage("written", data := t.random.randbytes(UNBUFFERED))
     driver = t.driver("")[0]
 
     def path(name: str) -> str:
         return t.driver(name)[1]
 
-    def finish() -> None:
-        writer.write(memoryview(data))
-        writer.commit()
+    def delete_keys() -> None:
+        if driver.delete_keys([path("key")]):
+            raise UnavailableError("it reported the failure")
 
+    # Each change, with the name that it concerns and whether that then exists.
+    changes: list[tuple[str, bool, Callable[[], object]]] = [
+        ("copy", True, lambda: driver.copy(path("source"), path("copy"), source)),
+        ("deleted", False, lambda: driver.delete(path("deleted"))),
+        ("version", False, lambda: driver.delete_version(path("version"), version)),
+        ("key", False, delete_keys),
+        ("renamed", False, lambda: driver.rename(path("renamed"), path("target"))),
+        ("moved", False, lambda: driver.rename_dir(path("moved"), path("folder"))),
+        ("made", True, lambda: driver.make_dir(path("made"))),
+        ("removed", False, lambda: driver.remove_dir(path("removed"))),
+    ]
     with _stopped(t):
-        changes: list[tuple[str, bool, Callable[[], object]]] = [
-            ("written", True, finish),
-            ("deleted", False, lambda: driver.delete(path("deleted"))),
-            ("renamed", False, lambda: driver.rename(path("renamed"), path("target"))),
-            ("made", True, lambda: driver.make_dir(path("made"))),
-            ("removed", False, lambda: driver.remove_dir(path("removed"))),
-        ]
+        wrote = t.attempt("write more", lambda: writer.write(memoryview(data)))
         codes = {name: t.attempt(f"change {name!r}", call) for name, _, call in changes}
     for name, exists, _ in changes:
         if codes[name] in (Code.OK, Code.NOT_FOUND):  # Either would pass for done.
             found = t.other.path_exists(t.uri(name))
             t.expect(found, exists, f"since it was {codes[name].name}, that {name!r} exists")
-    if codes["written"] is Code.OK:
+    if wrote is Code.OK and t.attempt("commit", writer.commit) is Code.OK:
         t.expect(t.other.read_bytes(t.uri("written")), data * 2)

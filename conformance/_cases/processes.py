@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import pickle
+import resource
 import select
 import signal
 import threading
@@ -12,8 +13,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 
-from tfvfs.conformance._case import Cases
-from tfvfs.conformance._cases.outages import TREE, failures_of_looks
+from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._cases.outages import TREE, commit_twice, failures_of_looks
 from tfvfs.conformance._cases.racing import rounds
 from tfvfs.conformance._journal import describe
 from tfvfs.conformance._tracing import origin
@@ -87,6 +88,8 @@ def leaks(t: Trial) -> None:
 @cases.add("processes", "close lets go of a driver's connections, and of nothing else.", once=True)
 def close(t: Trial) -> None:
     t.given(TREE)
+    atomic = t.may_write and t.capabilities.atomic_writes
+    writer = t.stage("d/file", TREE["d/file"]) if atomic else None
     scheme, closed = scheme_at(t.onlooker, t.folder), []
 
     def use_another() -> None:
@@ -101,6 +104,8 @@ def close(t: Trial) -> None:
     closes = isinstance(factory, type) and issubclass(factory, Driver) and factory.api_version > 1
     if closes and getattr(factory, "close", None) is not Driver.close:
         _leaves_nothing("a driver that is closed", use_another, 2)
+    if writer is not None:
+        t.direct("commit", writer.commit)
     t.expect_tree(TREE)
 
 
@@ -185,22 +190,48 @@ def fork(t: Trial) -> None:
         t.expect(t.env.read_bytes(t.uri(name)), files[name])
 
     def work(name: str) -> None:
+        # Each process has a writer open meanwhile, in case they choose one name to stage under.
+        writer = t.stage(f"by-{name}", files[name]) if t.may_write else None
         for _ in rounds(t):
             use(name)
         t.require(name in t.env.get_children(t.folder), f"a listing with {name}", "none")
-        if t.may_write:
-            t.env.write_bytes(t.uri(f"by-{name}"), b"content")
-            t.expect(t.env.read_bytes(t.uri(f"by-{name}")), b"content")
+        if writer is not None:
+            t.direct("commit", writer.commit)
+            t.expect(t.env.read_bytes(t.uri(f"by-{name}")), files[name])
 
-    work("file0")
+    use("file0")
+    if t.may_write:
+        t.put("first", b"content")
     with (
         _forked(t, functools.partial(work, "file1")) as one,
         _forked(t, functools.partial(work, "file2")) as two,
     ):
+        work("file0")
         while not (one.has_ended() and two.has_ended()):
             use("file0")
             time.sleep(0.001)
-    work("file0")
+    use("file0")
+
+
+@contextlib.contextmanager
+def _no_descriptors() -> Iterator[None]:
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@cases.add(
+    "processes",
+    "A commit that had no connection publishes the whole file when it is repeated, or fails.",
+    WRITES,
+    once=True,
+)
+def commit_with_no_connection(t: Trial) -> None:
+    with _forked(t, lambda: commit_twice(t, _no_descriptors())):
+        pass
 
 
 @cases.add(
@@ -212,10 +243,8 @@ def no_connection(t: Trial) -> None:
     """An outage that needs no hook: the child may open no further file or socket."""
 
     def work() -> None:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
-        failures_of_looks(t)
+        with _no_descriptors():
+            failures_of_looks(t)
 
     t.given(TREE)
     t.expect_tree(TREE)  # Whatever the driver imports late, it does now.

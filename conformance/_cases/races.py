@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Iterable
 
-from tfvfs.conformance._case import THOROUGH, WRITES, Cases
+from tfvfs.conformance._case import CHANGES, THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.racing import observed, race, rounds, slowly
-from tfvfs.conformance._trial import Mismatch, Trial
+from tfvfs.conformance._trial import Mismatch, SetUpFailed, Trial
 from tfvfs.filesystems import Condition, Writer
 from tfvfs.filesystems._internal import discard
 from tfvfs.status import AbortedError, AlreadyExistsError, Code, NotFoundError
@@ -114,6 +115,72 @@ def plain_writers(t: Trial) -> None:
         for version, own in zip(versions, told, strict=True):
             if signature is not None and own == signature:
                 t.expect(content, version, f"the content whose commit returned {own!r}")
+
+
+@cases.add(
+    "races",
+    "conditional_writes: a commit on if_match never replaces a plain write that races with it.",
+    WRITES,
+    "conditional_writes",
+    once=True,
+)
+def if_match_and_a_plain_write(t: Trial) -> None:
+    t.put("file", b"start")
+    for number in rounds(t):
+        condition = Condition(if_match=t.env.stat(t.uri("file")).signature)
+        careful = t.stage("file", b"conditional %d" % number, condition)
+        plain = t.stage("file", content := b"plain %d" % number)
+        commits = [(careful, Code.ABORTED), (plain, Code.OK)]
+        race(t, [functools.partial(_commit, t, *commit) for commit in commits], number)
+        t.expect(t.env.read_bytes(t.uri("file")), content, "whichever came first, the content")
+
+
+@cases.add(
+    "races", "A listing has every file that stays, whatever else changes.", CHANGES, once=True
+)
+def listing_and_deleting(t: Trial) -> None:
+    staying = [f"d/{letter}" for letter in "acegikmo"]
+    t.given(dict.fromkeys(staying, b""))
+
+    def change(number: int) -> None:
+        names = [f"d/{letter}{number}" for letter in "bfn"]
+        for name in names:
+            t.create(name, b"")
+        time.sleep(0.003)  # For a listing to start on them.
+        for name in names:
+            t.remove(name)
+
+    def look() -> None:
+        found = {f"d/{name}" for name in t.onlooker.get_children(t.uri("d"))}
+        t.expect([name for name in staying if name in found], staying, "an onlooker to list")
+
+    observed(t, rounds(t), change, look)
+
+
+@cases.add(
+    "races",
+    "remove_dir never deletes a file that arrives meanwhile.",
+    WRITES,
+    THOROUGH,
+    once=True,
+)
+def removing_a_directory(t: Trial) -> None:
+    def write(name: str) -> bool:
+        with contextlib.suppress(SetUpFailed):  # The directory may be gone.
+            t.create(f"{name}/file", b"content")
+            return True
+        return False
+
+    def remove(name: str) -> bool:
+        driver, path = t.driver(name)
+        return t.attempt("remove_dir", lambda: driver.remove_dir(path)) is Code.OK
+
+    for number in rounds(t, most=20):
+        t.create(name := f"d{number}", None)
+        written, _ = race(t, [functools.partial(one, name) for one in (write, remove)], number)
+        t.env.recursively_create_dir(t.uri(name))
+        if written:
+            t.expect(t.env.read_bytes(t.uri(f"{name}/file")), b"content")
 
 
 def _version(number: int, size: int = _SIZE) -> bytes:

@@ -118,12 +118,15 @@ def source_is_gone(t: Trial) -> None:
         t.require(code is not Code.OK, f"a {name} of nothing to fail", "OK")
 
 
-@cases.add("repeats", "A rename_dir whose source is gone leaves the target.", WRITES, once=True)
-def source_directory_is_gone(t: Trial) -> None:
-    t.given({"target/file": b"content"})
-    (driver, source), target = t.driver("source"), t.driver("target")[1]
-    t.attempt("rename_dir 'source' to 'target'", lambda: driver.rename_dir(source, target))
-    t.expect_tree({"target/file": b"content"})
+@cases.add(
+    "repeats", "A driver's rename_dir never deletes what its target holds.", WRITES, once=True
+)
+def rename_dir_onto_content(t: Trial) -> None:
+    t.given({"target/file": b"content", "present/other": b""})
+    for name in ("gone", "present"):
+        (driver, source), target = t.driver(name), t.driver("target")[1]
+        t.attempt(f"move {name!r} there", functools.partial(driver.rename_dir, source, target))
+        t.expect(t.env.read_bytes(t.uri("target/file")), b"content")
 
 
 @cases.add("repeats", "make_dir of a directory that exists keeps its content.", WRITES, once=True)

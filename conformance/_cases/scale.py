@@ -6,6 +6,7 @@ import functools
 from tfvfs._system import escape
 from tfvfs.conformance._case import THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.freshness import Interruption
+from tfvfs.conformance._cases.racing import slowly
 from tfvfs.conformance._trial import Trial
 
 cases = Cases()
@@ -69,6 +70,16 @@ def many_parts(t: Trial) -> None:
     _parts(t, 33 * _MIB + 1)
 
 
+@cases.add("scale", "A file that ends at the edge of a part keeps its last part.", once=True)
+def whole_parts(t: Trial) -> None:
+    data = t.random.randbytes(16 * _MIB)
+    t.given(files := {f"{size}-mib": data[: size * _MIB] for size in (10, 16)})
+    for name, content in files.items():
+        with t.env.new_random_access_file(t.uri(name)) as file:
+            t.expect(file.size, len(content), "the size")
+            t.expect(file.read(len(content) - 100, 100), content[-100:])
+
+
 @cases.add("scale", _WHOLE, WRITES, THOROUGH, once=True)
 def very_many_parts(t: Trial) -> None:
     _parts(t, 130 * _MIB + 1)
@@ -112,7 +123,7 @@ def threads_on_one_reader(t: Trial) -> None:
 
     plans = [t.random.sample(range(len(data) - 5000), 6) for _ in range(_THREADS)]
     with t.env.new_random_access_file(t.uri("file")) as file:
-        t.together([functools.partial(read, offsets) for offsets in plans])
+        t.together([functools.partial(slowly, t, read, offsets) for offsets in plans])
     t.expect(t.other.read_bytes(t.uri("file")), data)
 
 

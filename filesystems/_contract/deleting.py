@@ -96,7 +96,8 @@ class _Sweep:
             if object_store and self._delete_listed_keys(root):
                 # MinIO hides the keys under p/ until the object p is gone, so look again.
                 if all(self._delete_listed_keys(root) for _ in range(_PASSES - 1)):
-                    raise FailedPreconditionError("another client keeps adding files to it")
+                    cause = f"it still lists files after {_PASSES} rounds of deleting them"
+                    raise FailedPreconditionError(cause)
                 return
         self._walk(root)
         # A listing may have passed over a key, such as one with "//" in it.

@@ -14,7 +14,7 @@ from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.filesystems._driver import ALWAYS, Condition, Driver, Entry, FileStatistics, Reader
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
-from tfvfs.filesystems._files.staging import StagedWriter
+from tfvfs.filesystems._files.staging import StagedWriter, takes_if_absent
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import (
     AbortedError,
@@ -145,20 +145,28 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             if exclusive:
-                if not self.driver.capabilities.exclusive_create:
+                if not takes_if_absent(self.driver):
                     raise UnimplementedError('this scheme cannot promise one winner for mode "x"')
                 # Only to fail early: the commit decides, also for a role that may not look.
                 with contextlib.suppress(PermissionDeniedError):
                     if self.guards.find(path):
                         raise AlreadyExistsError("the file exists")
-            if if_match is not None and not self.driver.capabilities.conditional_writes:
-                raise UnimplementedError("this scheme cannot write on the condition if_match")
+            self._require_if_match(if_match)
             with contextlib.suppress(PermissionDeniedError):
                 if if_match is not None and not self.guards.find(path):  # MinIO would create it.
                     raise AbortedError("the file was deleted since it was read")
             condition = Condition(if_match=if_match, if_absent=exclusive)
-            sink = self._staged(path).replacing(condition)
-        return WritableFile(sink, operation)
+            file = WritableFile(self._staged(path).replacing(condition), operation)
+            try:
+                self._require_if_match(if_match)  # The driver may have found out only now.
+            except UnimplementedError:
+                file.abort()
+                raise
+        return file
+
+    def _require_if_match(self, if_match: str | None) -> None:
+        if if_match is not None and not self.driver.capabilities.conditional_writes:
+            raise UnimplementedError("this scheme cannot write on the condition if_match")
 
     # Directories and deletion.
 

@@ -4,9 +4,11 @@ The calls of adlfs itself read a name as a URL, and do not tell which version th
 directory is a blob marked ``hdi_isfolder``, as Hadoop and hierarchical namespaces have it.
 """
 
+import base64
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
@@ -27,10 +29,21 @@ from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, siz
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
-from tfvfs.status import Code, InvalidArgumentError
+from tfvfs.status import (
+    Code,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    StatusError,
+    UnavailableError,
+)
 from tfvfs.status._internal import IsDirectoryError
 
 _MAX_BLOCKS = 50_000
+_ID_LENGTH = 48
+_DOMAINS = re.compile(
+    r"[a-z0-9-]+\.(z\d+\.)?(blob|dfs)\.(core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)"
+    r"|fabric\.microsoft\.com|storage\.azure\.net)"
+)
 _ERROR_CODES = {
     "AuthenticationFailed": Code.UNAUTHENTICATED,
     "BlobAlreadyExists": Code.ALREADY_EXISTS,
@@ -45,12 +58,31 @@ async def _close(fs: Any) -> None:
         await fs.credential.close()
 
 
+def _blob_host(host: str) -> str:
+    return host.lower().replace(".dfs.", ".blob.", 1)
+
+
+def _one_try() -> Callable[[Any], None]:
+    """A hook for a download. The SDK asks again by itself for a body that was cut, which would
+    multiply our own retries."""
+    asked = set()
+
+    def hook(request: Any) -> None:
+        if (span := request.http_request.headers.get("x-ms-range")) in asked:
+            raise UnavailableError("the reply broke off")
+        asked.add(span)
+
+    return hook
+
+
 def _is_folder(blob: Any) -> bool:
     marks = {key.lower(): value for key, value in (blob.metadata or {}).items()}
     return "true" in (marks.get("hdi_isfolder"), marks.get("is_directory"))
 
 
-def _signature(etag: str) -> str:
+def _signature(etag: str | None) -> str:
+    if not etag:
+        raise FailedPreconditionError("the server's reply has no ETag, which Azure always gives")
     return '"' + etag.strip('"') + '"'
 
 
@@ -96,9 +128,29 @@ class AzureDriver(CloudDriver):
         return super().classify(error)
 
     def _connect(self, host: str) -> Any:
-        account = {"account_name": host.partition(".")[0]} if host else {}
-        options = {**self._options, **account, "loop": loop.current()}
-        return instantiate(self._protocol, self._backend, options)
+        name, dot, _ = (host := host.lower()).partition(".")
+        options = {**self._options, "loop": loop.current()}
+        if host:
+            options["account_name"] = name
+        if dot and _DOMAINS.fullmatch(host):
+            options["account_host"] = options.get("account_host") or _blob_host(host)
+        elif dot and _blob_host(host) != _blob_host(options.get("account_host") or ""):
+            raise InvalidArgumentError(
+                f"{host} is in no cloud of Azure's that tfvfs knows; to send your credentials "
+                f"there, set the option account_host to {_blob_host(host)}"
+            )
+        fs = instantiate(self._protocol, self._backend, options)
+        # A connection string or account_host decides where requests go, whatever the URI says.
+        service = fs.service_client
+        there = service.primary_hostname.lower()
+        elsewhere = dot and _DOMAINS.fullmatch(there) and _blob_host(there) != _blob_host(host)
+        if elsewhere or (host and service.account_name not in (None, name)):
+            loop.run(_close(fs))
+            raise InvalidArgumentError(
+                f"the connection string or account_host is for another account, "
+                f"{service.account_name or there} at {there}"
+            )
+        return fs
 
     def _container(self, path: str) -> tuple[Any, str]:
         first, _, key = path.partition("/")
@@ -108,10 +160,6 @@ class AzureDriver(CloudDriver):
         if "\\" in key or {".", ".."} & set(key.split("/")):
             raise InvalidArgumentError('Azure would take a name with "\\", "." or ".." for another')
         service = self._instances.shared(host, self._connect).service_client
-        if host and service.account_name != host.partition(".")[0]:
-            raise InvalidArgumentError(
-                f"the connection string is for another account, {service.account_name}"
-            )
         return service.get_container_client(container), key
 
     def _blob(self, path: str) -> Any:
@@ -121,7 +169,7 @@ class AzureDriver(CloudDriver):
     def same_file(self, a: str, b: str) -> bool:
         def identity(path: str) -> tuple[str, str, str]:
             container, key = self._container(path)
-            return container.account_name, container.container_name, key
+            return container.primary_hostname, container.container_name, key
 
         return identity(a) == identity(b)
 
@@ -158,7 +206,7 @@ class AzureDriver(CloudDriver):
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         async def download(client: Any) -> Chunk:
-            options = {**_guard(condition), **self._each_call}
+            options = {**_guard(condition), **self._each_call, "raw_request_hook": _one_try()}
             stream = await client.download_blob(offset, length, decompress=False, **options)
             size = int(stream.properties.content_range.rpartition("/")[2])
             return Chunk(await stream.readall(), _statistics(stream.properties, size))
@@ -184,19 +232,45 @@ class AzureDriver(CloudDriver):
         options = {"metadata": {TOKEN: write_id}, **_guard(condition), **self._each_call}
         if size <= PART_BYTES:
             put = client.upload_blob(content.read(), overwrite=True, **options)
-            return _signature(loop.run(put, self._deadline(size))["etag"])
+            return _signature(loop.run(put, self._deadline(size)).get("etag"))
 
         def stage(block: str, part: bytes) -> None:
             put = client.stage_block(block, part, **self._each_call)
             loop.run(put, self._deadline(len(part)))
 
-        # Staged blocks belong to the blob, not to a writer: the token keeps two writers' apart.
-        blocks = []
-        while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
-            blocks.append(f"{write_id}{content.tell():016x}")
-            self.context.retry(functools.partial(stage, blocks[-1], part))
+        def stage_all(width: int) -> list[str]:
+            # Staged blocks belong to the blob, not to a writer: write_id keeps two writers' apart.
+            blocks: list[str] = []
+            content.seek(0)
+            while part := content.read(max(PART_BYTES, -(-size // _MAX_BLOCKS))):
+                blocks.append(f"{len(blocks):04x}{write_id * 2}"[:width])
+                self.context.retry(functools.partial(stage, blocks[-1], part))
+            return blocks
+
+        try:
+            blocks = stage_all(_ID_LENGTH)
+        except StatusError as error:
+            if getattr(error.__cause__, "error_code", None) != "InvalidBlobOrBlock":
+                raise
+            blocks = stage_all(self._length_of_staged_ids(client))
         stopping.check()
-        return _signature(loop.run(client.commit_block_list(blocks, **options))["etag"])
+        return _signature(loop.run(client.commit_block_list(blocks, **options)).get("etag"))
+
+    def _length_of_staged_ids(self, client: Any) -> int:
+        """Every block of a blob must have an id as long as those that another tool has left."""
+        replies: list[str] = []
+
+        def keep(reply: Any) -> None:
+            replies.append(reply.http_response.text())  # The SDK garbles an id that is no text.
+
+        loop.run(client.get_block_list("uncommitted", raw_response_hook=keep, **self._each_call))
+        found = re.search("<Name>(.*?)</Name>", replies[-1])
+        length = len(base64.b64decode(found[1])) if found else _ID_LENGTH
+        if length < 5:  # No room for a number and a mark of our own.
+            raise FailedPreconditionError(
+                "another tool has left unfinished blocks here; write a small file over them first"
+            )
+        return length
 
     def make_dir(self, path: str) -> None:
         mark = {"hdi_isfolder": "true"}

@@ -1,7 +1,9 @@
 """Which driver serves S3, and each protocol that fsspec knows. None is imported until then."""
 
+import contextlib
 import importlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfvfs.filesystems._driver import Driver
@@ -12,6 +14,7 @@ _DRIVERS = {
     "gcsfs": "gcs.GcsDriver",
     "fsspec.implementations.ftp": "fsspec.ftp.FtpDriver",
     "fsspec.implementations.http": "http.HttpDriver",
+    "fsspec.implementations.smb": "fsspec.smb.SmbDriver",
     "fsspec.implementations.sftp": "fsspec.sftp.SftpDriver",
 }
 
@@ -38,10 +41,25 @@ def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
     if protocol not in fsspec_protocols():
         return None
     try:
-        backend = fsspec.get_filesystem_class(protocol)
-        return factory(protocol, backend, _driver_for(backend))
+        with _importing_at_exit():
+            backend = fsspec.get_filesystem_class(protocol)
+            return factory(protocol, backend, _driver_for(backend))
     except ImportError as error:
         raise missing_package(protocol, error) from error
+
+
+@contextlib.contextmanager
+def _importing_at_exit() -> Iterator[None]:
+    """gcsfs imports Python's executors, which refuse to be imported once the exit has begun: they
+    want a hook that is too late to run. A save from ``atexit`` may be the first use of gs://."""
+    exiting = getattr(threading, "_SHUTTING_DOWN", False)
+    if exiting:
+        vars(threading)["_SHUTTING_DOWN"] = False
+    try:
+        yield
+    finally:
+        if exiting:
+            vars(threading)["_SHUTTING_DOWN"] = True
 
 
 def _driver_for(backend: type) -> Any:

@@ -10,8 +10,8 @@ import functools
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import yarl
@@ -23,7 +23,18 @@ from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, siz
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
-from tfvfs.status import InvalidArgumentError, UnavailableError
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+
+T = TypeVar("T")
+
+_REWRITE_PATIENCE = 6  # GCS is silent for half a minute or so while it moves bytes.
 
 
 def _own_options(
@@ -55,9 +66,17 @@ def _object(path: str) -> str:
     return f"b/{bucket}/o/{quote(key, safe='')}"
 
 
+def _field(item: Mapping[str, Any], name: str) -> Any:
+    if name not in item:
+        raise FailedPreconditionError(f"the server's reply has no {name}, which GCS always gives")
+    return item[name]
+
+
 def _statistics(item: Mapping[str, Any]) -> FileStatistics:
     mtime = versions.nanoseconds(item.get("updated"))
-    return FileStatistics(int(item["size"]), mtime, signature=str(item["generation"]))
+    return FileStatistics(
+        int(_field(item, "size")), mtime, signature=str(_field(item, "generation"))
+    )
 
 
 class GcsDriver(CloudDriver):
@@ -87,7 +106,8 @@ class GcsDriver(CloudDriver):
     def _prepare(self, api: str, route: str, **query: object) -> tuple[Any, yarl.URL, Any]:
         """The session, URL and headers of a request. With no ``api``, the route is a whole URL."""
         fs = self._instances.shared("", self._connect)
-        headers: dict[str, str] = {}
+        # Without it, a public object may come from a cache, up to an hour old.
+        headers = {"Cache-Control": "no-cache"}
         fs.credentials.apply(headers)
         if api:
             if payer := fs.requester_pays:
@@ -103,6 +123,7 @@ class GcsDriver(CloudDriver):
         request: tuple[Any, yarl.URL, Any],
         body: bytes = b"",
         headers: Mapping[str, str] | None = None,
+        patience: float = 1,
     ) -> tuple[Any, Mapping[str, str]]:
         """The reply's JSON, which is None for an empty body, and its headers."""
         session, url, signed = request
@@ -113,20 +134,35 @@ class GcsDriver(CloudDriver):
                 url,
                 data=io.BytesIO(body) if body else None,
                 headers={**signed, **(headers or {})},
-                timeout=ranges.timeouts(self._timeout),
+                timeout=ranges.timeouts(self._timeout * patience),
+                proxy=ranges.proxy_for(url),
                 allow_redirects=False,
             ) as response:
                 if response.status >= 300 and response.status != 308:  # 308: send the next part.
                     raise await ranges.refusal(response)
                 text = await response.read()
                 try:
-                    return json.loads(
-                        text
-                    ) if response.status == 200 and text else None, response.headers
+                    item = json.loads(text) if response.status in (200, 201) and text else None
                 except ValueError:
-                    raise UnavailableError("the reply is not JSON; is it a GCS endpoint?") from None
+                    item = ""
+                if not isinstance(item, dict | None):
+                    raise UnavailableError("the reply is not JSON; is it a GCS endpoint?")
+                return item, response.headers
 
-        return loop.run(exchange(), self._deadline(len(body)) if body else None)
+        return self._run(exchange(), self._deadline(len(body)) if body else None)
+
+    def _run(self, work: Coroutine[Any, Any, T], deadline: float | None = None) -> T:
+        try:
+            return loop.run(work, deadline)
+        except (UnauthenticatedError, PermissionDeniedError) as error:
+            signs = self._instances.shared("", self._connect).credentials.credentials is not None
+            if signs or self._options.get("token") == "anon":
+                raise
+            raise type(error)(
+                f"{error.message}. The request was anonymous, since gcsfs found no credentials. It "
+                "also passes over those of another project than the option project; set the option "
+                "token to google_default to see why"
+            ) from None
 
     def _call(self, method: str, route: str, **query: object) -> Any:
         reply = self._send(method, self._prepare("storage", route, **query))[0]
@@ -154,7 +190,7 @@ class GcsDriver(CloudDriver):
         entries = [Entry(name[len(key) :]) for name in page.get("prefixes", ())]
         for item in page.get("items", ()):
             stat = _statistics(item) if {"size", "generation"} <= item.keys() else None
-            entries.append(Entry(item["name"][len(key) :], stat=stat))
+            entries.append(Entry(_field(item, "name")[len(key) :], stat=stat))
         return Page(entries, page.get("nextPageToken") or None)
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
@@ -167,7 +203,7 @@ class GcsDriver(CloudDriver):
         )
         headers["Accept-Encoding"] = "gzip"  # Otherwise GCS unpacks what was stored packed.
         timeout = ranges.timeouts(self._timeout)
-        reply = loop.run(ranges.get(session, url, offset, length, headers, timeout=timeout))
+        reply = self._run(ranges.get(session, url, offset, length, headers, timeout=timeout))
         if reply is None:
             return None
         if generation := reply.headers.get("x-goog-generation"):
@@ -211,10 +247,10 @@ class GcsDriver(CloudDriver):
         else:
             kind = "application/json"
             _, headers = self._send("POST", request, resource.encode(), {"Content-Type": kind})
-            item = self._send_parts(headers["Location"], content, size)
+            item = self._send_parts(_field(headers, "Location"), content, size)
         if item is None:
             raise UnavailableError("the server's reply does not confirm the upload")
-        return str(item["generation"])
+        return str(_field(item, "generation"))
 
     def _send_parts(self, location: str, content: IO[bytes], size: int) -> Any:
         def send(offset: int) -> tuple[Any, int]:
@@ -231,6 +267,8 @@ class GcsDriver(CloudDriver):
         try:
             while item is None:
                 item, offset = self.context.retry(functools.partial(send, offset))
+        except NotFoundError as error:  # 404 or 410. The retry of the commit starts a new one.
+            raise UnavailableError(f"the server has dropped the upload: {error}") from None
         except BaseException:
             with contextlib.suppress(Exception):
                 self._send("DELETE", self._prepare("", location))
@@ -239,12 +277,21 @@ class GcsDriver(CloudDriver):
 
     def copy(self, source: str, target: str, stat: FileStatistics) -> None:
         route = f"{_object(source)}/rewriteTo/{_object(target)}"
-        reply: Mapping[str, Any] = {}
-        while not reply.get("done"):
-            token = reply["rewriteToken"] if reply else None
-            reply = self._call(
-                "POST", route, ifSourceGenerationMatch=stat.signature, rewriteToken=token
-            )
+
+        def step(token: str | None) -> Any:
+            query = {"ifSourceGenerationMatch": stat.signature, "rewriteToken": token}
+            # GCS refuses the content type that aiohttp gives a POST, though there is no body.
+            kind = {"Content-Type": "application/json"}
+            request = self._prepare("storage", route, **query)
+            return self._send("POST", request, b"", kind, _REWRITE_PATIENCE)[0] or {}
+
+        reply = step(None)
+        while not reply.get("done"):  # A failed step is repeated alone, so that no work is lost.
+            reply = self.context.retry(functools.partial(step, _field(reply, "rewriteToken")))
+
+    def remove_dir(self, path: str) -> None:
+        with contextlib.suppress(NotFoundError):  # A prefix need not have a marker.
+            super().remove_dir(path)
 
     def delete(self, path: str) -> None:
         self._call("DELETE", _object(path))

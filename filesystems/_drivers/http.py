@@ -1,8 +1,6 @@
 """HTTP and HTTPS, read-only, on fsspec's session. A path is a URL, with its escapes and query."""
 
-import contextlib
 import html.parser
-import itertools
 import re
 import time
 import urllib.parse
@@ -87,7 +85,10 @@ class HttpDriver(BackendDriver):
         return path.partition("/")[0]
 
     def _connect(self, host: str) -> Any:
-        fs = instantiate(self._protocol, self._backend, {**self._options, "loop": loop.current()})
+        # A redirect may lead to a signed URL, which is valid in one spelling only.
+        client = {"requote_redirect_url": False, **(self._options.get("client_kwargs") or {})}
+        options = {**self._options, "client_kwargs": client, "loop": loop.current()}
+        fs = instantiate(self._protocol, self._backend, options)
         fs.session = loop.run(fs.set_session())
         return fs
 
@@ -136,6 +137,7 @@ class HttpDriver(BackendDriver):
 
     async def _index(self, fs: Any, url: yarl.URL) -> Iterable[Entry]:
         options = {**fs.kwargs, "timeout": self._timeout, "headers": self._headers}
+        options.setdefault("proxy", ranges.proxy_for(url))
         response: aiohttp.ClientResponse
         async with fs.session.get(url, **options) as response:
             if response.status != 200:
@@ -152,25 +154,12 @@ def _statistics(reply: ranges.Reply, asked_nsec: int) -> FileStatistics:
         return DIRECTORY
     mtime = versions.nanoseconds(headers.get("Last-Modified"))
     tag = headers.get("ETag", "")
-    in_tag = _mtime_in(tag, mtime)
-    mtime = in_tag or mtime
     now = versions.nanoseconds(headers.get("Date")) or asked_nsec
     signature = versions.mtime_signature(mtime, now, reply.size)
-    # A weak tag does not vouch for the bytes, and one made of the mtime is no better than that.
-    if tag and not tag.startswith("W/") and (signature or not in_tag):
+    # A weak tag does not vouch for the bytes. Any other may be made of the mtime, so it has to age.
+    if tag and not tag.startswith("W/") and (signature or not mtime):
         signature = tag
     return FileStatistics(reply.size, mtime, signature=signature)
-
-
-def _mtime_in(tag: str, mtime_nsec: int) -> int | None:
-    """The mtime that an ETag spells out, as those of file servers do, often more finely."""
-    fields = re.findall("[0-9a-z]{6,24}", tag.lower()) if mtime_nsec else []
-    for field, radix, unit in itertools.product(fields, (10, 16, 36), (1, 10**3, 10**6, 10**9)):
-        with contextlib.suppress(ValueError):
-            moment: int = int(field, radix) * unit
-            if abs(moment - mtime_nsec) <= 10**9:
-                return moment
-    return None
 
 
 class _IndexPage(html.parser.HTMLParser):

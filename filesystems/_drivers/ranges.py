@@ -2,6 +2,7 @@
 
 import re
 import time
+import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,16 @@ def timeouts(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, sock_connect=min(seconds, 5), sock_read=seconds)
 
 
+def proxy_for(url: yarl.URL) -> str | None:
+    """The one that ``https_proxy`` and its like name. aiohttp's own way would also send the logins
+    of ``.netrc``."""
+    proxies = urllib.request.getproxies_environment()
+    proxy = proxies.get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 async def refusal(response: aiohttp.ClientResponse) -> StatusError:
     """The error for a reply that is not a success, with the reason that a JSON body gives."""
     detail = response.reason or ""
@@ -48,6 +59,7 @@ async def get(
     **options: Any,
 ) -> Reply | None:
     """None for "not modified"."""
+    options.setdefault("proxy", proxy_for(url))
     ranged = {**headers, "Range": f"bytes={offset}-{offset + length - 1}"}
     for sent in (ranged, headers):
         async with session.get(url, headers=sent, auto_decompress=False, **options) as response:

@@ -50,10 +50,21 @@ def write_whole(
         raise
 
 
+def takes_if_absent(driver: Driver) -> bool:
+    return driver.capabilities.exclusive_create or driver.capabilities.best_effort_conditions
+
+
+def _is_still(published: FileStatistics, found: FileStatistics) -> bool:
+    # A commit tells a signature and no time, while a look at a young file may tell only a time.
+    if found.signature is None and not (published.mtime_nsec or found.is_directory):
+        return found.length == published.length
+    return same_version(published, found)
+
+
 def _lost_race() -> AbortedError:
     return AbortedError(
-        "another client changed the file, so what was appended since the last sync was not "
-        "published; open it and append again"
+        "the file was changed or deleted meanwhile, so what was appended since the last sync was "
+        "not published; open it and append again"
     )
 
 
@@ -75,7 +86,7 @@ class StagedWriter(Writer):
     def appending(self, stat: FileStatistics | None) -> Self:
         self._appending, self._published = True, stat
         if stat is None:
-            return self.replacing(Condition(if_absent=self._driver.capabilities.exclusive_create))
+            return self.replacing(Condition(if_absent=takes_if_absent(self._driver)))
         self.start = self._length = stat.length
         return self
 
@@ -114,7 +125,7 @@ class StagedWriter(Writer):
     def _commit(self) -> str | None:
         writer = self._pass_on()
         # Narrows the race on a backend that takes no condition, or ignores it.
-        if self._published is not None and not same_version(self._published, self._stat()):
+        if self._published is not None and not _is_still(self._published, self._stat()):
             raise _lost_race()
         stopping.check()
         try:
@@ -142,7 +153,7 @@ class StagedWriter(Writer):
                 self._writer = driver.open_append(path, stat)
                 return self._writer
             with contextlib.closing(self._reopen()) as reader:
-                if not same_version(reader.stat, stat):
+                if not _is_still(stat, reader.stat):
                     raise _lost_race()
                 guarded = driver.capabilities.conditional_writes
                 condition = Condition(if_match=stat.signature) if guarded else ALWAYS

@@ -83,7 +83,10 @@ class MetricsLayer(Layer):
             status = as_status(self.inner, error)
             if status.code is not Code.UNIMPLEMENTED:
                 self.metrics.error(status.code)
-            raise status from status.__cause__
+            try:
+                raise status from status.__cause__
+            finally:
+                del status  # A cycle through this frame would keep the caller's buffer alive.
 
     def around(self, label: str, path: str, call: Callable[[], T]) -> T:
         start, made = time.perf_counter(), True

@@ -73,7 +73,8 @@ def _create(
     uri: str, arrays: Mapping[str, ArrayLike], shard: int, env: Env
 ) -> dict[bytes, bytes] | None:
     """Writes a shard under its usual name, and gives its entries. None if that name is taken."""
-    if env.capabilities(scheme_of(uri)).exclusive_create:
+    promises = env.capabilities(scheme_of(uri))
+    if promises.exclusive_create or promises.best_effort_conditions:
         try:
             with env.open(uri, "xb") as file:
                 return write_shard(file, arrays, shard)

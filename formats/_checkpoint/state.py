@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from google.protobuf import text_format
 
 from tfvfs._system import scheme_of
-from tfvfs.filesystems import RandomAccessFile
+from tfvfs.filesystems import Capabilities, RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._paths import anchored, has_scheme, join, split
@@ -31,10 +31,13 @@ class SharedFile(Generic[T]):
 
     def __init__(self, uri: str, env: Env, parse: Callable[[str, RandomAccessFile], T]) -> None:
         self.uri, self._env, self._parse = uri, env, parse
-        self._capabilities = env.capabilities(scheme_of(uri))
         self._exists = False
         self._signature: str | None = None
         self._refusals = 0
+
+    @property
+    def _capabilities(self) -> Capabilities:
+        return self._env.capabilities(scheme_of(self.uri))  # A first write may withdraw some.
 
     @property
     def is_guarded(self) -> bool:
@@ -61,7 +64,8 @@ class SharedFile(Generic[T]):
 
     def replace(self, data: bytes) -> bool:
         """False if the file has changed since it was read."""
-        if not self._exists and self._capabilities.exclusive_create:
+        promises = self._capabilities
+        if not self._exists and (promises.exclusive_create or promises.best_effort_conditions):
             try:
                 with self._env.open(self.uri, "xb") as file:
                     file.write(data)

@@ -82,6 +82,7 @@ def test_the_list_needs_no_uri(conformance):
         "links/are_flagged",
         "links/deleted_themselves",
         "links/leading_nowhere",
+        "links/renamed",
     ]
     assert json.loads(conformance("--list", "--json")[1])[0]["case"] == "path_exists/present"
     assert conformance()[0] == 2
@@ -102,7 +103,7 @@ def test_hooks_skips_and_expected_failures_reach_the_suite(conformance, tmp_path
     excuse = "links/*=links are a=b to it"
     status, out, _ = conformance(*common, "--only", "stat/files", "--expect-failure", excuse)
     assert status == 0 and "links are a=b to it" in out
-    assert out.endswith("1 passed, 0 failed, 0 skipped, 3 failed as expected, 2 left out\n")
+    assert out.endswith("1 passed, 0 failed, 0 skipped, 4 failed as expected, 2 left out\n")
 
 
 @pytest.mark.slow

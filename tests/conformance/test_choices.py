@@ -1,5 +1,6 @@
 """Listing, skipping and excusing cases, what a failure shows, and immutable stores."""
 
+import dataclasses
 import json
 import shutil
 import zipfile
@@ -44,7 +45,8 @@ def test_what_is_left_out_is_named_in_every_form_of_the_report():
 
 
 def test_skipping_everything_is_no_pass():
-    assert not run(Plain, only="stat/files", skip="stat/*").passed
+    report = run(Plain, only="stat/files", skip="stat/*")
+    assert not report.passed and str(report).endswith("no case ran")
 
 
 def test_an_expected_failure_is_reported_with_its_reason_and_the_run_passes():
@@ -99,6 +101,25 @@ def test_a_wrong_choice_is_refused(options, advice):
 def test_stop_is_refused_without_start():
     with pytest.raises(tfvfs.InvalidArgumentError, match="both"):
         conformance.Hooks(stop=print)
+
+
+def test_an_async_hook_is_refused():
+    async def make_link(link, target):
+        pass
+
+    with pytest.raises(tfvfs.InvalidArgumentError, match="async def"):
+        conformance.Hooks(make_link=make_link)
+
+
+def test_a_driver_whose_young_files_have_no_signature_may_sync():
+    class Young(Versioned):
+        capabilities = Plain.capabilities
+
+        def stat(self, path):
+            return dataclasses.replace(super().stat(path), signature=None)
+
+    report = run(Young, only="write/*")
+    assert report.passed, str(report)
 
 
 def test_a_failure_shows_where_the_driver_raised_and_no_secret():

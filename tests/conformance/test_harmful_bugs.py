@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import gzip
 import io
 import itertools
@@ -137,7 +138,37 @@ class LooksUpTheSignatureOfItsCommit(Versioned):
         return self.stat(path).signature
 
 
+@caught_by("races/if_match_and_a_plain_write", "plain write")
+class LocksOnlyForACondition(Versioned):
+    def store(self, path, data, condition):
+        if condition.if_match:
+            return super().store(path, data, condition)
+        self.files[path] = (data, self.describe(data))
+
+
+@caught_by("races/listing_and_deleting", "every file that stays")
+class EndsAListingAtAFileThatIsGone(Versioned):
+    def list(self, path, prefix):
+        with contextlib.suppress(FileNotFoundError):
+            for entry in super().list(path, prefix):
+                self.stat(f"{path}/{entry.name}")
+                yield entry
+
+
+@caught_by("capabilities/conditional_writes", "if_match")
+class LetsIfMatchPassOnNothing(Versioned):
+    def store(self, path, data, condition):
+        return super().store(path, data, condition if path in self.files else Condition())
+
+
 # Calls that come twice, or late.
+
+
+@caught_by("capabilities/conditional_writes", "if_match")
+class DropsItsConditionAfterOneTry(Versioned):
+    def open_write(self, path, condition):
+        conditions = iter([condition, Condition()])
+        return Pieces(lambda pieces: self.store(path, b"".join(pieces), next(conditions)))
 
 
 @caught_by("repeats/second_commit", "second commit")
@@ -203,6 +234,14 @@ class RemovesADirectoryWithItsContent(WipesDirectories):
         self.directories.discard(path)
 
 
+@THOROUGH_BUGS.caught_by("races/removing_a_directory", "arrives meanwhile")
+class LooksAndThenRemovesAll(WipesDirectories):
+    def remove_dir(self, path):
+        if not self.list(path, ""):
+            self.directories.discard(path)
+            self.wipe(path)
+
+
 @caught_by("repeats/second_make_dir", "keeps its content")
 class MakesADirectoryAnew(WipesDirectories):
     def make_dir(self, path):
@@ -235,6 +274,7 @@ altering("content/compressed", "not unpacked", gzip.decompress)
 altering("content/compressed", "not unpacked", zlib.decompress)
 altering("content/values", "number", lambda b: b"%d" % int(b))
 altering("content/values", "document", lambda b: json.dumps(json.loads(b)).encode())
+altering("scale/whole_parts", "last part", lambda b: b[: len(b) // 2] if len(b) == 16 * MIB else b)
 altering("scale/many_parts", "many parts", lambda b: b[: 32 * MIB])
 
 
@@ -284,6 +324,18 @@ class PagesByPosition(Versioned):
 class CutsPathsAt255(Versioned):
     def resolve(self, path):
         return super().resolve(path)[:255]
+
+
+@caught_by("names/prefixes", "no pattern")
+class TakesThePrefixForAPattern(Versioned):
+    def list(self, path, prefix):
+        return [e for e in super().list(path, prefix) if fnmatch.fnmatch(e.name, prefix + "*")]
+
+
+@THOROUGH_BUGS.caught_by("names/suffixes", "own files")
+class HidesWhatLooksStaged(Versioned):
+    def list(self, path, prefix):
+        return [e for e in super().list(path, prefix) if not e.name.endswith(".part")]
 
 
 @caught_by("names/escapes", "never decoded")
@@ -387,13 +439,13 @@ class MovesItsNeighbours(Modern):
         self.directories = set(map(moved, self.directories))
 
 
-@caught_by("repeats/source_directory_is_gone", "leaves the target")
+@caught_by("repeats/rename_dir_onto_content", "target holds")
 class ClearsTheTargetOfATree(WipesDirectories):
     api_version = 2
 
     def rename_dir(self, source, target):
-        self.wipe(target)
         self.stat(source)
+        self.wipe(target)
 
 
 @caught_by("shortcuts/is_directory", "agrees with stat")
@@ -436,7 +488,6 @@ class SeeksThenReads(Modern):
     def open_read(self, path):
         def read_into(offset, view):
             file.seek(offset)
-            time.sleep(0.001)
             return file.readinto(view)
 
         reader = tfvfs.filesystems.Reader()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import socket
 import socketserver
@@ -11,7 +12,7 @@ import pytest
 
 import tfvfs
 from tests.conformance.drivers import Served, Versioned, serving
-from tests.conformance.planting import expect_failure
+from tests.conformance.planting import Pieces, expect_failure
 from tfvfs import conformance
 from tfvfs.filesystems import Entry, FileStatistics, SpooledWriter
 
@@ -175,6 +176,22 @@ class SwallowsAnOutageInCommit(Remote):
             return super().store(path, data, condition)
 
 
+class UsesUpItsPartsInAFailedCommit(Remote):
+    def open_write(self, path, condition):
+        def publish(pieces):
+            data, pieces[:] = b"".join(pieces), []
+            self.connect().close()
+            return self.store(path, data, condition)
+
+        return Pieces(publish)
+
+
+class SwallowsAnOutageInCopy(Remote):
+    def copy(self, source, target, stat):
+        with contextlib.suppress(ConnectionError):
+            self.store(target, self.file(source)[0], tfvfs.Condition())
+
+
 class SwallowsAnOutageInDelete(Remote):
     def delete(self, path):
         with contextlib.suppress(ConnectionError):
@@ -214,7 +231,10 @@ def test_the_driver_passes_without_its_bugs(echo):
         (SwallowsAnOutageInList, "outages/looking", "without ['file']"),
         (SwallowsAnOutageInList, "processes/no_connection", "without ['file']"),
         (EndsAListingAtAnOutage, "outages/midway", "1000 in all"),
-        (SwallowsAnOutageInCommit, "outages/changing", "'written' exists"),
+        (SwallowsAnOutageInCommit, "outages/committing", "since a commit was OK"),
+        (UsesUpItsPartsInAFailedCommit, "outages/committing", "since a commit was OK"),
+        (UsesUpItsPartsInAFailedCommit, "processes/commit_with_no_connection", "commit was OK"),
+        (SwallowsAnOutageInCopy, "outages/changing", "'copy' exists"),
         (SwallowsAnOutageInDelete, "outages/changing", "'deleted' exists"),
         (LeavesAnOutageUnclassified, "outages/looking", "so that it is retried"),
     ],
@@ -246,6 +266,18 @@ def test_the_store_is_started_again_after_a_case_that_hangs():
     assert [failure.case for failure in report.failures] == ["outages/looking"]
 
 
+def test_a_start_that_fails_is_tried_again(echo):
+    def start():
+        if not next(tries):
+            raise OSError("not yet")
+        echo.start()
+
+    tries, env = itertools.count(), serving(Remote(echo.port))
+    hooks = conformance.Hooks(stop=echo.stop, start=start)
+    report = conformance.run("lab://x", env=env, hooks=hooks, only="outages/looking")
+    assert [result.outcome for result in report.results] == ["failed", "passed"]
+
+
 class Folder(Served):
     """Serves a local folder that may have links."""
 
@@ -269,6 +301,25 @@ class FlagsNoLink(Folder):
     list = Served.list
 
 
+class RenamesWhatALinkLeadsTo(Folder):
+    def rename(self, source, target):
+        os.replace((self.folder / source).resolve(), (self.folder / target).resolve())
+
+
+class StagesUnderANumber(Folder):
+    numbers = itertools.count()
+
+    def open_write(self, path, condition):
+        staged, writer = self.folder / f".{next(self.numbers)}", tfvfs.Writer()
+        writer.write = staged.write_bytes
+        writer.commit = lambda: os.replace(staged, self.folder / path)
+        return writer
+
+
+def test_forked_writers_that_share_a_staging_name_are_found(tmp_path):
+    expect_failure(StagesUnderANumber(tmp_path), "processes/fork", "forked children")
+
+
 class StatsThroughALink(Folder):
     api_version = 2
 
@@ -288,6 +339,7 @@ class DeletesWhatALinkLeadsTo(Folder):
     [
         (Folder, None),
         (FlagsNoLink, "links/inside_a_deleted_tree"),
+        (RenamesWhatALinkLeadsTo, "links/renamed"),
         (StatsThroughALink, "links/deleted_themselves"),
         (DeletesWhatALinkLeadsTo, "links/inside_a_deleted_tree"),
     ],

@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import os
 import shutil
+import threading
 import time
 import urllib.parse
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, cast
 
@@ -30,23 +33,27 @@ from tfvfs.filesystems._drivers.fsspec import errors, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import BackendDriver
 from tfvfs.status import (
+    AlreadyExistsError,
     Code,
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    UnavailableError,
     UnimplementedError,
 )
 
 _CONNECTIONS = 4
+_LISTING_TRIES = 5
 _COPY_BYTES = 4 << 20
 _PROBE = "tfvfsprobe"
 
 # fsspec declares none of these things, so they are listed by the name of the backend's class.
-_ATOMIC_RENAME = {"LocalFileSystem", "SFTPFileSystem", "FTPFileSystem"}
+_ATOMIC_RENAME = {"LocalFileSystem", "SFTPFileSystem", "FTPFileSystem", "SMBFileSystem"}
 _LITERAL_RENAME = {*_ATOMIC_RENAME, "HadoopFileSystem"}
 _OBJECT_STORES = {"S3FileSystem", "OCIFileSystem", "OSSFileSystem", "TosFileSystem"}
 _OBJECT_STORES |= {"LakeFSFileSystem", "HfFileSystem"}
 _READ_ONLY = {"GitFileSystem", "GistFileSystem", "DataFileSystem", "DVCFileSystem"}
+_MANY_HANDLES = {*_LITERAL_RENAME, *_OBJECT_STORES, "MemoryFileSystem", "WebdavFileSystem"}
 
 
 class FsspecDriver(BackendDriver):
@@ -69,8 +76,16 @@ class FsspecDriver(BackendDriver):
         # Their cat_file does not take every range.
         self._seeks = archive or backend.__name__ == "HadoopFileSystem"
         self._logins: dict[str, str] = {}
+        self._many_handles = backend.async_impl or backend.__name__ in _MANY_HANDLES
+        self._needs_archive = "fo" in inspect.signature(backend.__init__).parameters
+        self._needs_archive &= "fo" not in options
+        self.after_fork()
         connected = self._hosted and not backend.async_impl
         self._instances = Instances(1 if archive else _CONNECTIONS if connected else None)
+
+    def after_fork(self) -> None:
+        self._turns: weakref.WeakValueDictionary[str, threading.Semaphore]
+        self._turns, self._lock = weakref.WeakValueDictionary(), threading.Lock()
 
     def classify(self, error: Exception) -> Code | None:
         return errors.classify(error)
@@ -78,6 +93,14 @@ class FsspecDriver(BackendDriver):
     # Names.
 
     def resolve(self, path: str) -> str:
+        if self._needs_archive and "::" in path:
+            name, _, archive = path.partition("::")
+            scheme = self._protocol
+            raise InvalidArgumentError(
+                f'a URI is never a chain of "::"; write {scheme}://{name}, and name the archive in '
+                f'the option fo, as in Env(options={{"{scheme}": {{"fo": "{archive}"}}}}) or '
+                f"-o fo={archive}"
+            )
         if not self._hosted:
             return super().resolve(path)
         host, _, rest = path.partition("/")
@@ -137,7 +160,7 @@ class FsspecDriver(BackendDriver):
             if not self._split(path)[1]:
                 return DIRECTORY
             asked = time.time_ns()
-            return versions.statistics(self._info(fs, name), asked)
+            return self._statistics(self._info(fs, name), asked)
 
     def stat_link(self, path: str) -> FileStatistics:
         stat = self.stat(path)
@@ -160,15 +183,25 @@ class FsspecDriver(BackendDriver):
                     with contextlib.suppress(OSError):  # It may point nowhere.
                         kind = self._info(fs, paths.join(folder, name))["type"]
                 told = kind == "file" and not link and info.get("size") is not None
-                stat = versions.statistics(info, asked) if told else None
+                stat = self._statistics(info, asked) if told else None
                 # Some backends list less than they stat.
                 stat = stat if stat and (stat.signature or stat.mtime_nsec) else None
                 entries.append(Entry(name, kind == "directory", link, stat=stat))
         return entries
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        with self._at(path) as (fs, name):
+        with self._turn(path), self._at(path) as (fs, name):
             return Chunk(self._range(fs, name, offset, length))
+
+    def _turn(self, path: str) -> contextlib.AbstractContextManager[object]:
+        """A backend that we do not know may lock a file for a handle, so it gets one at a time."""
+        if self._many_handles:
+            return contextlib.nullcontext()
+        with self._lock:
+            return self._turns.setdefault(path, threading.Semaphore())
+
+    def _statistics(self, info: Mapping[str, Any], asked_nsec: int) -> FileStatistics:
+        return versions.statistics(info, asked_nsec, strong_etags=self.capabilities.object_store)
 
     def _info(self, fs: Any, name: str) -> Mapping[str, Any]:
         info: Mapping[str, Any] = fs.info(name)
@@ -178,7 +211,13 @@ class FsspecDriver(BackendDriver):
         return _shows_link(fs.info(name))
 
     def _listing(self, fs: Any, name: str) -> Iterable[Mapping[str, Any]]:
-        return tuple(fs.ls(name, detail=True))
+        for _ in range(_LISTING_TRIES):
+            try:
+                return tuple(fs.ls(name, detail=True))
+            except FileNotFoundError:  # A backend may fail so when one entry goes meanwhile.
+                if self._info(fs, name)["type"] != "directory":
+                    raise
+        raise UnavailableError("the directory's entries keep vanishing while it is listed")
 
     def _range(self, fs: Any, name: str, offset: int, length: int) -> bytes:
         if self._seeks:
@@ -227,13 +266,16 @@ class FsspecDriver(BackendDriver):
             raise
 
     def _replace(self, fs: Any, staged: str, name: str) -> None:
-        fs.mv(staged, name)
+        self._move(fs, staged, name)
+
+    def _move(self, fs: Any, source: str, target: str) -> None:
+        fs.mv(source, target)
 
     def rename(self, source: str, target: str) -> None:
         one_host = self._split(source)[0] == self._split(target)[0]
         if one_host and self._renames:
             with self._at(source) as (fs, name):
-                fs.mv(name, self._name(fs, target))
+                self._move(fs, name, self._name(fs, target))
             return
         if not one_host and self._look_alike(source, target):
             raise FailedPreconditionError(
@@ -259,8 +301,22 @@ class FsspecDriver(BackendDriver):
     def make_dir(self, path: str) -> None:
         if self.capabilities.object_store:
             return  # Its mkdir makes buckets. A directory there is the keys under it.
-        with self._at(path) as (fs, name):
-            fs.mkdir(name, create_parents=False)
+        try:
+            with self._at(path) as (fs, name):
+                self._make_dir(fs, name)
+        except Exception as error:
+            # Each server has its own words for "it exists", and some fail when two ask at once.
+            if self._is_there(path):
+                raise AlreadyExistsError("something is there") from error
+            raise
+
+    def _is_there(self, path: str) -> bool:
+        with contextlib.suppress(Exception):
+            return self.stat(path) is not None
+        return False
+
+    def _make_dir(self, fs: Any, name: str) -> None:
+        fs.mkdir(name, create_parents=False)
 
     def remove_dir(self, path: str) -> None:
         if self.capabilities.object_store:

@@ -74,6 +74,8 @@ def _verdict(error: BaseException) -> Code | None:
     names = {cls.__name__ for cls in type(error).__mro__}
     if "error_perm" in names:
         return _ftp_code(str(error))
+    if "RefreshError" in names and getattr(error, "retryable", False):  # Google's token server.
+        return Code.UNAVAILABLE
     for holder in (error, getattr(error, "response", None)):
         for attribute in ("status_code", "status", "code"):
             status = getattr(holder, attribute, None)

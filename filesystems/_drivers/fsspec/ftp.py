@@ -9,7 +9,7 @@ from tfvfs._system import paths
 from tfvfs.filesystems._driver import read_up_to
 from tfvfs.filesystems._drivers.fsspec import errors
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
-from tfvfs.status import AlreadyExistsError, Code, InvalidArgumentError, NotFoundError
+from tfvfs.status import Code, InvalidArgumentError, NotFoundError
 
 
 def _as_info(name: str, facts: Mapping[str, str]) -> dict[str, Any]:
@@ -80,11 +80,5 @@ class FtpDriver(FsspecDriver):
     def _upload(self, fs: Any, name: str, content: IO[bytes]) -> None:
         fs.ftp.storbinary(f"STOR {name}", content, 1 << 20)
 
-    def make_dir(self, path: str) -> None:
-        with self._at(path) as (fs, name):
-            try:
-                fs.ftp.mkd(name)
-            except ftplib.error_perm as error:
-                if fs.exists(name):
-                    raise AlreadyExistsError("something is there") from error
-                raise
+    def _make_dir(self, fs: Any, name: str) -> None:
+        fs.ftp.mkd(name)

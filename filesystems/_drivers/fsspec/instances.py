@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec.dircache import DirCache
 
-from tfvfs._system import process
+from tfvfs._system import avoid_system_proxies, process
 from tfvfs.filesystems._drivers.fsspec import loop
 from tfvfs.filesystems._drivers.fsspec.errors import classify, missing_package
 from tfvfs.status import Code, FailedPreconditionError
@@ -23,6 +23,7 @@ _ANSWERS = (Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.PERMISSION_DENIED, Code.FA
 
 def instantiate(protocol: str, backend: Any, options: Mapping[str, Any]) -> Any:
     """An instance that nobody else has, and that remembers no listing."""
+    avoid_system_proxies()
     try:
         instance = backend(**{**options, "skip_instance_cache": True})
     except ImportError as error:

@@ -10,7 +10,7 @@ import paramiko
 
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
-from tfvfs.status import AlreadyExistsError, Code, DataLossError, UnavailableError
+from tfvfs.status import Code, DataLossError, UnavailableError
 
 
 def _own_options(host: str = "", host_key_policy: object = None) -> None:
@@ -83,11 +83,5 @@ class SftpDriver(FsspecDriver):
         with self._at(path) as (fs, name):
             fs.ftp.remove(name)  # rm_file takes a link to a directory for the directory.
 
-    def make_dir(self, path: str) -> None:
-        with self._at(path) as (fs, name):
-            try:
-                fs.ftp.mkdir(name)
-            except OSError as error:
-                if error.errno is None and fs.exists(name):  # The protocol says only "Failure".
-                    raise AlreadyExistsError("something is there") from error
-                raise
+    def _make_dir(self, fs: Any, name: str) -> None:
+        fs.ftp.mkdir(name)

@@ -9,7 +9,7 @@ from typing import Any
 from tfvfs.filesystems._driver import DIRECTORY, FileStatistics
 from tfvfs.status import UnimplementedError
 
-_TAGS = ("generation", "etag", "md5hash", "md5", "sha", "blob_id", "hex", "crc")
+_TAGS = ("generation", "md5hash", "md5", "sha", "blob_id", "hex", "crc")
 _TIMES = ("mtime", "lastmodified", "last_modified", "updated", "modified", "modify")
 _SETTLED_NSEC = 2 * 10**9
 
@@ -38,7 +38,7 @@ def mtime_signature(mtime_nsec: int, now_nsec: int, *others: object) -> str | No
     return "-".join(map(str, (mtime_nsec, *others)))
 
 
-def statistics(info: Mapping[str, Any], asked_nsec: int) -> FileStatistics:
+def statistics(info: Mapping[str, Any], asked_nsec: int, strong_etags: bool) -> FileStatistics:
     """``asked_nsec`` is when the request was sent: a slow reply must not age the mtime."""
     if info["type"] == "directory":
         return DIRECTORY
@@ -48,8 +48,14 @@ def statistics(info: Mapping[str, Any], asked_nsec: int) -> FileStatistics:
     size = int(fields["size"])
     mtime = next((nanoseconds(fields[key]) for key in _TIMES if key in fields), 0)
     mtime = mtime or int(fields.get("modificationtime", 0)) * 10**6  # WebHDFS counts in ms.
+    etag = str(fields.get("etag") or "")
+    etag = "" if etag.startswith("W/") else etag
     tag = next((str(fields[key]) for key in _TAGS if fields.get(key)), None)
-    if tag is None or tag.startswith("W/"):
+    if etag and strong_etags:
+        tag = etag
+    elif tag is None:
+        # File servers make an ETag of the mtime, so it counts only once that does.
         identity = fields.get("ino") or fields.get("unique", "")
-        tag = mtime_signature(mtime, asked_nsec, size, identity)
+        settled = mtime_signature(mtime, asked_nsec, size, identity)
+        tag = etag if etag and (settled or not mtime) else settled
     return FileStatistics(size, mtime, signature=tag)

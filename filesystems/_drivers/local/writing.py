@@ -3,26 +3,37 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import re
+import shutil
 import stat as modes
 import time
 import zlib
 from collections.abc import Iterator
+from typing import IO
 
-from tfvfs._system import stopping
-from tfvfs.filesystems._driver import ALWAYS, Condition, Writer, changed
+from tfvfs._system import logger, stopping
+from tfvfs.filesystems._driver import ALWAYS, Condition, SpooledWriter, Writer, changed
+from tfvfs.filesystems._drivers.local import locking
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
 
 _LOCK_SECONDS = 30
 _FLUSH_BYTES = 16 << 20
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EROFS)  # Pipes, devices, some mounts.
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+_NO_RENAME = (errno.ENOSYS, errno.ENOTSUP)
+_without_rename: set[int] = set()
+"""The devices that have turned out to have no rename, as Mountpoint for S3 has none."""
 _STANDARD_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[12]")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def _sync(descriptor: int) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync leaves the bytes in the drive's cache.
+        with contextlib.suppress(OSError):  # Not every mount can do more.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -89,7 +100,7 @@ def open_writer(path: str, condition: Condition) -> Writer:
     except FileNotFoundError:
         if not path or path.endswith("/"):
             raise
-        return _ReplacingWriter(os.path.realpath(path), None, condition)
+        return _whole_writer(os.path.realpath(path), None, condition)
     if (
         not modes.S_ISREG(old.st_mode)
         or _OPEN_DESCRIPTOR.fullmatch(os.path.abspath(path))
@@ -98,7 +109,25 @@ def open_writer(path: str, condition: Condition) -> Writer:
         return _DirectWriter(path)
     if not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, "the file is read-only")
-    return _ReplacingWriter(os.path.realpath(path), old, condition)
+    return _whole_writer(os.path.realpath(path), old, condition)
+
+
+def _whole_writer(path: str, old: os.stat_result | None, condition: Condition) -> Writer:
+    if _without_rename and os.stat(os.path.dirname(path)).st_dev in _without_rename:
+        return SpooledWriter(functools.partial(_write_in_place, path, condition))
+    return _ReplacingWriter(path, old, condition)
+
+
+def _write_in_place(path: str, condition: Condition, content: IO[bytes]) -> str | None:
+    if condition.if_match is not None and not (
+        os.path.exists(path) and statistics(os.stat(path)).signature == condition.if_match
+    ):
+        raise changed()
+    with open(path, "xb" if condition.if_absent else "wb") as file:
+        shutil.copyfileobj(content, file, 8 << 20)
+        file.flush()
+        _sync(file.fileno())
+    return statistics(os.stat(path)).signature
 
 
 class _DirectWriter(_Output, Writer):
@@ -156,9 +185,28 @@ class _ReplacingWriter(_Output, Writer):
         self._descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         self._temporary = name
 
-    def commit(self) -> str:
+    def commit(self) -> str | None:
         self._finish_content()
         stopping.check()
+        try:
+            return self._publish()
+        except OSError as error:
+            if error.errno not in _NO_RENAME:
+                raise
+        _without_rename.add(os.stat(self._directory).st_dev)
+        logger().warning(
+            "the mount of %s has no rename, so its files are written in place: a crash during a "
+            "close can leave part of one",
+            self._directory,
+        )
+        with open(self._temporary or os.dup(self._descriptor), "rb") as content:
+            content.seek(0)
+            signature = _write_in_place(self._path, self._condition, content)
+        with contextlib.suppress(OSError):  # It may have no delete either.
+            self.abort()
+        return signature
+
+    def _publish(self) -> str:
         with self._while_unchanged():
             signature = statistics(os.fstat(self._descriptor)).signature
             if self._temporary is None:
@@ -179,15 +227,19 @@ class _ReplacingWriter(_Output, Writer):
             with contextlib.suppress(OSError):  # Only root may give a file away.
                 os.fchown(self._descriptor, -1, self._old.st_gid)
                 os.fchown(self._descriptor, self._old.st_uid, -1)
-            with contextlib.suppress(PermissionError):  # A mount that has no mode bits.
+            try:
                 os.fchmod(self._descriptor, modes.S_IMODE(self._old.st_mode))
+            except OSError as error:  # A mount may have no mode bits.
+                if not (isinstance(error, PermissionError) or error.errno in _NO_RENAME):
+                    raise
         _sync(self._descriptor)
 
     @contextlib.contextmanager
     def _while_unchanged(self) -> Iterator[None]:
-        """Keeps ``if_match``: writers with that condition take turns, by a lock on the old file."""
+        """Keeps ``if_match``: writers take turns, by a lock on the old file."""
         if self._condition.if_match is None:
-            yield
+            with locking.between_conditional_writers(self._path if self._old else None):
+                yield
             return
         try:
             old = os.open(self._path, os.O_WRONLY)
@@ -195,12 +247,14 @@ class _ReplacingWriter(_Output, Writer):
             raise changed() from None
         try:
             deadline = time.monotonic() + _LOCK_SECONDS
-            while _lock(old) is False:
+            while locking.lock(old) is False:
                 if time.monotonic() > deadline:
                     raise TimeoutError("another program keeps the file locked")
                 time.sleep(0.002)
             now = os.fstat(old)
-            if statistics(now).signature != self._condition.if_match or not _names(self._path, old):
+            if statistics(now).signature != self._condition.if_match or not locking.names(
+                self._path, old
+            ):
                 raise changed()
             # Inodes are reused and clocks are coarse, so an old signature could come back.
             if os.fstat(self._descriptor).st_mtime_ns <= now.st_mtime_ns:
@@ -208,7 +262,7 @@ class _ReplacingWriter(_Output, Writer):
                     os.utime(self._descriptor, ns=(now.st_atime_ns, now.st_mtime_ns + 1000))
             yield
         finally:
-            _unlock(old)
+            locking.unlock(old)
             os.close(old)
 
     def _link(self, name: str) -> bool:
@@ -232,17 +286,17 @@ class _ReplacingWriter(_Output, Writer):
         # name which is not locked was left by a writer that was killed.
         name = self._hidden(f"{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}")
         try:
-            if not (_lock(self._descriptor) and _free_up(name) and self._link(name)):
+            if not (locking.lock(self._descriptor) and locking.free_up(name) and self._link(name)):
                 name = self._hidden(os.urandom(8).hex())
                 if not self._link(name):
                     raise _CannotName
             os.replace(name, self._path)
         except BaseException:
-            if _names(name, self._descriptor):
+            if locking.names(name, self._descriptor):
                 os.unlink(name)
             raise
         finally:
-            _unlock(self._descriptor)
+            locking.unlock(self._descriptor)
 
     def _copy_to_named(self) -> None:
         unnamed = self._descriptor
@@ -265,8 +319,11 @@ class _ReplacingWriter(_Output, Writer):
         except OSError as error:
             if error.errno not in _NO_HARD_LINKS:
                 raise
+            # A first rename shows that there is one, before an empty file claims the name.
+            os.replace(name, moved := self._hidden(os.urandom(8).hex()))
+            self._temporary = moved
             os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-            os.replace(name, self._path)
+            os.replace(moved, self._path)
         else:
             os.unlink(name)
 
@@ -281,42 +338,3 @@ class _ReplacingWriter(_Output, Writer):
 
 class _CannotName(Exception):
     """Some sandboxes make unnamed files, but cannot name them."""
-
-
-def _lock(descriptor: int) -> bool | None:
-    """False if another writer has the lock, and None on a mount that has no locks."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return False if isinstance(error, BlockingIOError) else None
-    return True
-
-
-def _unlock(descriptor: int) -> None:
-    """Closing is not enough: a child that was forked meanwhile shares the lock."""
-    with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-
-def _names(path: str, descriptor: int) -> bool:
-    try:
-        return os.path.samestat(os.stat(path), os.fstat(descriptor))
-    except FileNotFoundError:
-        return False
-
-
-def _free_up(name: str) -> bool:
-    """Removes what a killed writer left under this name. False if a live one has it."""
-    try:
-        found = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    try:
-        with contextlib.suppress(OSError):
-            if _lock(found) and _names(name, found):
-                os.unlink(name)
-                return True
-        return False
-    finally:
-        _unlock(found)
-        os.close(found)

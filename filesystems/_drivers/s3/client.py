@@ -1,6 +1,8 @@
 """Requests to S3: through botocore, or directly where that is known to work."""
 
+import base64
 import contextlib
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -17,7 +19,7 @@ from tfvfs.filesystems._drivers.s3.options import (
     parse_timestamp,
 )
 from tfvfs.filesystems._drivers.s3.signing import Payload, content_md5, content_sha256
-from tfvfs.status import InvalidArgumentError, UnauthenticatedError
+from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
 
 if TYPE_CHECKING:
     from tfvfs.filesystems._drivers.s3.direct import DirectRequests
@@ -27,6 +29,16 @@ T = TypeVar("T")
 
 _HEADERS = {"IfMatch": "if-match", "IfNoneMatch": "if-none-match"}
 _ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
+_COPYING = ("copy_object", "upload_part_copy")
+_WITH_CONTENT = (*_ENCRYPTING, *_COPYING, "get_object", "head_object", "upload_part")
+_AMAZON = re.compile(r"https://[^/]+\.amazonaws\.com(\.cn)?/?")
+_ACCESS_POINT = re.compile(r"arn:(?:[^:/]*:){4}(?:outpost[:/][^:/]+[:/])?accesspoint[:/][^:/]+")
+
+
+def one_part_bucket(path: str) -> str:
+    """An access point's ARN stands for a bucket. Its slashes give way to colons, as ARNs allow."""
+    found = _ACCESS_POINT.match(path)
+    return found[0].replace("/", ":") + path[found.end() :] if found else path
 
 
 def split(path: str) -> dict[str, str]:
@@ -34,7 +46,20 @@ def split(path: str) -> dict[str, str]:
     bucket, _, key = path.partition("/")
     if not bucket:
         raise InvalidArgumentError("no bucket is named; write s3://bucket/key")
+    if bucket.startswith("arn:"):
+        *start, resource = bucket.split(":", 5)
+        bucket = ":".join([*start, resource.replace(":", "/")])
     return {"Bucket": bucket, "Key": key}
+
+
+def _customer_key(text: str | None) -> dict[str, str]:
+    """The parameters for SSE-C, without their common start."""
+    if not text:
+        return {}
+    with contextlib.suppress(ValueError):
+        if len(key := base64.b64decode(text, validate=True)) == 32:
+            return {"Algorithm": "AES256", "Key": text, "KeyMD5": content_md5([key])}
+    raise InvalidArgumentError("sse_customer_key must be 32 bytes, written in base64")
 
 
 class Client:
@@ -44,6 +69,8 @@ class Client:
         self.options = options
         self._count = count
         self._sends_md5 = options.anonymous
+        self._asks_first = False
+        self._customer_key = _customer_key(options.sse_customer_key)
         self.reset()
 
     def reset(self) -> None:
@@ -63,6 +90,11 @@ class Client:
         options = self.options
         if options.requester_pays:
             parameters["RequestPayer"] = "requester"
+        for name, value in self._customer_key.items():
+            if operation in _WITH_CONTENT:
+                parameters[f"SSECustomer{name}"] = value
+            if operation in _COPYING:
+                parameters[f"CopySourceSSECustomer{name}"] = value
         if operation in _ENCRYPTING and (options.server_side_encryption or options.sse_kms_key_id):
             parameters["ServerSideEncryption"] = options.server_side_encryption or "aws:kms"
             parameters.pop("SSEKMSKeyId", None)
@@ -114,11 +146,19 @@ class Client:
         The server checks the body against the SHA-256 in the signature. MD5 is slower, so it is
         added only where nothing is signed, or a bucket demands it, as with Object Lock."""
         md5 = {"ContentMD5": content_md5(pieces)} if self._sends_md5 else {}
+        asks = self._asks_first
         try:
-            if not md5 and (reply := self._upload_directly(operation, pieces, dict(parameters))):
-                return reply.headers.get("etag")
-            parsed = self.call(operation, Body=Payload(pieces), **md5, **parameters)
-            return cast(str | None, parsed.get("ETag"))
+            plain = not (md5 or asks)
+            if plain and (reply := self._upload_directly(operation, pieces, dict(parameters))):
+                return signature_of(reply.headers.get("etag"))
+            parsed = self.call(operation, Body=Payload(pieces, asks), **md5, **parameters)
+            self._asks_first = False
+            return signature_of(parsed.get("ETag"))
+        except UnavailableError as error:
+            # A server that refuses an upload on its headers hangs up, and over TLS its reason is
+            # lost with the connection. So the next try waits for that answer before it sends.
+            self._asks_first = not reply_of(error)[0]
+            raise
         except InvalidArgumentError as error:
             if md5 or "md5" not in error.message.lower():
                 raise
@@ -141,14 +181,14 @@ class Client:
         headers["x-amz-content-sha256"] = content_sha256(pieces)
         return self._directly(operation, name, headers, query, pieces)
 
-    def get(self, name: dict[str, str], span: str, condition: Condition) -> Any:
+    def get(self, name: dict[str, str], span: str, condition: Condition, **more: str) -> Any:
         """GetObject. "Not modified" is None, or an error with the status 304."""
-        parameters, headers = {"Range": span}, {"range": span}
+        parameters, headers = {"Range": span, **more}, {"range": span}
         if condition.if_match:
             parameters["IfMatch"] = headers["if-match"] = condition.if_match
         if condition.if_none_match:
             parameters["IfNoneMatch"] = headers["if-none-match"] = condition.if_none_match
-        reply = self._directly("get_object", name, headers)
+        reply = None if more else self._directly("get_object", name, headers)
         if reply is None:
             return self.call("get_object", **name, **parameters)
         return None if reply.status == 304 else _as_botocore_gives_it(reply)
@@ -160,12 +200,19 @@ class Client:
             return None
         if self.options.requester_pays:
             headers["x-amz-request-payer"] = "requester"
+        names = ("algorithm", "key", "key-md5")
+        for header, value in zip(names, self._customer_key.values(), strict=False):
+            headers[f"x-amz-server-side-encryption-customer-{header}"] = value
         return self._attempt(
             lambda: cast("DirectRequests", self._direct).send(operation, name, headers, *rest)
         )
 
     def endpoint(self) -> str:
         return str((self._botocore or self._connect()).meta.endpoint_url)
+
+    def is_amazon(self) -> bool:
+        """By the endpoint. Other servers give Amazon's name in their replies."""
+        return _AMAZON.fullmatch(self.endpoint()) is not None
 
     def _connect(self) -> Any:
         with self._lock:
@@ -183,6 +230,11 @@ class Client:
         if self.options.native and native.is_available():
             self._direct = DirectRequests(client, self._credentials, self._count)
         self._botocore = client
+
+
+def signature_of(etag: str | None) -> str | None:
+    """In one spelling: some servers leave out the quotes in some of their replies."""
+    return (etag if etag.endswith('"') else f'"{etag}"') if etag else None
 
 
 def _as_botocore_gives_it(reply: "Reply") -> dict[str, Any]:

@@ -18,7 +18,7 @@ from botocore.parsers import RestXMLParser
 
 from tfvfs._system import logger
 from tfvfs.filesystems._driver import read_up_to
-from tfvfs.filesystems._drivers.s3.native import Connections, Reply
+from tfvfs.filesystems._drivers.s3.native import Connections, Reply, UntrustedError
 from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
 
 _NO_PAYLOAD = content_sha256([])
@@ -107,12 +107,16 @@ class DirectRequests:
         lines = [f"{header}: {value}" for header, value in headers.items()] + self._fixed_headers
         self._count(operation)
         origin = f"{route.scheme}://{route.host}"
-        reply = self._connections.exchange(origin, trust, target, lines, tuple(payload))
+        try:
+            reply = self._connections.exchange(origin, trust, target, lines, tuple(payload))
+        except UntrustedError as error:  # Python may trust more than the bundle, by truststore.
+            self._leave_to_botocore(bucket, str(error))
+            return None
         if reply.status < 300 and not payload:
             return reply
         with contextlib.closing(reply.body):
             body = read_up_to(reply.body, _LONGEST_REFUSAL)
-        if reply.status < 300 or reply.status == 304:
+        if reply.status < 300 or (reply.status == 304 and not payload):
             return reply
         response = {"status_code": reply.status, "headers": reply.headers, "body": body}
         refusal = RestXMLParser().parse(response, None)

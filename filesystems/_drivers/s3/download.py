@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from tfvfs.filesystems._driver import Body, BufferBody, Chunk, Condition, FileStatistics, changed
-from tfvfs.filesystems._drivers.s3.client import Client, split
-from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_of, translated
-from tfvfs.status import DataLossError, StatusError, UnavailableError
+from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
+from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_of, translated
+from tfvfs.status import DataLossError, FailedPreconditionError, StatusError, UnavailableError
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
@@ -17,17 +17,43 @@ def statistics(reply: Any, length: int) -> FileStatistics:
     if not modified and not reply.get("ETag"):
         raise not_s3()
     mtime = int(modified.timestamp()) * 10**9 if modified else 0
-    return FileStatistics(length, mtime, False, reply.get("ETag") or None)
+    return FileStatistics(length, mtime, False, signature_of(reply.get("ETag")))
 
 
-def head(client: Client, path: str) -> FileStatistics:
+def head(client: Client, path: str) -> tuple[FileStatistics, Any]:
+    """The object as it is stored, and the whole reply."""
     reply = client.call("head_object", **split(path))
-    return statistics(reply, reply["ContentLength"])
+    if "ContentLength" not in reply:  # The server would unpack it.
+        reply = client.call("head_object", **split(path), AcceptEncoding="gzip")
+    return statistics(reply, field(reply, "ContentLength")), reply
+
+
+def _stored(client: Client, path: str, span: str, condition: Condition) -> Any:
+    """R2 and GCS unpack an object that is stored with gzip, unless the request accepts gzip. Others
+    would pack a plain object for such a request, so it is made only where it has to be."""
+    reply = client.get(split(path), span, condition)
+    if reply is None or _told_length(reply) is not None:
+        return reply
+    reply["Body"].close()
+    stat = head(client, path)[0]
+    reply = client.get(split(path), span, condition, AcceptEncoding="gzip")
+    if (_told_length(reply), signature_of(reply.get("ETag"))) == (stat.length, stat.signature):
+        return reply
+    reply["Body"].close()
+    return client.get(split(path), span, condition)
+
+
+def _told_length(reply: Any) -> int | None:
+    """The object's length, if the reply vouches for it."""
+    if match := _CONTENT_RANGE.fullmatch(reply.get("ContentRange", "")):
+        return int(match[2])
+    weak = (reply.get("ETag") or "").startswith("W/")
+    return None if weak else reply.get("ContentLength")
 
 
 def get(client: Client, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
     try:
-        reply = client.get(split(path), f"bytes={offset}-{offset + length - 1}", condition)
+        reply = _stored(client, path, f"bytes={offset}-{offset + length - 1}", condition)
     except StatusError as error:
         status = reply_of(error)[0]
         if status == 304:
@@ -36,7 +62,7 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
             raise changed() from error.__cause__
         if status != 416:
             raise
-        stat = head(client, path)  # No range fits in an empty object.
+        stat = head(client, path)[0]  # No range fits in an empty object.
         if stat.length > offset:
             raise changed() from error.__cause__
         return Chunk(b"", stat)
@@ -63,10 +89,14 @@ def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
         return int(match[1]), int(match[2])
     if reply["ResponseMetadata"]["HTTPStatusCode"] != 200:
         raise DataLossError("the server sent part of the object without saying which")
-    if "ContentLength" in reply:  # The server ignored the range.
-        return 0, reply["ContentLength"]
-    stat = head(client, path)
-    if stat.signature != reply.get("ETag"):
+    if (length := _told_length(reply)) is not None:  # The server ignored the range.
+        return 0, length
+    stat, etag = head(client, path)[0], signature_of(reply.get("ETag"))
+    if etag == f"W/{stat.signature}" or reply.get("ContentLength", stat.length) != stat.length:
+        raise FailedPreconditionError(
+            "the server alters the object, and will not send it as stored"
+        )
+    if etag != stat.signature:
         raise changed()
     return 0, stat.length
 

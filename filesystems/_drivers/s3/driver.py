@@ -1,13 +1,14 @@
 """The S3 driver: keys are literal, and an empty directory is a ``name/`` marker."""
 
+import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs._system import stopping
+from tfvfs._system import logger, parallel_map, stopping
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
@@ -23,12 +24,14 @@ from tfvfs.filesystems._driver import (
     same_version,
 )
 from tfvfs.filesystems._drivers.s3 import download, native, upload
-from tfvfs.filesystems._drivers.s3.client import Client, split
-from tfvfs.filesystems._drivers.s3.errors import not_s3, reply_error, reply_of
+from tfvfs.filesystems._drivers.s3.client import Client, one_part_bucket, split
+from tfvfs.filesystems._drivers.s3.conditions import Conditions, Support
+from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_error, reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._drivers.s3.options import S3Options
 from tfvfs.filesystems._object_store import ObjectStoreDriver
 from tfvfs.status import (
+    AbortedError,
     DataLossError,
     InvalidArgumentError,
     NotFoundError,
@@ -54,6 +57,19 @@ class S3Driver(S3Options, ObjectStoreDriver):
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
         self._client = Client(self, lambda name: self.context.count_request(name))
+        self._conditions = Conditions(self._client, self._declare)
+        # What this server has turned out to lack. None is not known yet.
+        self._keeps_markers: bool | None = None
+        self._copies_parts = self._deletes_in_bulk = True
+        self._whole_prefixes_only: set[str] = set()
+
+    def _declare(self, support: Support) -> None:
+        self.capabilities = dataclasses.replace(
+            self.capabilities,
+            exclusive_create=support.if_absent,
+            conditional_writes=support.if_match,
+            best_effort_conditions=not (support.if_absent and support.if_match),
+        )
 
     @classmethod
     def describe(cls, options: Mapping[str, object]) -> str:
@@ -67,6 +83,10 @@ class S3Driver(S3Options, ObjectStoreDriver):
 
     def after_fork(self) -> None:
         self._client.reset()
+        self._conditions.after_fork()
+
+    def resolve(self, path: str) -> str:
+        return one_part_bucket(path.rstrip("/"))
 
     def close(self) -> None:
         self._client.close()
@@ -74,9 +94,9 @@ class S3Driver(S3Options, ObjectStoreDriver):
     # Looking.
 
     def head(self, path: str) -> tuple[FileStatistics, str | None]:
-        reply = self._client.call("head_object", **split(path))
+        stat, reply = download.head(self._client, path)
         metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
-        return download.statistics(reply, reply["ContentLength"]), metadata.get(upload.TOKEN_KEY)
+        return stat, metadata.get(upload.TOKEN_KEY)
 
     def stat(self, path: str) -> FileStatistics:
         try:
@@ -91,13 +111,26 @@ class S3Driver(S3Options, ObjectStoreDriver):
         # A role that may list only some prefixes gets 403 for a missing key too.
         bucket, _, key = path.partition("/")
         if isinstance(refusal, InvalidArgumentError) or any(
-            entry.name == key
-            for entry in self.list_objects(bucket + "/", key, True, None, 1).entries
+            entry.name == key for entry in self._list(bucket + "/", key, True, None, 1).entries
         ):
             raise refusal
         raise NotFoundError("no such file or directory") from refusal.__cause__
 
     def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
+        bucket = folder.partition("/")[0]
+        # A directory bucket lists only whole folders. The caller drops the other names.
+        if prefix and not (bucket.endswith("--x-s3") or bucket in self._whole_prefixes_only):
+            try:
+                return self._list(folder, prefix, flat, token, limit)
+            except InvalidArgumentError:
+                if token is not None:
+                    raise
+            page = self._list(folder, "", flat, None, limit)
+            self._whole_prefixes_only.add(bucket)
+            return page
+        return self._list(folder, "", flat, token, limit)
+
+    def _list(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
         name = split(folder)
         query: dict[str, Any] = {"Bucket": name["Bucket"], "Prefix": name["Key"] + prefix}
         query |= {"MaxKeys": limit} | ({} if flat else {"Delimiter": "/"})
@@ -115,11 +148,11 @@ class S3Driver(S3Options, ObjectStoreDriver):
         if page.get("IsTruncated") and (not following or following == token):
             raise DataLossError("the server cut a listing short and gave no way to go on")
         start = len(name["Key"])
-        entries = [Entry(item["Prefix"][start:]) for item in page.get("CommonPrefixes", ())]
+        entries = [Entry(field(item, "Prefix")[start:]) for item in page.get("CommonPrefixes", ())]
         for item in page.get("Contents", ()):
             told = "Size" in item and item.get("ETag")
             stat = download.statistics(item, item["Size"]) if told else None
-            entries.append(Entry(item["Key"][start:], stat=stat))
+            entries.append(Entry(field(item, "Key")[start:], stat=stat))
         return Page(entries, following)
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
@@ -128,15 +161,25 @@ class S3Driver(S3Options, ObjectStoreDriver):
     # Writing.
 
     def open_write(self, path: str, condition: Condition) -> Writer:
-        return upload.S3Writer(self._client, self, path, condition)
+        return self._writer(path, condition, {})
+
+    def _writer(
+        self, path: str, condition: Condition, attributes: dict[str, Any]
+    ) -> upload.S3Writer:
+        if condition != ALWAYS:
+            self._conditions.find_out(path, self.context.retry)
+        return upload.S3Writer(self._client, self, self._conditions, path, condition, attributes)
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
         condition = Condition(if_match=stat.signature)
-        writer = self._continuing(path, stat, path, condition)
-        try:
-            if stat.length >= MIN_PART and not self.equal_parts:
-                writer.copy_from(path, stat, final=False)
+        attributes = self._attributes(path, stat, in_place=True)
+        writer = self._writer(path, condition, attributes)
+        if stat.length >= MIN_PART and not self.equal_parts:
+            with contextlib.suppress(UnimplementedError):
+                self._copy_parts(writer, path, stat, final=False)
                 return writer
+            writer = self._writer(path, condition, attributes)
+        try:
             for offset in range(0, stat.length, self.part_size):
                 size = min(self.part_size, stat.length - offset)
                 chunk = download.get(self._client, path, offset, size, condition)
@@ -152,32 +195,81 @@ class S3Driver(S3Options, ObjectStoreDriver):
         # One request may copy 5 GB, but parts go in parallel and stay within the timeout.
         if stat.length <= 2 * upload.COPY_PART:
             guard = {"CopySourceIfMatch": stat.signature} if stat.signature else {}
-            reply = self._client.call(
-                "copy_object", CopySource=split(source), **split(target), **guard
-            )
+            with self._doubting_a_refusal(source, stat):
+                reply = self._client.call(
+                    "copy_object", CopySource=split(source), **split(target), **guard
+                )
             if not reply.get("CopyObjectResult", {}).get("ETag"):
                 raise UnavailableError("the server's reply does not confirm the copy")
             return
-        writer = self._continuing(source, stat, target, ALWAYS)
+        writer = self._writer(target, ALWAYS, self._attributes(source, stat, in_place=False))
+        self._copy_parts(writer, source, stat, final=True)
         try:
-            writer.copy_from(source, stat, final=True)
+            self._require(source, stat)  # A server that ignores the condition could mix versions.
             self.context.retry(writer.commit)
         except BaseException:
             discard(writer)
             raise
 
-    def _continuing(
-        self, source: str, stat: FileStatistics, target: str, condition: Condition
-    ) -> upload.S3Writer:
-        """A writer with the attributes of ``source``, which must still be ``stat``."""
-        reply = self._client.call("head_object", **split(source))
-        if not same_version(stat, download.statistics(reply, reply["ContentLength"])):
+    def _copy_parts(
+        self, writer: upload.S3Writer, source: str, stat: FileStatistics, final: bool
+    ) -> None:
+        """UNIMPLEMENTED if the bytes have to pass through here. A failure aborts the writer."""
+        if not self._copies_parts:
+            raise UnimplementedError("the server does not copy parts")
+        with self._doubting_a_refusal(source, stat):
+            try:
+                writer.copy_from(source, stat, final)
+            except BaseException as error:
+                discard(writer)
+                if isinstance(error, UnimplementedError | InvalidArgumentError):
+                    self._copies_parts = False
+                    raise UnimplementedError("the server does not copy parts") from error
+                raise
+
+    @contextlib.contextmanager
+    def _doubting_a_refusal(self, path: str, stat: FileStatistics) -> Iterator[None]:
+        """A failed condition is UNIMPLEMENTED if the object is unchanged, which selects another
+        way. SeaweedFS compares with an ETag that it never shows, once parts were copied."""
+        try:
+            yield
+        except AbortedError as error:
+            if reply_of(error)[1] == "NoSuchUpload":
+                raise
+            self._require(path, stat)
+            raise UnimplementedError("the server refuses a condition that holds") from error
+
+    def _require(self, path: str, stat: FileStatistics) -> Any:
+        """The reply to a HEAD. ABORTED unless the object is still that version."""
+        found, reply = download.head(self._client, path)
+        if not same_version(stat, found):
             raise changed()
-        attributes = upload.kept_attributes(reply, in_place=source == target)
-        return upload.S3Writer(self._client, self, target, condition, attributes)
+        return reply
+
+    def _attributes(self, source: str, stat: FileStatistics, in_place: bool) -> dict[str, Any]:
+        return upload.kept_attributes(self._require(source, stat), in_place)
 
     def make_dir(self, path: str) -> None:
-        self._client.upload("put_object", [], **split(path + "/"))
+        if self._keeps_markers is False:
+            return
+        try:
+            self._client.upload("put_object", [], **split(path + "/"))
+        except UnavailableError as error:  # rclone fails so once a rival has put a file there.
+            if reply_of(error)[0] == 500 and self.has_keys_under(path):
+                return
+            raise
+        if self._keeps_markers is None:
+            self._keeps_markers = self._client.is_amazon() or self._check_marker(path)
+
+    def _check_marker(self, path: str) -> bool:
+        """rclone stores a marker as an empty file, under which nothing can be written."""
+        with contextlib.suppress(PermissionDeniedError):
+            if (found := self.find(path)) and not found[0].length and not self.has_keys_under(path):
+                self.delete(path + "/")
+                message = "%s keeps no empty directories, so one exists only once it has a file"
+                logger().warning(message, self._client.endpoint())
+                return False
+        return True
 
     # Deleting.
 
@@ -185,37 +277,49 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._client.call("delete_object", **split(path))
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:
-        if not same_version(stat, self.head(path)[0]):  # MinIO ignores If-Match on a delete.
-            raise changed()
+        self._require(path, stat)  # MinIO ignores If-Match on a delete.
         stopping.check()
         guard = {"IfMatch": stat.signature} if stat.signature else {}
         try:
-            self._client.call("delete_object", **split(path), **guard)
+            with self._doubting_a_refusal(path, stat):
+                self._client.call("delete_object", **split(path), **guard)
         except (UnimplementedError, InvalidArgumentError):  # No conditional delete on this service.
             self.delete(path)
 
     def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
         failures: dict[str, Exception] = {}
         # A key that XML cannot carry, or would alter, is deleted by its URL.
-        singles = [path for path in paths if _NOT_XML.search(path)]
-        if batch := [split(path) for path in paths if not _NOT_XML.search(path)]:
-            bucket = batch[0]["Bucket"]
-            keys = {"Objects": [{"Key": name["Key"]} for name in batch], "Quiet": True}
+        batch = [path for path in paths if self._deletes_in_bulk and not _NOT_XML.search(path)]
+        singles = sorted({*paths} - {*batch})
+        for path, failure in (self._delete_in_bulk(batch) if batch else {}).items():
+            if isinstance(failure, UnavailableError | UnimplementedError):
+                singles.append(path)
+            elif not isinstance(failure, NotFoundError):
+                failures[path] = failure
+
+        def delete(path: str) -> None:
             try:
-                refused = self._client.call("delete_objects", Bucket=bucket, Delete=keys)
-            except StatusError as error:
-                if reply_of(error)[0] not in (405, 501):
-                    raise
-                refused, singles = {}, [*paths]
-            for item in refused.get("Errors", ()):
-                failure = reply_error(item.get("Code", ""), item.get("Message", ""))
-                if isinstance(failure, UnavailableError):
-                    singles.append(f"{bucket}/{item['Key']}")
-                elif not isinstance(failure, NotFoundError):
-                    failures[f"{bucket}/{item['Key']}"] = failure
-        for path in singles:
-            try:
-                self.context.retry(functools.partial(self.delete, path))
+                with contextlib.suppress(NotFoundError):
+                    self.context.retry(functools.partial(self.delete, path))
             except PermissionDeniedError as denied:
                 failures[path] = denied
+
+        list(parallel_map(delete, singles))
         return failures
+
+    def _delete_in_bulk(self, paths: list[str]) -> dict[str, StatusError]:
+        bucket = paths[0].partition("/")[0]
+        keys = {"Objects": [{"Key": split(path)["Key"]} for path in paths], "Quiet": True}
+        try:
+            reply = self._client.call("delete_objects", Bucket=split(bucket)["Bucket"], Delete=keys)
+        except StatusError as error:
+            if not (isinstance(error, InvalidArgumentError) or reply_of(error)[0] in (405, 501)):
+                raise
+            self._deletes_in_bulk = False
+            return dict.fromkeys(paths, UnimplementedError("no bulk delete"))
+        return {
+            f"{bucket}/{field(item, 'Key')}": reply_error(
+                item.get("Code", ""), item.get("Message", "")
+            )
+            for item in reply.get("Errors", ())
+        }

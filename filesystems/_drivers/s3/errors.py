@@ -71,6 +71,14 @@ def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 
 
+def field(reply: Any, name: str) -> Any:
+    """A part of a reply that S3 always gives."""
+    if reply.get(name) is None:
+        cause = f"the server's reply has no {name}, which S3 always gives"
+        raise error_class(Code.FAILED_PRECONDITION)(cause)
+    return reply[name]
+
+
 def not_s3() -> StatusError:
     cause = "the reply is not from an S3 service; check the endpoint, and any proxy before it"
     return error_class(Code.FAILED_PRECONDITION)(cause)

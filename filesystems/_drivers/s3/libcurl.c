@@ -1,8 +1,8 @@
 /* One HTTP connection on the system's libcurl, which the calling thread drives without the GIL.
  *
  * libcurl is opened at run time, so building this needs none of its headers. It speaks HTTP and
- * TLS, and checks the certificate and the host name. No thread is started here, so a fork is safe.
- * libcurl.pyi describes the interface.
+ * TLS, and checks the certificate and the host name. Its only thread lasts for one lookup of a
+ * name, so a fork is safe. libcurl.pyi describes the interface.
  */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
@@ -28,7 +28,8 @@ enum {
   OPT_SSL_CTX_FUNCTION = 20108, OPT_SSL_CTX_DATA = 10109, OPT_INFILESIZE_LARGE = 30115,
   OPT_SOCKOPTFUNCTION = 20148, OPT_SOCKOPTDATA = 10149, OPT_CONNECTTIMEOUT_MS = 156,
   OPT_CLOSESOCKETFUNCTION = 20208, OPT_CLOSESOCKETDATA = 10209, OPT_TCP_KEEPALIVE = 213,
-  OPT_PATH_AS_IS = 234, OPT_UPLOAD_BUFFERSIZE = 280, OPT_SSLVERSION = 32,
+  OPT_PATH_AS_IS = 234, OPT_UPLOAD_BUFFERSIZE = 280, OPT_SSLVERSION = 32, OPT_QUICK_EXIT = 322,
+  INFO_ACTIVESOCKET = 0x500000 + 44,
   MULTI_MAXCONNECTS = 6, HTTP_1_1 = 2, TLS_1_2_OR_LATER = 6, GLOBAL_ALL = 3,
   E_OUT_OF_MEMORY = 27, E_SSL_CACERT_BADFILE = 77, SSL_CTRL_SET_VERIFY_CERT_STORE = 106,
 };
@@ -39,6 +40,7 @@ typedef struct { int kind; void *easy; union { void *other; int result; } data; 
   F(char *, curl_version, void) \
   F(void *, curl_easy_init, void) \
   F(int, curl_easy_setopt, void *, int, ...) \
+  F(int, curl_easy_getinfo, void *, int, ...) \
   F(const char *, curl_easy_strerror, int) \
   F(void, curl_easy_cleanup, void *) \
   F(void *, curl_slist_append, void *, const char *) \
@@ -59,7 +61,7 @@ typedef struct { int kind; void *easy; union { void *other; int result; } data; 
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
 static struct { FUNCTIONS(DECLARE) } lib;
 
-enum { LONGEST_HEAD = 1 << 20, READ_WITH_HEAD = 64 << 10 };
+enum { LONGEST_HEAD = 1 << 20, READ_WITH_HEAD = 64 << 10, KEPT_SURPLUS = 512 << 10 };
 
 typedef struct { char *data; size_t start, end, capacity; } Queue;
 
@@ -193,6 +195,10 @@ static void drive(Connection *self, double seconds) {
       Message *message = lib.curl_multi_info_read(self->multi, &queued);
       self->result = message ? message->data.result : E_OUT_OF_MEMORY;
       self->done = true;
+      /* Of two sockets that raced to connect, the last one to be opened need not have won. */
+      int active = -1;
+      lib.curl_easy_getinfo(self->easy, INFO_ACTIVESOCKET, &active);
+      if (active >= 0) self->socket = active;
     }
     threads_inside--;
     bool idle = self->moved == before;
@@ -223,7 +229,21 @@ static bool usable(Connection *self, bool started) {
 }
 
 static void end_transfer(Connection *self) {
-  if (self->started) lib.curl_multi_remove_handle(self->multi, self->easy);
+  if (self->done) {
+    lib.curl_multi_remove_handle(self->multi, self->easy);
+  } else if (self->started) {  /* Before 7.87, libcurl waits here for the lookup of a name. */
+    self->busy = true;
+    Py_BEGIN_ALLOW_THREADS
+    threads_inside++;
+    lib.curl_multi_remove_handle(self->multi, self->easy);
+    threads_inside--;
+    Py_END_ALLOW_THREADS
+    self->busy = false;
+  }
+  if (self->surplus.capacity > KEPT_SURPLUS) {
+    free(self->surplus.data);
+    self->surplus = (Queue){0};
+  }
   lib.curl_slist_free_all(self->headers);
   while (self->piece_count) PyBuffer_Release(&self->pieces[--self->piece_count]);
   free(self->pieces);
@@ -358,6 +378,7 @@ static PyObject *new_connection(PyTypeObject *type, PyObject *arguments, PyObjec
     Py_DECREF(self);
     return PyErr_Format(PyExc_ConnectionError, "libcurl could not set up a connection");
   }
+  SET(QUICK_EXIT, 1L);  /* Giving up does not wait for the lookup of a name. */
   return (PyObject *)self;
 }
 

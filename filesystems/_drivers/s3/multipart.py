@@ -9,12 +9,19 @@ from typing import Any
 
 from tfvfs._system import Task, process, settle_all, stopping, try_later
 from tfvfs.filesystems._drivers.s3.client import Client, split
-from tfvfs.filesystems._drivers.s3.errors import reply_of
-from tfvfs.status import ResourceExhaustedError, StatusError, UnavailableError
+from tfvfs.filesystems._drivers.s3.errors import field, reply_of
+from tfvfs.status import (
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    StatusError,
+    UnavailableError,
+    UnimplementedError,
+)
 
 MIN_PART = 5 << 20
 MAX_PART = 5 << 30
 MAX_PARTS = 10_000
+_FEWEST_PARTS = 1000  # Scaleway allows no more.
 _PARTS_AT_ONCE = 12
 _BYTES_AT_ONCE = 96 << 20
 _POOL_SECONDS = 0.2
@@ -31,7 +38,10 @@ class MultipartUpload:
         # A task, so that an interrupt cannot lose the id of an upload that has to be aborted.
         self._stop = stopping.Stop()
         self._creation: Task[dict[str, str]] = Task(
-            lambda: {**split(path), "UploadId": retry(lambda: create(**attributes))["UploadId"]},
+            lambda: {
+                **split(path),
+                "UploadId": field(retry(lambda: create(**attributes)), "UploadId"),
+            },
             self._stop,
         )
         self._path, self._generation, self._over = path, process.generation, False
@@ -47,7 +57,16 @@ class MultipartUpload:
 
     def send(self, pieces: list[memoryview]) -> None:
         def upload(number: int) -> str:
-            etag = self._client.upload("upload_part", pieces, PartNumber=number, **self._name)
+            try:
+                etag = self._client.upload("upload_part", pieces, PartNumber=number, **self._name)
+            except InvalidArgumentError as error:
+                if number <= _FEWEST_PARTS:
+                    raise
+                raise ResourceExhaustedError(
+                    f"part {number:,} was refused: {error.message}. Some services allow only "
+                    f"{_FEWEST_PARTS:,} parts; set the option part_size to a thousandth of the "
+                    "file's size, or more"
+                ) from error.__cause__
             if not etag:
                 raise UnavailableError("the server's reply does not confirm the part")
             return etag
@@ -62,9 +81,10 @@ class MultipartUpload:
 
         def copy(number: int) -> str:
             call = functools.partial(self._client.call, "upload_part_copy", PartNumber=number)
-            return str(
-                self._retry(lambda: call(**parameters, **self._name))["CopyPartResult"]["ETag"]
-            )
+            reply = self._retry(lambda: call(**parameters, **self._name))
+            if not (etag := reply.get("CopyPartResult", {}).get("ETag")):
+                raise UnimplementedError("the server does not copy parts")  # As rclone answers.
+            return str(etag)
 
         self._add(copy, 0)
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _LIBRARY = "libcurl.so.4"
 _BAD_CERTIFICATE = 60
+_NO_REWIND = 65  # libcurl wanted to send an upload again.
 _IDLE_CONNECTIONS = 64
 _TURN_SECONDS = 0.25  # A call into libcurl ends after this long, so that Ctrl-C is noticed.
 _LEAST_PROGRESS = 1024  # Before the reply's body, fewer bytes than this count as silence.
@@ -56,6 +57,10 @@ def is_available() -> bool:
     return usable
 
 
+class UntrustedError(FailedPreconditionError):
+    """The server's certificate was refused, so nothing was sent."""
+
+
 @dataclass(slots=True)
 class Reply:
     status: int
@@ -71,17 +76,21 @@ class Connections:
         self._connect_seconds = connect_seconds
         self._silence_seconds = silence_seconds
         self._lock = threading.RLock()
-        self._trust: dict[str | None, object] = {None: None}
+        self._trust: dict[str, tuple[int, object]] = {}
         self._idle: dict[str, list[Connection]] = {}
 
     def trust(self, ca_bundle: str | None) -> object:
-        """The bundle, parsed once. None stands for checking no certificate."""
+        """The bundle, parsed again only if it changes. None stands for checking no certificate."""
         from tfvfs.filesystems._drivers.s3 import libcurl
 
+        if ca_bundle is None:
+            return None
+        changed = os.stat(ca_bundle).st_mtime_ns
         with self._lock:
-            if ca_bundle is not None and ca_bundle not in self._trust:
-                self._trust[ca_bundle] = libcurl.load_trust(os.fsencode(ca_bundle))
-            return self._trust[ca_bundle]
+            if self._trust.get(ca_bundle, (None,))[0] != changed:
+                self._trust[ca_bundle] = changed, libcurl.load_trust(os.fsencode(ca_bundle))
+                self._idle = {}
+            return self._trust[ca_bundle][1]
 
     def exchange(
         self,
@@ -149,9 +158,10 @@ class Stream(BufferBody):
         return result
 
     def _failure(self, error: ConnectionError) -> StatusError:
-        cause = f"the connection to {self._origin} failed: {error.strerror}"
+        reason = "the server closed it" if error.errno == _NO_REWIND else error.strerror
+        cause = f"the connection to {self._origin} failed: {reason}"
         if error.errno == _BAD_CERTIFICATE:  # No retry will mend it.
-            return FailedPreconditionError(f"{cause} (CERTIFICATE_VERIFY_FAILED)")
+            return UntrustedError(f"{cause} (CERTIFICATE_VERIFY_FAILED)")
         return UnavailableError(cause)
 
     def close(self) -> None:

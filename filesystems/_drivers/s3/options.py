@@ -1,17 +1,14 @@
 """The S3 scheme's options, and the botocore client that they describe."""
 
-import contextlib
 import datetime
 import email.utils
 import functools
 import os
-import threading
-import weakref
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfvfs._system import TRUTH, logger
-from tfvfs.filesystems._drivers.s3.signing import content_md5
+from tfvfs._system import TRUTH, avoid_system_proxies
+from tfvfs.filesystems._drivers.s3.adjustments import adjust
 
 _CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
 _CONNECTIONS = 64
@@ -34,6 +31,8 @@ class S3Options:
     requester_pays: bool = False
     server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
     sse_kms_key_id: str | None = None
+    sse_customer_key: str | None = None
+    conditions: Literal["auto", "required", "honoured", "unquoted", "ignored"] = "auto"
     part_size: int = 8 << 20
     equal_parts: bool = False
     timeout: float = 20.0
@@ -44,16 +43,15 @@ def _is_on(variable: str) -> bool:
     return TRUTH.get(os.environ.get(variable, "").lower(), True)
 
 
-def _endpoint(options: S3Options) -> str | None:
-    """Ours, else AWS's variables (which botocore reads), else tensorflow-io's."""
-    environ = os.environ
-    if (
-        options.endpoint_url
-        or environ.get("AWS_ENDPOINT_URL_S3")
-        or environ.get("AWS_ENDPOINT_URL")
-    ):
+def _endpoint(options: S3Options, session: Any) -> str | None:
+    """Ours, else that of AWS's variables and profiles (which botocore reads), else
+    tensorflow-io's."""
+    from botocore.configprovider import ConfiguredEndpointProvider
+
+    endpoint = os.environ.get("S3_ENDPOINT")
+    configs = session.full_config, session.get_scoped_config()
+    if options.endpoint_url or ConfiguredEndpointProvider(*configs, "s3").provide():
         return options.endpoint_url
-    endpoint = environ.get("S3_ENDPOINT")
     if not endpoint or "://" in endpoint:
         return endpoint or None
     return f"{'https' if _is_on('S3_USE_HTTPS') else 'http'}://{endpoint}"
@@ -72,6 +70,7 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
     import botocore.credentials
     import botocore.session
 
+    avoid_system_proxies()
     s3: dict[str, Any] = {"payload_signing_enabled": True}
     if options.addressing_style:
         s3["addressing_style"] = options.addressing_style
@@ -98,17 +97,14 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
     client = session.create_client(
         "s3",
         region_name=options.region or os.environ.get("AWS_REGION") or None,
-        endpoint_url=_endpoint(options),
+        endpoint_url=_endpoint(options, session),
         verify=_verification(options),
         aws_access_key_id=options.access_key_id,
         aws_secret_access_key=options.secret_access_key,
         aws_session_token=options.session_token,
         config=botocore.config.Config(**settings),
     )
-    client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
-    client.meta.events.register("before-sign.s3", _send_body_at_once)
-    client.meta.events.register_first("before-parse.s3.ListObjectsV2", _parse_keys)
-    _parse_ca_bundle_once(client)
+    adjust(client, options.timeout)
     if options.anonymous:
         return client, None
     if options.access_key_id is None:
@@ -139,61 +135,3 @@ def parse_timestamp(text: str) -> datetime.datetime:
 
         parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
         return parsed
-
-
-def _parse_keys(
-    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
-) -> None:
-    """Takes the keys out of a listing, over which botocore's general parser is ten times slower.
-    Whatever is unusual is left to botocore."""
-    from xml.etree import ElementTree
-
-    with contextlib.suppress(SyntaxError, ValueError, KeyError, TypeError):
-        root = ElementTree.fromstring(response_dict["body"])
-        space = root.tag.removesuffix("ListBucketResult")
-        contents, key, size, etag, time = (
-            space + tag for tag in ("Contents", "Key", "Size", "ETag", "LastModified")
-        )
-        items = [
-            {
-                "Key": item.findtext(key, ""),
-                "Size": int(item.findtext(size, "")),
-                "ETag": item.findtext(etag),
-                "LastModified": datetime.datetime.fromisoformat(item.findtext(time, "")),
-            }
-            for item in root.findall(contents)
-        ]
-        root[:] = [child for child in root if child.tag != contents]
-        if items:
-            response_dict["body"] = ElementTree.tostring(root)
-            customized_response_dict["Contents"] = items
-
-
-def _parse_ca_bundle_once(client: Any) -> None:
-    """urllib3 loads the bundle into botocore's one SSLContext again for each connection."""
-    try:
-        context = client._endpoint.http_session._manager.connection_pool_kw["ssl_context"]
-        load, owner = type(context).load_verify_locations, weakref.ref(context)
-    except (AttributeError, KeyError):
-        logger().info("this botocore hides its SSLContext, so each connection parses the CA bundle")
-        return
-    lock, loaded = threading.RLock(), set()
-
-    def load_once(*where: Any, **named: Any) -> None:
-        with lock:
-            if (key := (*where, *named.items())) not in loaded:
-                load(owner(), *where, **named)
-                loaded.add(key)
-
-    context.load_verify_locations = load_once
-
-
-def _send_body_at_once(request: Any, **_: Any) -> None:
-    """Asking for a "100 Continue" costs each upload a round trip."""
-    del request.headers["Expect"]
-
-
-def _add_md5(request: Any, **_: Any) -> None:
-    """Services other than AWS still demand this header on a bulk delete."""
-    if "Content-MD5" not in request.headers:
-        request.headers["Content-MD5"] = content_md5([request.body])

@@ -30,7 +30,9 @@ def content_sha256(pieces: Iterable[bytes | memoryview]) -> str:
 class Payload(io.RawIOBase):
     """A file, since the timeout then applies to each slice that is sent and not to the whole."""
 
-    def __init__(self, pieces: Sequence[memoryview]) -> None:
+    def __init__(self, pieces: Sequence[memoryview], asks_first: bool = False) -> None:
+        self.asks_first = asks_first
+        """It is sent only once the server has agreed to the request's headers."""
         self._pieces = pieces
         self._starts = list(itertools.accumulate(map(len, pieces), initial=0))
         self._at = 0

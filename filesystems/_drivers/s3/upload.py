@@ -1,17 +1,33 @@
 """The S3 writer: one PUT for a small object, a multipart upload for a large one."""
 
+import contextlib
 import itertools
+import operator
+from collections.abc import Callable
 from typing import Any
 
-from tfvfs.filesystems._driver import Condition, FileStatistics, Writer
-from tfvfs.filesystems._drivers.s3.client import Client, split
+from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, Writer, changed
+from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
+from tfvfs.filesystems._drivers.s3.conditions import Conditions, is_refusal
 from tfvfs.filesystems._drivers.s3.errors import reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MAX_PARTS, MIN_PART, MultipartUpload
 from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
-from tfvfs.status import AbortedError, AlreadyExistsError, UnavailableError, UnknownError
+from tfvfs.status import (
+    AbortedError,
+    AlreadyExistsError,
+    PermissionDeniedError,
+    StatusError,
+    UnavailableError,
+    UnknownError,
+)
 
 TOKEN_KEY = "tfvfs-write-id"
 COPY_PART = 128 << 20
+_KEPT_BYTES = 64 << 20
+_RESTARTS = 2
+_CONFLICT = "ConditionalRequestConflict"
+
+_Step = Callable[[MultipartUpload], None]
 
 _KEPT_ATTRIBUTES = (
     "CacheControl",
@@ -40,12 +56,13 @@ class S3Writer(Writer):
         self,
         client: Client,
         driver: ObjectStoreDriver,
+        conditions: Conditions,
         path: str,
         condition: Condition,
         attributes: dict[str, Any] | None = None,
     ) -> None:
         self._client = client
-        self._retry = driver.context.retry
+        self._driver, self._conditions = driver, conditions
         self._path = path
         self._condition = condition
         self._once = CommitOnce(driver, path, condition)
@@ -56,7 +73,10 @@ class S3Writer(Writer):
         self._pieces: list[memoryview] = []
         self._used = 0
         self._upload: MultipartUpload | None = None
-        self._commits = 0
+        self._failure: Exception | None = None
+        self._commits = self._restarts = self._sent = 0
+        # After a conflict S3 wants the whole upload again, so a small conditional one is kept.
+        self._steps: list[_Step] | None = None if condition == ALWAYS else []
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
@@ -72,15 +92,21 @@ class S3Writer(Writer):
             self._used += len(piece)
 
     def copy_from(self, source: str, stat: FileStatistics, final: bool) -> None:
-        """Starts with an object of at least 5 MiB. Unless ``final``, more may be written."""
+        """Starts with an object of at least 5 MiB. Unless ``final``, more may be written.
+
+        It waits for the server, so that a refusal leaves the caller time to go another way.
+        """
         step = max(COPY_PART, -(-stat.length // (MAX_PARTS // 2)))
         starts = list(range(0, stat.length, step))
         if not final and stat.length - starts[-1] < MIN_PART:  # Only the last part may be small.
             starts.pop()
         for start, end in itertools.pairwise([*starts, stat.length]):
-            self._multipart().copy(source, stat.signature, start, end)
+            self._take(operator.methodcaller("copy", source, stat.signature, start, end))
+        self._multipart().wait()
 
     def commit(self) -> str | None:
+        if self._failure is not None:
+            raise AbortedError(f"the upload could not be started again: {self._failure}")
         if self._upload is not None:
             if self._used:
                 self._send_buffer()
@@ -89,43 +115,93 @@ class S3Writer(Writer):
         try:
             signature = self._once.run(self._publish)
         except (AbortedError, AlreadyExistsError) as error:
+            if reply_of(error)[1] == _CONFLICT:
+                cause = "the server gave up the upload after a conflict; write the file again"
+                raise AbortedError(cause) from error.__cause__
             if reply_of(error)[1] != "NoSuchUpload":
                 raise
             if self._commits > 1:
-                cause = "a reply was lost, and another client's object is there now"
+                cause = "a reply was lost, the upload is gone, and the object is not from it"
                 raise UnknownError(cause) from error.__cause__
-            cause = "the upload was aborted by another client, or by a lifecycle rule"
+            cause = "the server no longer knows the upload; a lifecycle rule may have aborted it"
             raise AbortedError(cause) from error.__cause__
-        self._upload = None
+        self._upload = self._steps = None
         self._pieces, self._used = [], 0
         return signature
 
     def abort(self) -> None:
-        self._pieces, self._used = [], 0
+        self._pieces, self._used, self._steps = [], 0, None
+        self._give_up_upload()
+
+    def _give_up_upload(self) -> None:
         if self._upload is not None:
             self._upload.abort()
             self._upload = None
 
     def _multipart(self) -> MultipartUpload:
         if self._upload is None:
-            self._upload = MultipartUpload(self._client, self._retry, self._path, self._attributes)
+            self._upload = MultipartUpload(
+                self._client, self._driver.context.retry, self._path, self._attributes
+            )
         return self._upload
 
+    def _take(self, step: _Step) -> None:
+        step(self._multipart())
+        if self._steps is not None:
+            self._steps = [*self._steps, step] if self._sent <= _KEPT_BYTES else None
+
     def _send_buffer(self) -> None:
-        self._multipart().send(self._pieces)
+        self._sent += self._used
+        self._take(operator.methodcaller("send", self._pieces))
         self._pieces, self._used = [], 0
 
     def _publish(self) -> str | None:
-        conditions = {}
-        if self._condition.if_absent:
-            conditions["IfNoneMatch"] = "*"
-        elif self._condition.if_match:
-            conditions["IfMatch"] = self._condition.if_match
-        if self._upload is not None:
-            etag: str | None = self._upload.complete(conditions).get("ETag")
-        else:
-            parameters = {**split(self._path), **self._attributes, **conditions}
-            etag = self._client.upload("put_object", self._pieces, **parameters)
+        conditions = self._conditions.headers(self._condition)
+        # Some servers that honour a condition on a PUT ignore it on an upload in parts.
+        doubtful = self._upload or not self._conditions.is_kept(self._condition)
+        if self._condition != ALWAYS and doubtful:
+            self._look_first()
+        try:
+            etag = self._send(conditions)
+        except StatusError as error:
+            if conditions and is_refusal(error):
+                self._conditions.withdraw()
+            elif self._upload and reply_of(error)[1] == _CONFLICT:
+                self._start_again(error)
+            else:
+                raise
+            return self._publish()
         if etag is None and not self._once.landed():
             raise UnavailableError("the server's reply does not confirm the write")
-        return etag or None
+        return etag
+
+    def _send(self, conditions: dict[str, str]) -> str | None:
+        if self._upload is not None:
+            return signature_of(self._upload.complete(conditions).get("ETag"))
+        parameters = {**split(self._path), **self._attributes, **conditions}
+        return self._client.upload("put_object", self._pieces, **parameters)
+
+    def _look_first(self) -> None:
+        """Checks the condition as well as a client can. A rival may still come in between."""
+        with contextlib.suppress(PermissionDeniedError):
+            found = self._driver.find(self._path)
+            if self._condition.if_absent and found:
+                raise AlreadyExistsError("the file exists")
+            if self._condition.if_match and not (
+                found and found[0].signature == self._condition.if_match
+            ):
+                raise changed()
+
+    def _start_again(self, conflict: StatusError) -> None:
+        self._restarts += 1
+        if self._steps is None or self._restarts > _RESTARTS:
+            self._look_first()
+            raise AbortedError(conflict.message) from conflict.__cause__
+        self._give_up_upload()
+        try:
+            for step in self._steps:
+                step(self._multipart())
+            self._multipart().wait()
+        except Exception as error:  # Parts are missing now, so no later commit may complete it.
+            self._failure = error
+            raise

@@ -1,0 +1,65 @@
+"""The locks by which writers of one local file take turns."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+_COURTESY_SECONDS = 1
+
+
+def lock(descriptor: int) -> bool | None:
+    """False if another writer has the lock, and None on a mount that has no locks."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+@contextlib.contextmanager
+def between_conditional_writers(path: str | None) -> Iterator[None]:
+    """Has the file's lock, so that a write is not undone by one that has checked its condition
+    already. The lock may be another program's, so it waits only briefly."""
+    deadline = time.monotonic() + _COURTESY_SECONDS
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            while path is not None and time.monotonic() < deadline:
+                held.callback(os.close, old := os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+                held.callback(unlock, old)
+                if lock(old) is not False and names(path, old):
+                    break
+                held.close()
+                time.sleep(0.002)
+        yield
+
+
+def unlock(descriptor: int) -> None:
+    """Closing is not enough: a child that was forked meanwhile shares the lock."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def names(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+def free_up(name: str) -> bool:
+    """Removes what a killed writer left under this name. False if a live one has it."""
+    try:
+        found = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    try:
+        with contextlib.suppress(OSError):
+            if lock(found) and names(name, found):
+                os.unlink(name)
+                return True
+        return False
+    finally:
+        unlock(found)
+        os.close(found)
