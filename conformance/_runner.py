@@ -147,6 +147,8 @@ class Runner:
             yield ready
             return
         modes = ["default", "strict"] if self._capabilities.object_store else [""]
+        if self._declared().no_empty_directories:  # No parent could be made for a strict write.
+            modes = modes[:1]
         for case in cases:
             if why := self._why_left_out(case, self._capabilities):
                 self._left_out[case.name] = why

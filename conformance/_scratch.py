@@ -33,6 +33,8 @@ class Scratch:
         self._new_ancestors = _missing(env, self._base)
         self.started = True
         env.recursively_create_dir(self.writable)
+        if env.capabilities(scheme_of(self.folder)).no_empty_directories:
+            env.write_bytes(paths.join(self.writable, "keep"), b"")
         if not env.path_exists(self.folder):
             where = "" if self.folder == self.writable else " in the mirror"
             raise Mismatch(f"the directory that was just made{where}", "that it does not exist")

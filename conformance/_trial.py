@@ -165,6 +165,8 @@ class Trial:
     def given(self, tree: Tree) -> None:
         """Fills the case's empty folder. It skips Env's guards, which would triple the requests."""
         entries = with_parents(tree)
+        if self.capabilities.no_empty_directories and entries != _without_empty(entries):
+            raise LeftOut("the store keeps no empty directories")
         for name in sorted(name for name, data in entries.items() if data is None):
             self.create(name, None)
         files = [name for name, data in entries.items() if data is not None]
@@ -233,6 +235,10 @@ class Trial:
     def expect_tree(self, tree: Tree) -> None:
         """The folder holds this and nothing else."""
         entries = {"": None, **with_parents(tree)}
+        if self.capabilities.no_empty_directories:
+            entries = _without_empty(entries)
+            self.expect(self.env.path_exists(self.folder), bool(entries), "that the folder exists")
+            entries |= {"": None} if entries else {}
         for name, data in sorted(entries.items()):
             if data is not None:
                 self.expect(self.env.read_bytes(self.uri(name)), data, f"the content of {name!r}")
@@ -276,6 +282,10 @@ def with_parents(tree: Tree) -> dict[str, bytes | None]:
         while name := name.rpartition("/")[0]:
             entries.setdefault(name, None)
     return entries
+
+
+def _without_empty(tree: Tree) -> dict[str, bytes | None]:
+    return with_parents({name: data for name, data in tree.items() if data is not None})
 
 
 def _contrast(seen: object, expected: object) -> str:

@@ -120,6 +120,8 @@ class Capabilities:
     best_effort_conditions: bool = False
     """In place of those two, ``commit`` looks at the file just before it writes. That keeps mode
     "x" working for a lone writer, and promises nothing in a race."""
+    no_empty_directories: bool = False
+    """An object store that cannot keep a marker: a directory exists only while it has a file."""
     cacheable: bool = True
     """Reads go through the block cache. Turn off for a store that is as fast as memory."""
 

@@ -28,6 +28,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out slow tests and heavy needs")
     parser.addoption("--botocore", action="store_true", help="turn S3's native transport off")
+    parser.addoption("--all-stores", action="store_true", help="add Samba to the real servers")
     parser.addoption("--soak", type=int, default=25, help="operations for each thread of the soak")
     parser.addoption("--soak-seed", type=int, default=0)
 
@@ -38,7 +39,7 @@ def pytest_configure(config):
 
 
 # These wait on faults, or import TensorFlow, Dask, pandas or a cloud's client as they load.
-HEAVY = ["bridge", "cluster", "faults", "fsspec_backends"]
+HEAVY = ["bridge", "cluster", "faults", "fsspec_backends", "other_stores"]
 
 
 def pytest_ignore_collect(collection_path, config):

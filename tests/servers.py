@@ -1,12 +1,14 @@
 """S3 servers on loopback, each in a process of its own."""
 
 import contextlib
+import http.server
 import os
 import shutil
 import socket
 import ssl
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from dataclasses import dataclass
@@ -119,3 +121,40 @@ def minio_server(folder, authority=None):
         context = ssl.create_default_context(cafile=authority.bundle)
     with serving(command, f"{server.endpoint}/minio/health/cluster", environ, context):
         yield server
+
+
+class BareHandler(http.server.BaseHTTPRequestHandler):
+    """Plays an empty bucket. A test adds the rest."""
+
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            if value is not None:
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_HEAD(self):
+        self.answer(404, b"")
+
+    def do_GET(self):
+        self.answer(200, b"<ListBucketResult><Name>b</Name></ListBucketResult>")
+
+
+@contextlib.contextmanager
+def bare_server(handler, tls=None):
+    """Gives the port of a server in this process."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.handle_error = lambda *arguments: None
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, True, do_handshake_on_connect=False)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()

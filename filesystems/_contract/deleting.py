@@ -15,6 +15,7 @@ from tfvfs.status import (
     StatusError,
     UnavailableError,
     UnimplementedError,
+    UnknownError,
 )
 from tfvfs.status._internal import ABSENT, reworded
 
@@ -95,14 +96,29 @@ class _Sweep:
             # With no key under it, the store keeps the directory in some other way.
             if object_store and self._delete_listed_keys(root):
                 # MinIO hides the keys under p/ until the object p is gone, so look again.
-                if all(self._delete_listed_keys(root) for _ in range(_PASSES - 1)):
-                    cause = f"it still lists files after {_PASSES} rounds of deleting them"
-                    raise FailedPreconditionError(cause)
-                return
+                for _ in range(_PASSES - 1):
+                    if self.first is None and self._remove_if_hollow(root):
+                        return
+                    if not self._delete_listed_keys(root):
+                        return
+                cause = f"it still lists files after {_PASSES} rounds of deleting them"
+                raise FailedPreconditionError(cause)
         self._walk(root)
         # A listing may have passed over a key, such as one with "//" in it.
         if self.first is None and object_store and self._guards.is_directory(root):
             raise FailedPreconditionError("keys remain that no listing showed")
+
+    def _remove_if_hollow(self, path: str) -> bool:
+        """Whether it has no file. SeaweedFS has real directories, which outlast their keys."""
+        with contextlib.suppress(PermissionDeniedError, *ABSENT):
+            for entry in self._guards.children(path):
+                below = entry.is_directory and entry.name
+                if not (below and self._remove_if_hollow(f"{path}/{entry.name}")):
+                    return False
+            with contextlib.suppress(UnknownError):  # A plugin may know of no such directory.
+                self._driver.remove_dir(path)
+            return True
+        return False
 
     def _delete_listed_keys(self, root: str) -> bool:
         """Whether there was any key that has not failed before."""

@@ -1,6 +1,7 @@
 """Turns whatever a backend raises into a StatusError that names the operation and the URI."""
 
 import contextlib
+import errno
 from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Protocol
@@ -14,15 +15,20 @@ class Classifier(Protocol):
     def classify(self, error: Exception) -> Code | None: ...
 
 
+def _is(error: Exception, kind: type[OSError], number: int) -> bool:
+    """A library's own subclass of OSError tells its kind by the number alone."""
+    return isinstance(error, kind) or (isinstance(error, OSError) and error.errno == number)
+
+
 def as_status(driver: Classifier, error: Exception) -> StatusError:
     """The error as the driver classifies it, with the original as its cause."""
     if isinstance(error, StatusError):
         return error
     code = driver.classify(error) or builtin_code(error) or Code.UNKNOWN
     cls = error_class(code)
-    if code is Code.FAILED_PRECONDITION and isinstance(error, IsADirectoryError):
+    if code is Code.FAILED_PRECONDITION and _is(error, IsADirectoryError, errno.EISDIR):
         cls = IsDirectoryError
-    elif code is Code.FAILED_PRECONDITION and isinstance(error, NotADirectoryError):
+    elif code is Code.FAILED_PRECONDITION and _is(error, NotADirectoryError, errno.ENOTDIR):
         cls = NotDirectoryError
     if isinstance(error, OSError) and error.strerror:
         status = cls(error.strerror, errno=error.errno)

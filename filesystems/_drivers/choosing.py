@@ -11,6 +11,7 @@ from tfvfs.filesystems._driver import Driver
 # By where the backend's class is defined, so that one which the user registered is never bypassed.
 _DRIVERS = {
     "adlfs": "azure.AzureDriver",
+    "webdav4": "fsspec.webdav.WebdavDriver",
     "gcsfs": "gcs.GcsDriver",
     "fsspec.implementations.ftp": "fsspec.ftp.FtpDriver",
     "fsspec.implementations.http": "http.HttpDriver",

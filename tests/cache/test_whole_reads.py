@@ -3,12 +3,14 @@
 import random
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tfvfs
 from tests.conformance.drivers import Versioned
+from tfvfs.cache._spare import SpareBuffers
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -132,3 +134,13 @@ def test_memory_that_is_used_again_never_changes_under_a_piece(cap):
         offset += len(piece)
     assert all(piece == files["a"][at : at + len(piece)] for at, piece in kept.items())
     assert len(kept) == 18 and len(buffers) < 118
+
+
+def test_spare_buffers_do_not_pile_up_while_nothing_is_streamed():
+    spare = SpareBuffers()
+    views = [spare.take() for _ in range(100)]
+    buffers = [weakref.ref(view.obj) for view in views]
+    spare.shrink()
+    while views:
+        spare.add(views.pop())
+    assert sum(buffer() is not None for buffer in buffers) == 32

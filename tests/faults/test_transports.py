@@ -177,3 +177,53 @@ def test_odd_keys_of_a_listing_come_back_as_they_were_written(any_s3):
         any_s3.put(name, name.encode())
     found = {entry.name: entry.stat for entry in any_s3.env.scan(any_s3.root, recursive=True)}
     assert found == {name: any_s3.env.stat(any_s3.uri(name)) for name in names}
+
+
+@both
+def test_a_ca_bundle_that_changes_is_read_again(s3, authority, tmp_path, native):
+    (bundle := tmp_path / "bundle.pem").write_bytes(authority.bundle.read_bytes())
+    env = s3.new_env(native=native, ca_bundle=str(bundle))
+    env.write_bytes(s3.uri("f"), b"one")
+    successor = Authority(tmp_path / "successor")
+    bundle.write_bytes(successor.bundle.read_bytes())
+    s3.proxy.restart_tls(*successor.issue())
+    s3.proxy.reset()
+    env.write_bytes(s3.uri("f"), b"two")
+    assert set(by_botocore(s3)) == {not native}
+
+
+def test_what_python_alone_trusts_is_left_to_botocore(s3, authority, tmp_path, monkeypatch):
+    """As truststore does, which adds the system's authorities to each SSLContext."""
+    load = ssl.SSLContext.load_verify_locations
+    monkeypatch.setattr(
+        ssl.SSLContext, "load_verify_locations", lambda self, *_: load(self, authority.bundle)
+    )
+    env = s3.new_env(ca_bundle=str(Authority(tmp_path).bundle))
+    env.write_bytes(s3.uri("f"), b"data")
+    assert env.read_bytes(s3.uri("f")) == b"data" and all(by_botocore(s3))
+
+
+@both
+def test_not_modified_is_no_success_for_a_write(s3, native):
+    s3.proxy.inject("^PUT", status=304, rewrite=lambda *reply: (304, {"etag": '"1"'}, b""))
+    with pytest.raises(tfvfs.UnknownError):
+        s3.new_env(native=native).write_bytes(s3.uri("f"), b"data")
+
+
+@pytest.mark.parametrize("fault", [{"cut_after": 1000}, {"status": 403, "code": "AccessDenied"}])
+def test_a_whole_read_that_meets_a_fault_keeps_no_second_copy(s3, fault):
+    s3.put("f", data := bytes(48 * MIB))
+    s3.proxy.inject("^GET", skip=3, **fault)
+    result = s3.run("""
+        import gc, tracemalloc
+
+        env.stat(root + "/f")
+        gc.disable()
+        tracemalloc.start()
+        try:
+            env.read_bytes(root + "/f")
+            print(tracemalloc.get_traced_memory()[1] / 1.5)
+        except tfvfs.PermissionDeniedError:
+            print(tracemalloc.get_traced_memory()[0] * 2)
+    """)
+    assert float(result.stdout) < len(data), result.stderr

@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import mmap
 import os
 import stat
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import tfvfs
+from tfvfs.filesystems._drivers.local import writing
 
 env = tfvfs.Env()
 
@@ -176,3 +178,46 @@ def test_a_rename_across_devices_copies_and_deletes(tmp_path, monkeypatch):
     (tmp_path / "source").write_bytes(b"data")
     env.rename_file(tmp_path / "source", tmp_path / "target")
     assert os.listdir(tmp_path) == ["target"] and (tmp_path / "target").read_bytes() == b"data"
+
+
+@pytest.mark.parametrize("unnamed_files", [True, False])
+def test_a_mount_without_rename_is_written_in_place_with_one_warning(
+    tmp_path, monkeypatch, caplog, unnamed_files
+):
+    def missing(*arguments, **options):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(writing, "_without_rename", set())
+    if not unnamed_files:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    for name in ("rename", "replace", "link"):
+        monkeypatch.setattr(os, name, missing)
+    env = tfvfs.Env()
+    with env.open(tmp_path / "f", "xb") as file:
+        file.write(b"one")
+    with pytest.raises(ZeroDivisionError), env.open(tmp_path / "f", "wb") as file:
+        file.write(bytes(1 << 20))
+        raise ZeroDivisionError
+    assert (tmp_path / "f").read_bytes() == b"one"
+    env.write_bytes(tmp_path / "f", b"two")
+    env.rename_file(tmp_path / "f", tmp_path / "g")
+    for step in (1, 2):
+        tfvfs.save_checkpoint(tmp_path / f"ckpt-{step}", {"w": step}, env=env)
+    assert tfvfs.load_checkpoint(tmp_path)["w"] == 2 and (tmp_path / "g").read_bytes() == b"two"
+    assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+    assert ["no rename" in record.message for record in caplog.records] == [True]
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_full_sync_is_asked_for_where_the_system_has_one(tmp_path, monkeypatch, works):
+    def full(descriptor, command):
+        calls.append(command)
+        if not works:
+            raise OSError(errno.ENOTSUP, "not on this mount")
+
+    calls = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", full)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append("fsync"))
+    tfvfs.Env().write_bytes(tmp_path / "f", b"data")
+    assert calls == ([51] if works else [51, "fsync"]) * 2  # The file, and its directory.

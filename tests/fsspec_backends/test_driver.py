@@ -5,6 +5,8 @@ import gc
 import io
 import os
 import sys
+import threading
+import time
 import zipfile
 
 import fsspec
@@ -211,3 +213,32 @@ def test_an_hdfs_url_gives_its_host_and_user_to_the_client(tmp_path, monkeypatch
     env.write_bytes(uri, b"content")
     assert env.read_bytes(uri) == (tmp_path / "a#b?c").read_bytes() == b"content"
     assert (given["host"], given["port"], given["user"]) == ("127.0.0.1", 8020, "ann")
+
+
+def test_a_chain_into_an_archive_is_refused_with_the_right_spelling(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        archive.writestr("a.txt", "content")
+    with pytest.raises(tfvfs.InvalidArgumentError, match=r"write zip://a.txt, .* -o fo=.*x.zip"):
+        tfvfs.Env().read_bytes(f"zip://a.txt::{tmp_path}/x.zip")
+    env = tfvfs.Env(options={"zip": {"fo": str(tmp_path / "x.zip")}})
+    assert env.read_bytes("zip://a.txt") == b"content"
+
+
+def test_an_unknown_backend_has_one_handle_on_a_file_at_a_time(shelf):
+    def cat_file(self, path, start, end):
+        if not only_handle.acquire(blocking=False):
+            raise PermissionError("the file is locked")
+        time.sleep(0.01)
+        only_handle.release()
+        return self.files[path][start:end]
+
+    only_handle, shelf.cat_file = threading.Lock(), cat_file
+    shelf.files["f"] = data = os.urandom(24 << 20)
+    assert tfvfs.Env().read_bytes("shelf://f") == data
+
+
+@pytest.mark.parametrize(("age", "signature"), [(0, None), (3, "tag"), (None, "tag")])
+def test_an_unknown_backends_etag_counts_once_the_file_is_old(shelf, age, signature):
+    mtime = None if age is None else time.time() - age
+    shelf.info = lambda self, path: {"type": "file", "size": 1, "etag": "tag", "modified": mtime}
+    assert tfvfs.Env().stat("shelf://f").signature == signature

@@ -252,9 +252,9 @@ def test_every_name_in_an_index_page_can_be_opened(site):
 
 
 @on(["http"])
-@pytest.mark.parametrize("etag", [None, 'W/"weak"', f'"{10**9:x}-7"', f'"7-{10**18:x}"'])
+@pytest.mark.parametrize("etag", [None, 'W/"weak"', f'"{10**9:x}-7"', '"opaque"'])
 @pytest.mark.parametrize(("second", "trusted"), [(41, False), (42, True)])
-def test_an_mtime_counts_once_it_is_two_seconds_old_even_inside_an_etag(
+def test_an_mtime_counts_once_it_is_two_seconds_old_and_so_does_an_etag(
     site, etag, second, trusted
 ):
     site.put("f", b"content")

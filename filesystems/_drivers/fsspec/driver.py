@@ -70,6 +70,7 @@ class FsspecDriver(BackendDriver):
         self.capabilities = Capabilities(
             read_only=archive or backend.__name__ in _READ_ONLY,
             object_store=object_store,
+            no_empty_directories=object_store,
             buckets=object_store or self._hosted,
             atomic_writes=backend.__name__ in _ATOMIC_RENAME,
         )

@@ -1,6 +1,7 @@
 """SMB, on smbclient itself. fsspec's backend locks each file that it opens against all other
 readers, and keeps its connections where a forked child would share them."""
 
+import re
 import shutil
 import stat
 import weakref
@@ -28,8 +29,9 @@ _STATUSES = {
 
 
 def _unc(fs: Any, name: str) -> str:
-    if "\\" in name or ":" in name:
-        raise InvalidArgumentError('SMB would take a name with "\\" or ":" for another')
+    if re.search(r'[\\:*?"<>|]|[ .](/|$)', name):
+        cause = 'SMB has no name that holds one of \\ : * ? " < > |, or ends in a space or a dot'
+        raise InvalidArgumentError(cause)
     return "\\\\" + str(fs.host) + name.replace("/", "\\")
 
 

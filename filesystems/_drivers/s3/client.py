@@ -30,7 +30,14 @@ T = TypeVar("T")
 _HEADERS = {"IfMatch": "if-match", "IfNoneMatch": "if-none-match"}
 _ENCRYPTING = ("put_object", "create_multipart_upload", "copy_object")
 _COPYING = ("copy_object", "upload_part_copy")
-_WITH_CONTENT = (*_ENCRYPTING, *_COPYING, "get_object", "head_object", "upload_part")
+_WITH_CONTENT = (
+    *_ENCRYPTING,
+    *_COPYING,
+    "get_object",
+    "head_object",
+    "upload_part",
+    "complete_multipart_upload",
+)
 _AMAZON = re.compile(r"https://[^/]+\.amazonaws\.com(\.cn)?/?")
 _ACCESS_POINT = re.compile(r"arn:(?:[^:/]*:){4}(?:outpost[:/][^:/]+[:/])?accesspoint[:/][^:/]+")
 

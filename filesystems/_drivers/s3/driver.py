@@ -58,8 +58,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
         self._client = Client(self, lambda name: self.context.count_request(name))
         self._conditions = Conditions(self._client, self._declare)
-        # What this server has turned out to lack. None is not known yet.
-        self._keeps_markers: bool | None = None
+        self._marker_checked = False
+        # What this server has not turned out to lack.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
 
@@ -250,7 +250,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return upload.kept_attributes(self._require(source, stat), in_place)
 
     def make_dir(self, path: str) -> None:
-        if self._keeps_markers is False:
+        if self.capabilities.no_empty_directories:
             return
         try:
             self._client.upload("put_object", [], **split(path + "/"))
@@ -258,18 +258,20 @@ class S3Driver(S3Options, ObjectStoreDriver):
             if reply_of(error)[0] == 500 and self.has_keys_under(path):
                 return
             raise
-        if self._keeps_markers is None:
-            self._keeps_markers = self._client.is_amazon() or self._check_marker(path)
+        if not (self._marker_checked or self._client.is_amazon()):
+            self._check_marker(path)
+            self._marker_checked = True
 
-    def _check_marker(self, path: str) -> bool:
+    def _check_marker(self, path: str) -> None:
         """rclone stores a marker as an empty file, under which nothing can be written."""
         with contextlib.suppress(PermissionDeniedError):
             if (found := self.find(path)) and not found[0].length and not self.has_keys_under(path):
                 self.delete(path + "/")
                 message = "%s keeps no empty directories, so one exists only once it has a file"
                 logger().warning(message, self._client.endpoint())
-                return False
-        return True
+                self.capabilities = dataclasses.replace(
+                    self.capabilities, no_empty_directories=True
+                )
 
     # Deleting.
 

@@ -1,0 +1,108 @@
+"""What a training job does, on real servers. Samba is left to scripts/test-stores."""
+
+import logging
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tfvfs
+
+LARGE = random.Random(0).randbytes(9 << 20)
+
+
+@pytest.fixture
+def store(real, kind):
+    return real(kind)
+
+
+def work_files(store, env, root):
+    env.recursively_create_dir(f"{root}/data")
+    for name, data in [("small", b"one"), ("large", LARGE)]:
+        uri = f"{root}/data/{name}"
+        env.write_bytes(uri, data)
+        for piece in (b" two", b" three"):
+            with env.open(uri, "ab") as file:
+                file.write(piece)
+            env.copy_file(uri, f"{uri}.copy")
+            env.rename_file(f"{uri}.copy", uri)
+        assert store.env().read_bytes(uri) == data + b" two three"
+    assert env.get_matching_paths(f"{root}/d*/l?rg*") == [f"{root}/data/large"]
+
+    env.rename_dir(f"{root}/data", f"{root}/moved")
+    assert env.get_children(f"{root}/moved") == ["large", "small"]
+    env.write_bytes(f"{root}/keep", b"")
+    env.delete_recursively(f"{root}/moved")
+    assert env.get_children(root) == ["keep"]
+
+
+def work_freshness(store, env, root):
+    env.recursively_create_dir(root)
+    other = store.env()
+    for version in (b"one", b"two", b"six"):
+        other.write_bytes(f"{root}/file", version)
+        assert env.read_bytes(f"{root}/file") == version
+
+
+def work_live_log(store, env, root):
+    env.recursively_create_dir(root)
+    with env.new_writable_file(f"{root}/log") as log:
+        log.append(b"0\n")
+        log.sync()
+        with store.env().open(f"{root}/log", "rb", follow=True) as reader:
+            assert reader.read() == b"0\n"
+            for line in (b"1\n", b"2\n"):
+                log.append(line)
+                log.sync()
+                assert reader.read() == line
+
+
+def work_checkpoints(store, env, root):
+    for step in range(1, 4):
+        tfvfs.save_checkpoint(f"{root}/run/ckpt-{step}", {"w": np.full(1 << 20, step)}, env=env)
+        for old in env.get_matching_paths(f"{root}/run/ckpt-{step - 1}.*"):
+            env.delete_file(old)
+    with pytest.raises(tfvfs.AlreadyExistsError):
+        tfvfs.save_checkpoint(f"{root}/run/ckpt-3", {"w": 0}, env=env)
+    assert (tfvfs.load_checkpoint(f"{root}/run", env=store.env())["w"] == 3).all()
+    names = ["checkpoint", "ckpt-3.data-00000-of-00001", "ckpt-3.index"]
+    assert env.get_children(f"{root}/run") == names
+
+
+@pytest.mark.parametrize("work", [work_files, work_freshness, work_live_log, work_checkpoints])
+def test_ordinary_work_succeeds(store, work):
+    work(store, store.env(retry_budget=20), store.new_folder())
+
+
+def test_a_tree_is_copied_there_and_back(store, tmp_path):
+    files = {f"new/{a}/{b}/f{c}": os.urandom(100) for a in "abcd" for b in "xyz" for c in "12"}
+    for name, data in files.items():
+        (tmp_path / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "tree" / name).write_bytes(data)
+    root = store.new_folder()
+    options = [f"-o{root.partition(':')[0]}.{key}={value}" for key, value in store.options.items()]
+    for source, target in [(tmp_path / "tree", root), (root, tmp_path / "back")]:
+        command = [sys.executable, "-m", "tfvfs.cli", "cp", "-r", source, target, *options]
+        subprocess.run(command, check=True)
+    assert {name: (tmp_path / "back" / name).read_bytes() for name in files} == files
+
+
+def test_the_capabilities_tell_what_the_server_does_with_conditions(store, caplog):
+    env, root, scheme = store.env(), store.new_folder(), store.top.partition(":")[0]
+    if scheme != "s3":
+        assert not env.capabilities(scheme).exclusive_create
+        return
+    with caplog.at_level(logging.WARNING, "tfvfs"):
+        first, second = env.open(f"{root}/lock", "xb"), env.open(f"{root}/lock", "xb")
+        first.write(b"first")
+        first.close()
+        with pytest.raises(tfvfs.AlreadyExistsError):
+            second.close()
+    honours = store.kind == "seaweedfs"
+    promises = env.capabilities("s3")
+    assert promises.exclusive_create == promises.conditional_writes == honours
+    assert len(caplog.records) == (not honours)
+    assert (env.get_children(root), env.read_bytes(f"{root}/lock")) == (["lock"], b"first")

@@ -1,0 +1,56 @@
+"""The conformance suite on each real server. It takes too long for CI: run scripts/test-stores."""
+
+from tfvfs import conformance
+
+UNDER_A_FILE = [
+    *("new_writable_file/under_a_file", "new_appendable_file/under_a_file"),
+    *("write_bytes/*under_a_file", "*/target_under_a_file", "*/object_and_prefix_of_one_name"),
+]
+ONE_SLASH = {"object_store/doubled_slash": "it reads // as /"}
+
+# docs/stores.md tells users of each.
+QUIRKS = {
+    "garage": {},
+    "seaweedfs": {
+        **ONE_SLASH,
+        **dict.fromkeys([*UNDER_A_FILE, "create_dir/under_a_file"], "the file becomes a directory"),
+        "names/quotes": "it reads a backslash as a slash",
+    },
+    "rclone": {
+        **ONE_SLASH,
+        **dict.fromkeys(UNDER_A_FILE, "it answers 500"),
+        **dict.fromkeys(
+            ["create_dir/creates", "create_dir/missing_parent", "*/missing_then_present"],
+            "it keeps no empty directories",
+        ),
+        "names/unicode": "it normalizes names",
+    },
+    "webdav": {},
+    "smb": {
+        **dict.fromkeys(
+            [
+                *("get_matching_paths/wildcards", "names/spaces", "names/url_characters"),
+                *("names/wildcards", "names/quotes", "names/hidden", "names/prefixes"),
+                *("names/directories", "names/deleting", "names/copying_and_renaming"),
+            ],
+            "SMB has no such names",
+        ),
+        "names/case": "it ignores case",
+    },
+}
+
+# These fail only at times.
+SKIPPED = {
+    "rclone": [
+        "sequences/*",  # They make empty directories.
+        *("freshness/readers_race_a_writer", "races/*_a_file*", "races/plain_writers"),  # In place.
+    ]
+}
+
+
+def test_the_store_keeps_the_contract_but_for_its_known_quirks(real, kind):
+    store = real(kind)
+    choices = {"expect_failure": QUIRKS[kind], "skip": SKIPPED.get(kind, ())}
+    report = conformance.run(store.new_folder(), env=store.env(retry_budget=3), **choices)
+    print(f"\n{kind}: {report!r}")
+    assert report.passed, str(report)
