@@ -11,11 +11,11 @@ from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.status import (
     DeadlineExceededError,
     FailedPreconditionError,
+    InvalidArgumentError,
     PermissionDeniedError,
     StatusError,
     UnavailableError,
     UnimplementedError,
-    UnknownError,
 )
 from tfvfs.status._internal import ABSENT, reworded
 
@@ -96,29 +96,31 @@ class _Sweep:
             # With no key under it, the store keeps the directory in some other way.
             if object_store and self._delete_listed_keys(root):
                 # MinIO hides the keys under p/ until the object p is gone, so look again.
-                for _ in range(_PASSES - 1):
-                    if self.first is None and self._remove_if_hollow(root):
-                        return
-                    if not self._delete_listed_keys(root):
-                        return
-                cause = f"it still lists files after {_PASSES} rounds of deleting them"
-                raise FailedPreconditionError(cause)
+                if all(self._delete_listed_keys(root) for _ in range(_PASSES - 1)):
+                    cause = f"it still lists files after {_PASSES} rounds of deleting them"
+                    raise FailedPreconditionError(cause)
+                if self.first is None and self._is_still_listed(root):
+                    self._remove_directories(root)
+                return
         self._walk(root)
         # A listing may have passed over a key, such as one with "//" in it.
         if self.first is None and object_store and self._guards.is_directory(root):
             raise FailedPreconditionError("keys remain that no listing showed")
 
-    def _remove_if_hollow(self, path: str) -> bool:
-        """Whether it has no file. SeaweedFS has real directories, which outlast their keys."""
-        with contextlib.suppress(PermissionDeniedError, *ABSENT):
-            for entry in self._guards.children(path):
-                below = entry.is_directory and entry.name
-                if not (below and self._remove_if_hollow(f"{path}/{entry.name}")):
-                    return False
-            with contextlib.suppress(UnknownError):  # A plugin may know of no such directory.
-                self._driver.remove_dir(path)
-            return True
+    def _is_still_listed(self, root: str) -> bool:
+        """SeaweedFS has real directories, which outlast their keys. Only the parent's listing shows
+        one, and not if the prefix is its whole name."""
+        parent, _, name = root.rpartition("/")
+        with contextlib.suppress(PermissionDeniedError, InvalidArgumentError):
+            entries = self._guards.page(parent, name[:-1], None).entries
+            return any(entry.name == name and entry.is_directory for entry in entries)
         return False
+
+    def _remove_directories(self, path: str) -> None:
+        for entry in list(self._guards.children(path)):
+            if entry.is_directory and entry.name:
+                self._remove_directories(f"{path}/{entry.name}")
+        self.attempt(self._driver.remove_dir, path, True)
 
     def _delete_listed_keys(self, root: str) -> bool:
         """Whether there was any key that has not failed before."""

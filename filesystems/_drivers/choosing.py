@@ -20,18 +20,34 @@ _DRIVERS = {
 }
 
 
+@contextlib.contextmanager
+def _importing_at_exit() -> Iterator[None]:
+    """fsspec imports Python's executors, which refuse to be imported once the exit has begun: they
+    want a hook that is too late to run. A save from ``atexit`` may be a first use of gs://."""
+    exiting = getattr(threading, "_SHUTTING_DOWN", False)
+    if exiting:
+        vars(threading)["_SHUTTING_DOWN"] = False
+    try:
+        yield
+    finally:
+        if exiting:
+            vars(threading)["_SHUTTING_DOWN"] = True
+
+
 def s3_driver() -> Callable[..., Driver]:
     from tfvfs.filesystems._drivers.s3.driver import S3Driver
 
     return S3Driver
 
 
+@_importing_at_exit()
 def fsspec_protocols() -> list[str]:
     import fsspec
 
     return sorted({*fsspec.available_protocols(), *fsspec.registry} - {"tfvfs"})
 
 
+@_importing_at_exit()
 def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
     """None if fsspec does not know the protocol; UNIMPLEMENTED if its package is missing."""
     import fsspec
@@ -42,25 +58,10 @@ def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
     if protocol not in fsspec_protocols():
         return None
     try:
-        with _importing_at_exit():
-            backend = fsspec.get_filesystem_class(protocol)
-            return factory(protocol, backend, _driver_for(backend))
+        backend = fsspec.get_filesystem_class(protocol)
+        return factory(protocol, backend, _driver_for(backend))
     except ImportError as error:
         raise missing_package(protocol, error) from error
-
-
-@contextlib.contextmanager
-def _importing_at_exit() -> Iterator[None]:
-    """gcsfs imports Python's executors, which refuse to be imported once the exit has begun: they
-    want a hook that is too late to run. A save from ``atexit`` may be the first use of gs://."""
-    exiting = getattr(threading, "_SHUTTING_DOWN", False)
-    if exiting:
-        vars(threading)["_SHUTTING_DOWN"] = False
-    try:
-        yield
-    finally:
-        if exiting:
-            vars(threading)["_SHUTTING_DOWN"] = True
 
 
 def _driver_for(backend: type) -> Any:

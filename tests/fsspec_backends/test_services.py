@@ -106,7 +106,7 @@ def test_a_denial_tells_if_gcsfs_fell_back_to_no_credentials(site, monkeypatch):
 @pytest.mark.parametrize("item", [{}, {"size": "1"}])
 def test_a_gcs_reply_that_lacks_a_field_is_a_clear_error(site, item):
     site.proxy.inject(status=200, body=as_json(item))
-    with pytest.raises(tfvfs.FailedPreconditionError, match="reply has no (size|generation)"):
+    with pytest.raises(tfvfs.FailedPreconditionError, match=r"reply has no (size|generation)"):
         site.env.stat(site.uri("f"))
 
 
@@ -118,7 +118,8 @@ def test_the_first_use_of_gcs_may_be_a_save_at_exit(site):
         atexit.register(env.write_bytes, {site.uri("f")!r}, b"content")
     """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
-    assert (result.returncode, result.stderr, site.get("f")) == (0, b"", b"content")
+    assert (result.returncode, result.stderr.decode()) == (0, "")
+    assert site.get("f") == b"content"
 
 
 def azure_url(host, **options):

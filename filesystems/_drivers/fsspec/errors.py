@@ -52,6 +52,8 @@ def classify(error: BaseException) -> Code | None:
     That outranks the outermost class: backends raise FileNotFoundError for a dead server.
     """
     chain = list(_causes(error))
+    if any(getattr(link, "retryable", None) is True for link in chain):
+        return Code.UNAVAILABLE  # Google's token server has failed, which gcsfs reports as a 401.
     for link in chain:
         if code := _verdict(link):
             return code
@@ -74,8 +76,6 @@ def _verdict(error: BaseException) -> Code | None:
     names = {cls.__name__ for cls in type(error).__mro__}
     if "error_perm" in names:
         return _ftp_code(str(error))
-    if "RefreshError" in names and getattr(error, "retryable", False):  # Google's token server.
-        return Code.UNAVAILABLE
     for holder in (error, getattr(error, "response", None)):
         for attribute in ("status_code", "status", "code"):
             status = getattr(holder, attribute, None)
