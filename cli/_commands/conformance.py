@@ -48,6 +48,7 @@ def _excuses(context: click.Context, option: click.Parameter, given: list[str]) 
 @click.option("--list", "listing", is_flag=True, help="Print the cases, and run none.")
 @click.option(
     "--export",
+    "tree",
     metavar="FOLDER",
     help="Write the files of the cases that only read, to load into an immutable store.",
 )
@@ -81,7 +82,7 @@ def conformance(
     thorough: bool,
     hooks: str | None,
     listing: bool,
-    export: str | None,
+    tree: str | None,
     exported: bool,
     fail_fast: bool,
     seed: int,
@@ -95,23 +96,23 @@ def conformance(
     unless the driver passes.
     """
     # Imported here so that no other command waits for the cases.
-    from tfvfs import conformance as suite
+    from tfvfs.conformance import export, list_cases, run
 
     if listing:
-        cases = suite.list_cases(only=only, skip=skip)
+        cases = list_cases(only=only, skip=skip)
         click.echo(json.dumps(cases, indent=2) if as_json else "\n".join(map(_line, cases)))
         return
-    if export is not None:
+    if tree is not None:
         if uri is not None:
             raise click.UsageError("--export takes no URI; test the store with --exported")
-        suite.export(export, env=env, seed=seed, thorough=thorough)
-        click.echo(f"Load {printable(export)} into the store, and run the suite with --exported.")
+        export(tree, env=env, seed=seed, thorough=thorough)
+        click.echo(f"Load {printable(tree)} into the store, and run the suite with --exported.")
         return
     if uri is None:
         raise click.UsageError("Missing argument 'URI'.")
 
     watched = sys.stderr.isatty()
-    report = suite.run(
+    report = run(
         uri,
         env=env,
         mirror=mirror,

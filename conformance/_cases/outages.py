@@ -127,8 +127,8 @@ def commit_twice(t: Trial, outage: contextlib.AbstractContextManager[object]) ->
     writer = t.stage("written", data := t.random.randbytes(UNBUFFERED))
     with outage:
         code = t.attempt("commit", writer.commit)
-    if code is not Code.OK:
-        code = t.attempt("commit again", writer.commit)
+    for _ in range(3):  # A try may be spent on a connection that the outage broke.
+        code = code if code is Code.OK else t.attempt("commit again", writer.commit)
     if code is Code.OK:
         t.expect(t.other.read_bytes(t.uri("written")), data, "since a commit was OK, the content")
 

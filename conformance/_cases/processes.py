@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._cases.freshness import Interruption
 from tfvfs.conformance._cases.outages import TREE, commit_twice, failures_of_looks
 from tfvfs.conformance._cases.racing import rounds
 from tfvfs.conformance._journal import describe
@@ -66,9 +67,9 @@ def leaks(t: Trial) -> None:
             t.env.read_bytes(t.uri("missing"))
 
     def give_up() -> None:
-        file = t.env.new_writable_file(t.uri("new"))
-        file.append(bytes(100_000))
-        file.abort()
+        with contextlib.suppress(Interruption), t.env.open(t.uri("new"), "wb") as file:
+            file.write(bytes(100_000))
+            raise Interruption
 
     calls: dict[str, Callable[[], object]] = {
         "a read": lambda: read("small", -1),

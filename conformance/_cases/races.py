@@ -125,13 +125,25 @@ def plain_writers(t: Trial) -> None:
     once=True,
 )
 def if_match_and_a_plain_write(t: Trial) -> None:
+    def commit_after(seconds: float, writer: Writer) -> None:
+        time.sleep(seconds)
+        t.direct("commit", writer.commit)
+
     t.put("file", b"start")
+    took = 0.0
     for number in rounds(t):
         condition = Condition(if_match=t.env.stat(t.uri("file")).signature)
         careful = t.stage("file", b"conditional %d" % number, condition)
         plain = t.stage("file", content := b"plain %d" % number)
-        commits = [(careful, Code.ABORTED), (plain, Code.OK)]
-        race(t, [functools.partial(_commit, t, *commit) for commit in commits], number)
+        start = time.monotonic()
+        # The plain write comes at any moment of the other, judging by how long a round takes.
+        t.together(
+            [
+                functools.partial(slowly, t, _commit, t, careful, Code.ABORTED),
+                functools.partial(commit_after, t.random.uniform(0, took), plain),
+            ]
+        )
+        took = min(took, time.monotonic() - start) if number else time.monotonic() - start
         t.expect(t.env.read_bytes(t.uri("file")), content, "whichever came first, the content")
 
 
@@ -234,7 +246,7 @@ _ONE_STEP = "Freshness 6: a commit publishes the whole content and its signature
 
 @cases.add("races", _ONE_STEP, *_ATOMIC, once=True)
 def replacing_a_file(t: Trial) -> None:
-    _replacing(t, rounds(t), _SIZE)
+    _replacing(t, rounds(t, seconds=1), _SIZE)
 
 
 @cases.add("races", _ONE_STEP, *_ATOMIC, once=True)
@@ -302,5 +314,5 @@ def renaming_over_a_file(t: Trial) -> None:
                 found = int(file.read(0, 8))
                 t.require(found >= number, f"version {number}, whose source is gone", found)
 
-    observed(t, rounds(t), change, look)
+    observed(t, rounds(t, 120, seconds=1.5), change, look)
     t.expect_tree({"file": _version(moving)})

@@ -19,17 +19,16 @@ from tfvfs.conformance._trial import Trial
 
 T = TypeVar("T")
 
-_SECONDS = 0.5
 _FEWEST = 8
 _LONGEST_PAUSE = 0.001
 _PAUSES_FOR_A_LINE = 3  # More would only make the driver's loops slow.
 _chance = random.SystemRandom()
 
 
-def rounds(t: Trial, most: int = 60) -> Iterator[int]:
-    """As many rounds as fit half a second, within limits. A thorough run has ten times that."""
+def rounds(t: Trial, most: int = 60, seconds: float = 0.5) -> Iterator[int]:
+    """As many rounds as fit the time, within limits. A thorough run has ten times that."""
     factor = 10 if t.thorough else 1
-    end = time.monotonic() + _SECONDS * factor
+    end = time.monotonic() + seconds * factor
     for number in range(most * factor):
         if number >= _FEWEST * factor and time.monotonic() > end:
             return

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import io
 import json
+import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -106,7 +107,8 @@ class GcsDriver(CloudDriver):
     def _prepare(self, api: str, route: str, **query: object) -> tuple[Any, yarl.URL, Any]:
         """The session, URL and headers of a request. With no ``api``, the route is a whole URL."""
         fs = self._instances.shared("", self._connect)
-        # Without it, a public object may come from a cache, up to an hour old.
+        # A public object may come from a cache, up to an hour old. Proxies heed this header.
+        # Google's own cache does not, so a request for the newest version gets a URL of its own.
         headers = {"Cache-Control": "no-cache"}
         fs.credentials.apply(headers)
         if api:
@@ -173,7 +175,7 @@ class GcsDriver(CloudDriver):
     # Reading.
 
     def head(self, path: str) -> tuple[FileStatistics, str | None]:
-        item = self._call("GET", _object(path))
+        item = self._call("GET", _object(path), fresh=os.urandom(8).hex())
         return (_statistics(item), (item.get("metadata") or {}).get(TOKEN))
 
     def list_objects(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
@@ -200,6 +202,7 @@ class GcsDriver(CloudDriver):
             alt="media",
             ifGenerationMatch=condition.if_match,
             ifGenerationNotMatch=condition.if_none_match,
+            fresh=None if condition.if_match else os.urandom(8).hex(),
         )
         headers["Accept-Encoding"] = "gzip"  # Otherwise GCS unpacks what was stored packed.
         timeout = ranges.timeouts(self._timeout)

@@ -88,6 +88,7 @@ def breaks(released, now):
 
 
 def accepts_every_call(old, new):
+    new = [required if (required := one.partition("=")[0]) in old else one for one in new]
     positional = [one for one in old if "KEYWORD_ONLY" not in one and "VAR_KEYWORD" not in one]
     added = [one for one in new if one not in old]
     return (

@@ -19,6 +19,8 @@ class Bugs(list):
 
 
 def expect_failure(driver, case, rule, **options):
+    # A race is found by chance. A thorough run goes on for longer, and ends as soon as it is.
+    options.setdefault("thorough", case.startswith("races/"))
     report = conformance.run("lab://scratch", env=serving(driver), only=case, **options)
     assert not report.passed
     failure = report.failures[0]

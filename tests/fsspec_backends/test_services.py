@@ -26,6 +26,9 @@ def test_gcs_gets_json_for_a_rewrite_and_is_told_to_use_no_cache(site):
     site.put("f", b"content")
     site.env.rename_file(site.uri("f"), site.uri("g"))
     assert site.env.read_bytes(site.uri("g")) == b"content"
+    assert site.env.read_bytes(site.uri("g")) == site.new_env().read_bytes(site.uri("g"))
+    opens = [request.path for request in site.proxy.requests if is_download(request)]
+    assert len(set(opens)) == len(opens) == 3
     (rewrite,) = [request for request in site.proxy.requests if "rewriteTo" in request.path]
     assert rewrite.headers["content-type"] == "application/json"
     assert {request.headers["cache-control"] for request in site.proxy.requests} == {"no-cache"}
