@@ -68,7 +68,9 @@ def _one_try() -> Callable[[Any], None]:
     asked = set()
 
     def hook(request: Any) -> None:
-        if (span := request.http_request.headers.get("x-ms-range")) in asked:
+        if (
+            span := (request.http_request.url, request.http_request.headers.get("x-ms-range"))
+        ) in asked:
             raise UnavailableError("the reply broke off")
         asked.add(span)
 
@@ -266,7 +268,7 @@ class AzureDriver(CloudDriver):
         loop.run(client.get_block_list("uncommitted", raw_response_hook=keep, **self._each_call))
         found = re.search("<Name>(.*?)</Name>", replies[-1])
         length = len(base64.b64decode(found[1])) if found else _ID_LENGTH
-        if length < 5:  # No room for a number and a mark of our own.
+        if length < 6:  # No room for a number and a mark of our own.
             raise FailedPreconditionError(
                 "another tool has left unfinished blocks here; write a small file over them first"
             )

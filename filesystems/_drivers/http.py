@@ -1,5 +1,6 @@
 """HTTP and HTTPS, read-only, on fsspec's session. A path is a URL, with its escapes and query."""
 
+import functools
 import html.parser
 import re
 import time
@@ -41,6 +42,22 @@ def _own_options(
     get_client: object = None,
 ) -> None:
     """``literal_names`` is ours; the others are those of fsspec's that bear on our requests."""
+
+
+def _escaped(target: str) -> str:
+    """Only what a URL cannot hold as it is."""
+    escape = functools.partial(urllib.parse.quote, safe="", errors="surrogateescape")
+    return _NEEDS_ESCAPE.sub(lambda found: escape(found[0]), target)
+
+
+class _Request(aiohttp.ClientRequest):
+    """A careless server redirects to a name with a space in it."""
+
+    def __init__(self, method: str, url: yarl.URL, **options: Any) -> None:
+        origin = f"{url.scheme}://{url.raw_authority}"
+        super().__init__(
+            method, yarl.URL(origin + _escaped(url.raw_path_qs), encoded=True), **options
+        )
 
 
 async def _close(fs: Any) -> None:
@@ -86,7 +103,8 @@ class HttpDriver(BackendDriver):
 
     def _connect(self, host: str) -> Any:
         # A redirect may lead to a signed URL, which is valid in one spelling only.
-        client = {"requote_redirect_url": False, **(self._options.get("client_kwargs") or {})}
+        client = {"requote_redirect_url": False, "request_class": _Request}
+        client |= self._options.get("client_kwargs") or {}
         options = {**self._options, "client_kwargs": client, "loop": loop.current()}
         fs = instantiate(self._protocol, self._backend, options)
         fs.session = loop.run(fs.set_session())
@@ -94,10 +112,8 @@ class HttpDriver(BackendDriver):
 
     def _url(self, path: str) -> yarl.URL:
         host, rest = re.split(r"(?=[/?])|\Z", path, maxsplit=1)
-        if self._literal:
-            rest = urllib.parse.quote(rest)
-        else:  # Escapes stay as typed: a signed URL is valid in one spelling only.
-            rest = _NEEDS_ESCAPE.sub(lambda found: urllib.parse.quote(found[0], safe=""), rest)
+        # Escapes stay as typed: a signed URL is valid in one spelling only.
+        rest = urllib.parse.quote(rest) if self._literal else _escaped(rest)
         try:
             origin = yarl.URL(f"{self._protocol}://{host}")
         except ValueError:

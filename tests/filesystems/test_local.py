@@ -199,7 +199,9 @@ def test_a_mount_without_rename_is_written_in_place_with_one_warning(
         file.write(bytes(1 << 20))
         raise ZeroDivisionError
     assert (tmp_path / "f").read_bytes() == b"one"
-    env.write_bytes(tmp_path / "f", b"two")
+    with env.new_random_access_file(tmp_path / "f") as reader:
+        env.write_bytes(tmp_path / "f", b"two")
+        assert reader.read(0, 3) == b"one"
     env.rename_file(tmp_path / "f", tmp_path / "g")
     for step in (1, 2):
         tfvfs.save_checkpoint(tmp_path / f"ckpt-{step}", {"w": step}, env=env)

@@ -184,13 +184,18 @@ def test_the_azure_sdk_does_not_ask_again_by_itself(site):
     assert sum(map(is_download, site.proxy.requests)) == 1
 
 
-def test_a_redirect_to_a_signed_url_is_followed_as_it_is_spelt():
-    signed = "/cdn?name=attachment%3B+filename%2A%3DUTF-8%27%27a.bin&Signature=a%2Fb%7Ec"
+SIGNED = "/cdn?name=attachment%3B+filename%2A%3DUTF-8%27%27a.bin&Signature=a%2Fb%7Ec"
+
+
+@pytest.mark.parametrize(
+    ("location", "signed"), [(SIGNED, SIGNED), ("/a b\xc3\xa9", "/a%20b%C3%A9")]
+)
+def test_a_redirect_is_followed_as_it_is_spelt_where_that_is_legal(location, signed):
 
     class Site(servers.BareHandler):
         def do_GET(self):
             if self.path == "/file":
-                return self.answer(302, b"", Location=signed)
+                return self.answer(302, b"", Location=location)
             return self.answer(200 if self.path == signed else 403, b"data")
 
     with servers.bare_server(Site) as port, tfvfs.Env() as env:

@@ -26,6 +26,8 @@ class Store:
     kind: str
     top: str
     options: dict
+    process: int | None = None
+    """The id of the server's process group, where a test stops it."""
 
     def env(self, **options):
         return tfvfs.Env(options={self.top.partition(":")[0]: {**self.options, **options}})
@@ -63,7 +65,7 @@ def _running(command, port, folder, environ=None):
         )
     try:
         _until_it_works(connect, OSError)
-        yield
+        yield process.pid
     finally:
         os.killpg(process.pid, signal.SIGKILL)  # Samba has a process for each connection.
         process.communicate()
@@ -171,8 +173,9 @@ def smb(folder):
         check=True,
     )
     command = [smbd, "--foreground", "--no-process-group", "-s", folder / "smb.conf"]
-    with _running(command, port, folder):
-        yield Store("smb", f"smb://127.0.0.1:{port}/share", {"username": user, "password": SECRET})
+    with _running(command, port, folder) as process:
+        login = {"username": user, "password": SECRET}
+        yield Store("smb", f"smb://127.0.0.1:{port}/share", login, process)
 
 
 SERVERS = {server.__name__: server for server in (garage, seaweedfs, rclone, webdav, smb)}

@@ -82,12 +82,15 @@ def test_a_tree_is_copied_there_and_back(store, tmp_path):
     for name, data in files.items():
         (tmp_path / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "tree" / name).write_bytes(data)
+    for number in range(8):
+        (tmp_path / f"tree/new/empty/{number}").mkdir(parents=True)
     root = store.new_folder()
     options = [f"-o{root.partition(':')[0]}.{key}={value}" for key, value in store.options.items()]
     for source, target in [(tmp_path / "tree", root), (root, tmp_path / "back")]:
         command = [sys.executable, "-m", "tfvfs.cli", "cp", "-r", source, target, *options]
         subprocess.run(command, check=True)
     assert {name: (tmp_path / "back" / name).read_bytes() for name in files} == files
+    assert sum(path.is_file() for path in (tmp_path / "back").rglob("*")) == len(files)
 
 
 def test_the_capabilities_tell_what_the_server_does_with_conditions(store, caplog):

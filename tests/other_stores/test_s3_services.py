@@ -76,7 +76,7 @@ def test_what_the_server_honours_is_found_out_once_and_told(s3, caplog, habit, h
     env.write_bytes(s3.uri("plain"), b"data")
     assert not probes(s3)
     lone_writers_work(s3, env)
-    assert len(probes(s3)) == 1
+    assert len(probes(s3)) == (1 if honours else 2)
     promises = env.capabilities("s3")
     assert promises.exclusive_create == promises.conditional_writes == honours
     warnings = [record for record in caplog.records if record.levelno == logging.WARNING]
@@ -123,6 +123,59 @@ def test_a_role_that_may_not_delete_leaves_no_probe_and_still_meets_a_refusal(s3
     s3.proxy.choose = refusing
     lone_writers_work(s3, env := s3.new_env(conditions="auto"))
     assert not env.capabilities("s3").exclusive_create and len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("habit", [ignoring, unquoted])
+def test_a_lone_writer_works_where_the_probe_is_denied(s3, habit):
+    s3.proxy.inject(r"^DELETE .*probe", status=403, code="AccessDenied", times=9)
+    s3.proxy.choose = habit
+    lone_writers_work(s3, s3.new_env(conditions="auto"))
+    assert len(probes(s3)) == 1
+    with pytest.raises(tfvfs.FailedPreconditionError, match="set it to honoured"):
+        s3.new_env(conditions="required").open(s3.uri("new"), "xb").close()
+
+
+def test_a_denial_in_one_bucket_does_not_settle_it_for_another(s3):
+    s3.client.create_bucket(Bucket="locked")
+    s3.proxy.inject("^(PUT|DELETE) /locked/", status=403, code="AccessDenied", times=99)
+    s3.proxy.choose = ignoring
+    env = s3.new_env(conditions="auto")
+    with pytest.raises(tfvfs.PermissionDeniedError):
+        env.open("s3://locked/f", "xb").close()
+    env.open(s3.uri("f"), "xb").close()
+    assert not env.capabilities("s3").exclusive_create
+
+
+def test_a_write_that_is_given_up_makes_no_probe(s3):
+    with pytest.raises(ZeroDivisionError), s3.new_env(conditions="auto").open(s3.uri("f"), "xb"):
+        raise ZeroDivisionError
+    assert not probes(s3)
+
+
+@pytest.mark.parametrize("skip", [2, 3, 4])
+def test_a_probe_that_is_deleted_meanwhile_does_not_mislead(s3, skip):
+    def sweep(request):
+        s3.client.delete_object(Bucket=s3.bucket, Key=request.path.split("/", 2)[2])
+
+    s3.proxy.inject("^PUT .*probe", skip=skip, before=sweep)
+    env = s3.new_env(conditions="auto")
+    env.open(s3.uri("f"), "xb").close()
+    assert env.capabilities("s3").exclusive_create and env.capabilities("s3").conditional_writes
+
+
+def test_a_501_that_has_another_cause_withdraws_nothing(s3):
+    s3.proxy.inject("^PUT", status=501, code="NotImplemented", times=2)
+    with pytest.raises(tfvfs.UnimplementedError):
+        s3.env.open(s3.uri("f"), "xb").close()
+    assert s3.env.capabilities("s3").exclusive_create
+
+
+def test_a_condition_that_only_large_uploads_lack_is_still_sent_with_small_ones(s3):
+    s3.proxy.choose = lambda request: refusing(request) if request.method == "POST" else None
+    lone_writers_work(s3, s3.env)
+    assert not s3.env.capabilities("s3").exclusive_create
+    s3.env.open(s3.uri("last"), "xb").close()
+    assert s3.proxy.requests[-1].headers["if-none-match"] == "*"
 
 
 def test_a_false_refusal_does_not_say_that_the_file_changed(s3):

@@ -1,5 +1,11 @@
 """The conformance suite on each real server. It takes too long for CI: run scripts/test-stores."""
 
+import os
+import signal
+
+import pytest
+
+import tfvfs
 from tfvfs import conformance
 
 UNDER_A_FILE = [
@@ -54,3 +60,16 @@ def test_the_store_keeps_the_contract_but_for_its_known_quirks(real, kind):
     report = conformance.run(store.new_folder(), env=store.env(retry_budget=3), **choices)
     print(f"\n{kind}: {report!r}")
     assert report.passed, str(report)
+
+
+def test_a_silent_smb_server_meets_the_timeout(real):
+    store = real("smb")
+    env, uri = store.env(timeout=2, retry_budget=0), store.new_folder()
+    env.write_bytes(uri, b"data")
+    os.killpg(store.process, signal.SIGSTOP)
+    try:
+        with pytest.raises((tfvfs.UnavailableError, tfvfs.DeadlineExceededError)):
+            env.read_bytes(uri)
+    finally:
+        os.killpg(store.process, signal.SIGCONT)
+    assert env.read_bytes(uri) == b"data"

@@ -59,6 +59,8 @@ class SmbDriver(FsspecDriver):
             return Code.UNAUTHENTICATED
         if isinstance(error, exceptions.SMBConnectionClosed):
             return Code.UNAVAILABLE
+        if isinstance(error, ValueError) and isinstance(error.__cause__, OSError):
+            return Code.UNAVAILABLE  # It could not connect.
         return super().classify(error)
 
     def _connect(self, host: str) -> Any:
@@ -73,6 +75,9 @@ class SmbDriver(FsspecDriver):
             "connection_timeout": fs.timeout,
             "connection_cache": fs.client,
         }
+        # smbprotocol notices a silent server only after 10 minutes, and has no argument for it.
+        session = smbclient.register_session(fs.host, **fs.each_call)
+        session.connection._receive_timeout = fs.timeout / 2
         return fs
 
     def _info(self, fs: Any, name: str) -> Mapping[str, Any]:

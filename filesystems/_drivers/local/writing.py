@@ -123,6 +123,8 @@ def _write_in_place(path: str, condition: Condition, content: IO[bytes]) -> str 
         os.path.exists(path) and statistics(os.stat(path)).signature == condition.if_match
     ):
         raise changed()
+    if not condition.if_absent and is_being_read(path):
+        os.unlink(path)  # A new file, so that our readers keep theirs.
     with open(path, "xb" if condition.if_absent else "wb") as file:
         shutil.copyfileobj(content, file, 8 << 20)
         file.flush()

@@ -1,10 +1,12 @@
 """What a server does with a condition on a write. Some ignore it, and some refuse it."""
 
 import contextlib
+import dataclasses
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tfvfs._system import logger, paths, stopping
 from tfvfs.filesystems._driver import Condition
@@ -19,10 +21,11 @@ from tfvfs.status import (
     UnimplementedError,
 )
 
+_SECONDS_AFTER_DENIAL = 60
 _NO_SUCH_ETAG = f'"{"0" * 32}"'
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, order=True)
 class Support:
     if_absent: bool = True
     if_match: bool = True
@@ -46,25 +49,48 @@ class Conditions:
 
     def __init__(self, client: Client, learnt: Callable[[Support], None]) -> None:
         self._client, self._learnt = client, learnt
-        self._support = _STATED.get(client.options.conditions)
+        self._known = _STATED.get(client.options.conditions)
+        self._assumed = Support(minds_deletion=False)
+        """What goes for a role that may not probe."""
+        self._denied_at: dict[str, float] = {}
+        self._refused_in_parts = False
         self.after_fork()
-        if self._support is not None:
-            learnt(self._support)
+        if self._known is not None:
+            learnt(self._known)
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
     def find_out(self, path: str, retry: Callable[[Callable[[], Support]], Support]) -> None:
         """Call it before a conditional write of ``path``."""
+        bucket = path.partition("/")[0]
         with self._lock:
-            if self._support is None:
-                amazon = self._client.is_amazon()
-                self._settle(Support() if amazon else retry(lambda: self._probe(path)))
-        self._demand()
+            due = time.monotonic() > self._denied_at.get(bucket, -math.inf) + _SECONDS_AFTER_DENIAL
+            if self._known is None and self._client.is_amazon():
+                self._known = Support()
+            elif self._known is None and due:
+                try:
+                    found = retry(lambda: self._probe(path))
+                    if not (found.if_absent and found.if_match):
+                        # So it also looks if the object is deleted meanwhile, with its folder.
+                        found = max(found, retry(lambda: self._probe(path)))
+                except PermissionDeniedError as error:
+                    self._denied_at[bucket] = time.monotonic()
+                    logger().info("conditions are sent, though the probe is denied: %s", error)
+                else:
+                    self._known = found
+                    self._tell(found)
+        if self._client.options.conditions == "required":
+            if self._known is None:
+                raise FailedPreconditionError(
+                    "the option conditions is required, and this role may not write and delete an "
+                    "object to test them; if the server honours them, set it to honoured"
+                )
+            self.demand(self._known)
 
-    def headers(self, condition: Condition) -> dict[str, str]:
+    def headers(self, condition: Condition, in_parts: bool) -> dict[str, str]:
         """The request's parameters. There are none for a condition that the server lacks."""
-        support = self._support or Support()
+        support = NONE if in_parts and self._refused_in_parts else self._known or self._assumed
         if condition.if_absent and support.if_absent:
             return {"IfNoneMatch": "*"}
         if condition.if_match and support.if_match:
@@ -73,37 +99,44 @@ class Conditions:
         return {}
 
     def is_kept(self, condition: Condition) -> bool:
-        """Whether the server alone sees to it."""
-        minds = (self._support or Support()).minds_deletion
-        return bool(self.headers(condition)) and (condition.if_absent or minds)
+        """Whether the server is known to see to it on a PUT."""
+        if (known := self._known) is None:
+            return False
+        return known.if_absent if condition.if_absent else known.if_match and known.minds_deletion
 
-    def withdraw(self) -> None:
-        """The server has refused a condition that it was believed to take."""
+    def try_unquoted(self) -> bool:
+        """After a false refusal of If-Match: whether there is another spelling to try."""
+        if self._known is not None or not self._assumed.quoted:
+            return False
+        self._assumed = dataclasses.replace(self._assumed, quoted=False)
+        return True
+
+    def withdraw(self, in_parts: bool) -> None:
+        """The server has refused a write with a condition, and taken it without."""
         with self._lock:
-            if self._support != NONE:
-                self._settle(NONE)
-        self._demand()
+            told = self._refused_in_parts or self._known == NONE
+            self._refused_in_parts = True
+            self._known = self._known if in_parts else NONE
+            if not told:
+                self._tell(NONE)
 
-    def _lacking(self) -> str:
-        support = self._support or Support()
+    def demand(self, support: Support) -> None:
+        if self._client.options.conditions == "required" and (lacking := self._lacking(support)):
+            raise FailedPreconditionError(f"{lacking}, and the option conditions is required")
+
+    def _lacking(self, support: Support) -> str:
         names = ["If-None-Match"] * (not support.if_absent) + ["If-Match"] * (not support.if_match)
-        return f"{self._client.endpoint()} does not honour {' or '.join(names)}" if names else ""
+        endpoint = self._client.endpoint()
+        return f"{endpoint} does not honour {' or '.join(names)} on a write" if names else ""
 
-    def _settle(self, support: Support) -> None:
-        self._support = support
+    def _tell(self, support: Support) -> None:
         self._learnt(support)
-        if self._lacking() and self._client.options.conditions != "required":
+        if self._lacking(support) and self._client.options.conditions != "required":
             logger().warning(
-                "%s on a write. One writer for each file is safe. If several race, more than one "
-                'may win mode "x", and appends or checkpoints may be lost. Set the option '
-                "conditions to ignored to accept that, or to required to refuse such writes.",
-                self._lacking(),
-            )
-
-    def _demand(self) -> None:
-        if self._client.options.conditions == "required" and self._lacking():
-            raise FailedPreconditionError(
-                f"{self._lacking()} on a write, and the option conditions is required"
+                "%s. One writer for each file is safe. If several race, more than one may win mode "
+                '"x", and appends or checkpoints may be lost. Set the option conditions to ignored '
+                "to accept that, or to required to refuse such writes.",
+                self._lacking(support),
             )
 
     def _probe(self, path: str) -> Support:
@@ -127,22 +160,16 @@ class Conditions:
             with contextlib.suppress(NotFoundError):
                 self._client.call("delete_object", **name)
 
+        delete()  # A role that may not delete would leave the object behind.
         try:
-            delete()  # A role that may not delete would leave the object behind.
-            try:
-                if minds := put(IfMatch=_NO_SUCH_ETAG) != 200:
-                    put()
-                if_absent = put(IfNoneMatch="*") == 412
-                if put(IfMatch=_NO_SUCH_ETAG) != 412:
-                    return Support(if_absent, False)
-                if put(IfMatch=etag) == 200:
-                    return Support(if_absent, True, True, minds)
-                return Support(if_absent, put(IfMatch=etag.strip('"')) == 200, False, minds)
-            finally:
-                with stopping.under(None):
-                    delete()
-        except PermissionDeniedError as error:
-            logger().info(
-                "the server is taken to honour conditions, for want of a probe: %s", error
-            )
-            return Support()
+            if minds := put(IfMatch=_NO_SUCH_ETAG) != 200:
+                put()
+            if_absent = put(IfNoneMatch="*") == 412
+            if put(IfMatch=_NO_SUCH_ETAG) != 412:
+                return Support(if_absent, False)
+            if put(IfMatch=etag) == 200:
+                return Support(if_absent, True, True, minds)
+            return Support(if_absent, put(IfMatch=etag.strip('"')) == 200, False, minds)
+        finally:
+            with stopping.under(None):
+                delete()

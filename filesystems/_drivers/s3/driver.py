@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._client = Client(self, lambda name: self.context.count_request(name))
         self._conditions = Conditions(self._client, self._declare)
         self._marker_checked = False
+        self._first_marker = threading.RLock()
         # What this server has not turned out to lack.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
@@ -84,6 +86,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
     def after_fork(self) -> None:
         self._client.reset()
         self._conditions.after_fork()
+        self._first_marker = threading.RLock()
 
     def resolve(self, path: str) -> str:
         return one_part_bucket(path.rstrip("/"))
@@ -94,7 +97,12 @@ class S3Driver(S3Options, ObjectStoreDriver):
     # Looking.
 
     def head(self, path: str) -> tuple[FileStatistics, str | None]:
+        doubtful = not self._marker_checked
         stat, reply = download.head(self._client, path)
+        if doubtful and not stat.length:
+            with self._first_marker:  # It may be that marker, which is gone once this is had.
+                if self.capabilities.no_empty_directories:
+                    stat, reply = download.head(self._client, path)
         metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
         return stat, metadata.get(upload.TOKEN_KEY)
 
@@ -166,7 +174,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
     def _writer(
         self, path: str, condition: Condition, attributes: dict[str, Any]
     ) -> upload.S3Writer:
-        if condition != ALWAYS:
+        # A new file's turn comes at its commit: until then, a probe must not make its folder.
+        if condition.if_match:
             self._conditions.find_out(path, self.context.retry)
         return upload.S3Writer(self._client, self, self._conditions, path, condition, attributes)
 
@@ -250,17 +259,22 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return upload.kept_attributes(self._require(source, stat), in_place)
 
     def make_dir(self, path: str) -> None:
-        if self.capabilities.no_empty_directories:
-            return
+        with self._first_marker:  # Until it is checked, a marker may be a file in another's way.
+            if not (self._marker_checked or self._client.is_amazon()):
+                self._put_marker(path)
+                self._check_marker(path)
+                self._marker_checked = True
+                return
+        if not self.capabilities.no_empty_directories:
+            self._put_marker(path)
+
+    def _put_marker(self, path: str) -> None:
         try:
             self._client.upload("put_object", [], **split(path + "/"))
         except UnavailableError as error:  # rclone fails so once a rival has put a file there.
             if reply_of(error)[0] == 500 and self.has_keys_under(path):
                 return
             raise
-        if not (self._marker_checked or self._client.is_amazon()):
-            self._check_marker(path)
-            self._marker_checked = True
 
     def _check_marker(self, path: str) -> None:
         """rclone stores a marker as an empty file, under which nothing can be written."""

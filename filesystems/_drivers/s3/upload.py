@@ -8,7 +8,7 @@ from typing import Any
 
 from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, Writer, changed
 from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
-from tfvfs.filesystems._drivers.s3.conditions import Conditions, is_refusal
+from tfvfs.filesystems._drivers.s3.conditions import NONE, Conditions, is_refusal
 from tfvfs.filesystems._drivers.s3.errors import reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MAX_PARTS, MIN_PART, MultipartUpload
 from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
@@ -156,21 +156,27 @@ class S3Writer(Writer):
         self._pieces, self._used = [], 0
 
     def _publish(self) -> str | None:
-        conditions = self._conditions.headers(self._condition)
-        # Some servers that honour a condition on a PUT ignore it on an upload in parts.
-        doubtful = self._upload or not self._conditions.is_kept(self._condition)
-        if self._condition != ALWAYS and doubtful:
-            self._look_first()
+        in_parts = self._upload is not None
+        if self._condition != ALWAYS:
+            self._conditions.find_out(self._path, self._driver.context.retry)
+            # Some servers that honour a condition on a PUT ignore it on an upload in parts.
+            if in_parts or not self._conditions.is_kept(self._condition):
+                self._look_first()
+        conditions = self._conditions.headers(self._condition, in_parts)
         try:
             etag = self._send(conditions)
         except StatusError as error:
-            if conditions and is_refusal(error):
-                self._conditions.withdraw()
-            elif self._upload and reply_of(error)[1] == _CONFLICT:
+            if in_parts and reply_of(error)[1] == _CONFLICT:
                 self._start_again(error)
-            else:
+                return self._publish()
+            if "IfMatch" in conditions and reply_of(error)[0] == 412 and self._is_worth_unquoting():
+                return self._publish()
+            if not (conditions and is_refusal(error)):
                 raise
-            return self._publish()
+            self._conditions.demand(NONE)
+            self._look_first()
+            etag = self._send({})
+            self._conditions.withdraw(in_parts)
         if etag is None and not self._once.landed():
             raise UnavailableError("the server's reply does not confirm the write")
         return etag
@@ -180,6 +186,12 @@ class S3Writer(Writer):
             return signature_of(self._upload.complete(conditions).get("ETag"))
         parameters = {**split(self._path), **self._attributes, **conditions}
         return self._client.upload("put_object", self._pieces, **parameters)
+
+    def _is_worth_unquoting(self) -> bool:
+        if self._conditions.is_kept(self._condition):
+            return False
+        self._look_first()
+        return self._conditions.try_unquoted()
 
     def _look_first(self) -> None:
         """Checks the condition as well as a client can. A rival may still come in between."""
