@@ -21,6 +21,7 @@ QUIRKS = {
         **ONE_SLASH,
         **dict.fromkeys([*UNDER_A_FILE, "create_dir/under_a_file"], "the file becomes a directory"),
         "names/quotes": "it reads a backslash as a slash",
+        "sequences/2": "a directory has the ETag of an empty file that was there before it",
     },
     "rclone": {
         **ONE_SLASH,
@@ -47,10 +48,11 @@ QUIRKS = {
 
 # These fail only at times.
 SKIPPED = {
+    "smb": ["races/*_a_file*"],  # Readers that never pause keep a file from being replaced.
     "rclone": [
         "sequences/*",  # They make empty directories.
         *("freshness/readers_race_a_writer", "races/*_a_file*", "races/plain_writers"),  # In place.
-    ]
+    ],
 }
 
 
