@@ -125,6 +125,9 @@ if __name__ == "__main__":
     env = tfvfs.Env()
     for plugin in sys.argv[2:]:
         env.load_plugin(plugin)
-    report = conformance.run(sys.argv[1], env=TensorFlowEnv(env, sys.argv[1].partition("://")[0]))
+    client = TensorFlowEnv(env, sys.argv[1].partition("://")[0])
+    # These call the driver itself, so it makes no difference to them who the client is.
+    skip = ["races/*", "repeats/*", "shortcuts/*", "signatures/*", "processes/*"]
+    report = conformance.run(sys.argv[1], env=client, skip=skip)
     failures = {result.case: f"{result.expected} / {result.seen}" for result in report.failures}
     print(json.dumps({"failures": failures, "results": len(report.results), "calls": len(CALLS)}))

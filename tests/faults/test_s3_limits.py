@@ -122,7 +122,8 @@ def test_a_bucket_in_another_region_is_found_once(s3, moved):
     assert env.read_bytes(s3.uri("f")) == b"data"
     env.write_bytes(s3.uri("g"), b"more")
     assert env.read_bytes(s3.uri("g")) == b"more"
-    assert redirect.fired == 1 + moved and s3.get("g") == b"more"
+    native = env.get_configuration("s3", "native")  # Then libcurl meets the redirect too.
+    assert redirect.fired == 1 + (moved and native) and s3.get("g") == b"more"
 
 
 def test_encryption_and_requester_pays_reach_every_request_that_takes_them(s3):

@@ -44,8 +44,10 @@ class Payload(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any, /) -> int:
-        """For awscrt, which botocore signs with where it is installed."""
-        piece = self.read(len(buffer))
+        """For awscrt, which botocore signs with where it is installed. It would print any error,
+        so a request to stop waits for the sending."""
+        with stopping.under(None):
+            piece = self.read(len(buffer))
         buffer[: len(piece)] = piece
         return len(piece)
 
