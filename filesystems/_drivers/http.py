@@ -169,12 +169,8 @@ def _statistics(reply: ranges.Reply, asked_nsec: int) -> FileStatistics:
     if reply.url.path.endswith("/") and headers.get("Content-Type", "").startswith("text/html"):
         return DIRECTORY
     mtime = versions.nanoseconds(headers.get("Last-Modified"))
-    tag = headers.get("ETag", "")
     now = versions.nanoseconds(headers.get("Date")) or asked_nsec
-    signature = versions.mtime_signature(mtime, now, reply.size)
-    # A weak tag does not vouch for the bytes. Any other may be made of the mtime, so it has to age.
-    if tag and not tag.startswith("W/") and (signature or not mtime):
-        signature = tag
+    signature = versions.settled_signature(headers.get("ETag", ""), mtime, now, reply.size)
     return FileStatistics(reply.size, mtime, signature=signature)
 
 

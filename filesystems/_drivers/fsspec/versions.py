@@ -31,11 +31,19 @@ def nanoseconds(moment: object) -> int:
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
 
 
-def mtime_signature(mtime_nsec: int, now_nsec: int, *others: object) -> str | None:
-    """None while a second write could still fall in the same tick of the backend's clock."""
-    if not mtime_nsec or now_nsec - mtime_nsec < _SETTLED_NSEC:
+def _vouching(etag: str) -> str | None:
+    """A weak tag does not vouch for the bytes."""
+    return etag if etag and not etag.startswith("W/") else None
+
+
+def settled_signature(etag: str, mtime_nsec: int, now_nsec: int, *others: object) -> str | None:
+    """None while a second write could still fall in the same tick of the backend's clock. File
+    servers make an ETag of the mtime, so it counts only once that does."""
+    if not mtime_nsec:
+        return _vouching(etag)
+    if now_nsec - mtime_nsec < _SETTLED_NSEC:
         return None
-    return "-".join(map(str, (mtime_nsec, *others)))
+    return _vouching(etag) or "-".join(map(str, (mtime_nsec, *others)))
 
 
 def statistics(info: Mapping[str, Any], asked_nsec: int, strong_etags: bool) -> FileStatistics:
@@ -49,13 +57,10 @@ def statistics(info: Mapping[str, Any], asked_nsec: int, strong_etags: bool) -> 
     mtime = next((nanoseconds(fields[key]) for key in _TIMES if key in fields), 0)
     mtime = mtime or int(fields.get("modificationtime", 0)) * 10**6  # WebHDFS counts in ms.
     etag = str(fields.get("etag") or "")
-    etag = "" if etag.startswith("W/") else etag
     tag = next((str(fields[key]) for key in _TAGS if fields.get(key)), None)
-    if etag and strong_etags:
+    if strong_etags and _vouching(etag):
         tag = etag
     elif tag is None:
-        # File servers make an ETag of the mtime, so it counts only once that does.
         identity = fields.get("ino") or fields.get("unique", "")
-        settled = mtime_signature(mtime, asked_nsec, size, identity)
-        tag = etag if etag and (settled or not mtime) else settled
+        tag = settled_signature(etag, mtime, asked_nsec, size, identity)
     return FileStatistics(size, mtime, signature=tag)

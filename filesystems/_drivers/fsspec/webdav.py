@@ -1,10 +1,10 @@
 """WebDAV, on the client of webdav4. Its own files read a name as a URL, retry by themselves, and
 upload again when they are dropped."""
 
-import io
 from typing import IO, Any
 from urllib.parse import quote
 
+from tfvfs.filesystems._drivers.cloud import size_of
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.filesystems._drivers.fsspec.errors import reply_error
 from tfvfs.status import DataLossError
@@ -37,6 +37,4 @@ class WebdavDriver(FsspecDriver):
             return bytes(data[:length])
 
     def _upload(self, fs: Any, name: str, content: IO[bytes]) -> None:
-        size = content.seek(0, io.SEEK_END)
-        content.seek(0)
-        fs.client.upload_fileobj(content, name, overwrite=True, size=size)
+        fs.client.upload_fileobj(content, name, overwrite=True, size=size_of(content))
