@@ -81,6 +81,7 @@ atexit.register(_AfterAtexit(_exit_hooks))
 def avoid_system_proxies() -> None:
     """Call it before a client looks for proxies. On macOS, asking the system for them can crash a
     forked child. urllib does not ask once any such variable is set."""
-    unset = not any(name.lower().endswith("_proxy") and value for name, value in os.environ.items())
-    if "darwin" in sys.platform and generation and unset:
+    if "darwin" not in sys.platform or not generation:
+        return
+    if not any(name.lower().endswith("_proxy") and value for name, value in os.environ.items()):
         os.environ["no_proxy"] = "*"

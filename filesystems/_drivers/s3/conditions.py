@@ -131,12 +131,13 @@ class Conditions:
 
     def _tell(self, support: Support) -> None:
         self._learnt(support)
-        if self._lacking(support) and self._client.options.conditions != "required":
+        lacking = self._lacking(support)
+        if lacking and self._client.options.conditions != "required":
             logger().warning(
                 "%s. One writer for each file is safe. If several race, more than one may win mode "
                 '"x", and appends or checkpoints may be lost. Set the option conditions to ignored '
                 "to accept that, or to required to refuse such writes.",
-                self._lacking(support),
+                lacking,
             )
 
     def _probe(self, path: str) -> Support:
