@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from tfvfs._file_set import FileSet
 from tfvfs._files import open, read_bytes, write_bytes
+from tfvfs._install import install
+from tfvfs._local_path import local_path
 from tfvfs.cache import BlockCache, CacheConfig, ExpiringLRUCache
 from tfvfs.filesystems import (
     Capabilities,
@@ -62,6 +65,7 @@ __all__ = [
     "Env",
     "ExpiringLRUCache",
     "FailedPreconditionError",
+    "FileSet",
     "FileStatistics",
     "InternalError",
     "InvalidArgumentError",
@@ -86,10 +90,12 @@ __all__ = [
     "WritableFile",
     "Writer",
     "default_env",
+    "install",
     "latest_checkpoint",
     "load_checkpoint",
     "load_graph_def",
     "load_saved_model",
+    "local_path",
     "merge_checkpoint_shards",
     "open",
     "parse_example",

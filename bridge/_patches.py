@@ -6,11 +6,12 @@ import importlib
 import math
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from tfvfs._system import logger, split_uri
+from tfvfs._system import logger, redact, split_uri, when_imported
 from tfvfs.bridge._operations import Operations
-from tfvfs.status import InvalidArgumentError
+from tfvfs.status import InvalidArgumentError, UnimplementedError
 
 THREADED_BYTES = 1 << 32
 BUFFER_BYTES = 4 << 20  # With less, a cold file of a few MiB takes more round trips.
@@ -134,4 +135,44 @@ def _readline(tf: Any, operations: Operations) -> None:
     file_io.FileIO.readline = readline
 
 
-_PATCHES = {"large_tensors": _large_tensors, "record_buffer": _record_buffer, "readline": _readline}
+def _keras_weights(tf: Any, operations: Operations) -> None:
+    """Makes two of Keras's saves raise, which would return and leave no weights on the store.
+
+    For a legacy ``.h5`` it makes a local folder named ``s3:``. Of sharded weights it uploads only
+    the list of shards, and deletes the shards.
+    """
+
+    def guard(name: str, what: str, is_lost: Callable[..., object], module: Any) -> None:
+        original = getattr(module, name, None)
+        if original is None:
+            logger().warning(
+                "the bridge's patch keras_weights does not fit this Keras: no %s", name
+            )
+            return
+
+        @functools.wraps(original)
+        def save(model: Any, filepath: Any, *arguments: Any, **options: Any) -> Any:
+            if split_uri(str(filepath))[0] in operations.envs and is_lost(*arguments, **options):
+                raise UnimplementedError(
+                    f"Keras writes {what} to the local disk only; save to the path that "
+                    f'`with tfvfs.local_path("{redact(str(filepath))}", "w") as path` gives'
+                )
+            return original(model, filepath, *arguments, **options)
+
+        setattr(module, name, save)
+
+    def is_sharded(max_shard_size: object = None, *_: object, **__: object) -> bool:
+        return max_shard_size is not None
+
+    legacy = functools.partial(guard, "save_model_to_hdf5", "a legacy .h5", lambda *_, **__: True)
+    when_imported("keras.src.legacy.saving.legacy_h5_format", legacy)
+    sharded = functools.partial(guard, "save_weights_only", "sharded weights", is_sharded)
+    when_imported("keras.src.saving.saving_lib", sharded)
+
+
+_PATCHES = {
+    "keras_weights": _keras_weights,
+    "large_tensors": _large_tensors,
+    "record_buffer": _record_buffer,
+    "readline": _readline,
+}

@@ -114,11 +114,13 @@ class DiskFile:
 
 
 class _Blocks:
-    """A Body that is read one whole block at a time."""
+    """A Body that is made of whole blocks."""
 
     def __init__(self, blocks: Generator[bytes, None, None]) -> None:
-        self._blocks = blocks
+        self._blocks, self._rest = blocks, b""
         self.close = blocks.close
 
     def read(self, size: int, /) -> bytes:
-        return next(self._blocks, b"")
+        block = self._rest or next(self._blocks, b"")
+        self._rest = block[size:]
+        return block[:size]

@@ -5,6 +5,9 @@ Format 1, in ``<disk_dir>/v1-<user id>/`` with mode 0700:
     xx/<rest of name>   an entry: its bytes, then the CRC32C of its name and bytes, little-endian
     ledger              the space that the entries take, and its complement: two uint64
     incoming            an entry that is being written
+    evictions-v1        optional; see ``_evictions.py``
+
+The whole copies of ``_copies.py`` lie beside that folder. They share its cap and its order of use.
 
 A lock on byte 0 of the ledger guards every change. Locks on later bytes mark downloads. They are
 POSIX record locks, which die with their process and are not inherited.
@@ -13,15 +16,18 @@ POSIX record locks, which die with their process and are not inherited.
 import contextlib
 import errno
 import fcntl
+import itertools
 import os
 import stat as modes
 import struct
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfvfs._system import logger, process
+from tfvfs.cache._copies import Copies, Copy, make_private
+from tfvfs.cache._evictions import Evictions
 
 FORMAT = 1
 
@@ -30,6 +36,8 @@ _PAGE = 4096
 _LOCK_SECONDS = 2.0
 _LARGEST_RESERVE = 2 << 30
 _KEPT_AFTER_EVICTION = 0.9
+_SAMPLE = 32
+_COPY_LOCK_SECONDS = 60.0
 
 
 def _space(size: int) -> int:
@@ -48,6 +56,8 @@ class DiskFolder:
     def __init__(self, disk_dir: str) -> None:
         self.path = os.path.join(disk_dir, f"v{FORMAT}-{os.getuid()}")
         self._ledger_path = os.path.join(self.path, "ledger")
+        self.copies = Copies(disk_dir)
+        self._evictions = Evictions(self.path)
         self._ledger = -1
         self._warned = False
         self._blocked = False
@@ -73,7 +83,7 @@ class DiskFolder:
             try:
                 content = os.read(descriptor, most + 5)
                 with contextlib.suppress(OSError):
-                    os.utime(descriptor)  # Eviction goes by this.
+                    os.utime(descriptor, ns=(time.time_ns(),) * 2)  # Eviction goes by this.
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
@@ -106,11 +116,17 @@ class DiskFolder:
             if (used := self._used()) is None:
                 used = self._evict(cap)
             cap = min(cap, used + self._spare_space())
+            # A small entry that replaces another of its name makes the folder no fuller.
+            cap += needed * (needed == _PAGE and used + needed > cap and self.has(name))
             if used + needed > cap and used:
+                if not self._admits(name):
+                    return
+                self._evictions.make_room(cap)
                 used = self._evict(max(min(cap - needed, int(cap * _KEPT_AFTER_EVICTION)), 0))
                 self._record(used)
             if needed > cap:
                 self._complain(OSError("its disk is nearly full, so nothing is added"))
+            if used + needed > cap:  # The rest may be copies that are in use.
                 return
             # Counted first: a writer that is killed leaves the ledger too high, never too low.
             self._record(used + needed)
@@ -125,6 +141,48 @@ class DiskFolder:
                     os.unlink(incoming)
                     self._record(used)
                 raise
+
+    def _admits(self, name: str) -> bool:
+        """The rule for scans, as in memory: an entry that was here before gets back in only if it
+        was last used after what it would evict. The oldest of a sample stands for that."""
+        before = None if self.has(name) else self._evictions.exchange([(name, time.time_ns())])
+        if not before or before[0] is None:
+            return True
+        sample = [*itertools.islice(self._scan(shuffled=True), _SAMPLE), *self.copies.scan()]
+        return before[0] > min(sample, default=(0,))[0]
+
+    def new_copy(self, place: str, sizes: Iterable[int], cap: int) -> Copy:
+        """An empty copy, with room for files of these sizes. ENOSPC if that cannot be made."""
+        needed = sum(map(_space, sizes))
+        if needed > cap:
+            raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and the cap is {cap:,}")
+        with self._changing(_COPY_LOCK_SECONDS):
+            used = self._used()
+            if used is None:
+                used = self._evict(sys.maxsize)
+            room = min(cap, used + self._spare_space())
+            if needed and used + needed > room:
+                used = self._evict(max(room - needed, 0))
+            self._record(used)
+            if needed and used + needed > cap:
+                cause = f"it needs {needed:,} bytes, and {used:,} of the cap of {cap:,} are in use"
+                raise OSError(errno.ENOSPC, cause)
+            self._record(used + needed)
+            return self.copies.new(place, needed)
+
+    def discard(self, copy: Copy) -> None:
+        """Closes a copy, and removes it unless it is in use elsewhere."""
+        copy.close()
+        with contextlib.suppress(OSError), self._changing():
+            size = self.copies.measure(copy.path)[1]
+            if self.copies.remove(copy.path) and (used := self._used()) is not None:
+                self._record(max(used - size, 0))
+
+    def forget_evictions(self) -> None:
+        """Lets every entry in again, as one that was never here."""
+        if os.path.isdir(self.path):
+            with contextlib.suppress(OSError), self._changing():
+                self._evictions.forget()
 
     def _spare_space(self) -> int:
         """The free space, less what is left for other programs. It may be negative."""
@@ -161,12 +219,14 @@ class DiskFolder:
 
     def usage(self) -> tuple[int, int]:
         """The number of entries, and the space that they take."""
-        sizes = [size for _, size, _ in self._scan()] if os.path.isdir(self.path) else []
+        found = [*self._scan(), *self.copies.scan()] if os.path.isdir(self.path) else []
+        sizes = [size for _, size, _ in found]
         return len(sizes), sum(sizes)
 
     def clear(self) -> None:
         if os.path.isdir(self.path):
             with self._changing():
+                self._evictions.forget()
                 self._record(self._evict(0))
 
     def _open(self) -> int:
@@ -180,21 +240,16 @@ class DiskFolder:
             if self._ledger >= 0:
                 os.close(self._ledger)
                 self._ledger = -1
-            os.makedirs(self.path, 0o700, exist_ok=True)
-            found = os.lstat(self.path)
-            if found.st_uid != os.getuid() or not modes.S_ISDIR(found.st_mode):
-                raise PermissionError(f"{self.path} is not a folder of this user's")
-            if found.st_mode & 0o077:
-                os.chmod(self.path, 0o700)
+            make_private(self.path)
             self._ledger = os.open(self._ledger_path, os.O_RDWR | os.O_CREAT, 0o600)
             return self._ledger
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing(self, patience: float = 0) -> Iterator[None]:
         with self._lock:
             self._open()
             # A process that is stopped keeps the lock. It is waited for once, not for each block.
-            deadline = time.monotonic() + (0 if self._blocked else _LOCK_SECONDS)
+            deadline = time.monotonic() + (patience or (0 if self._blocked else _LOCK_SECONDS))
             while not self.try_lock(0, 1):
                 if time.monotonic() >= deadline:
                     self._blocked = True
@@ -215,8 +270,10 @@ class DiskFolder:
     def _record(self, used: int) -> None:
         os.pwrite(self._ledger, _LEDGER.pack(used, 2**64 - 1 - used), 0)
 
-    def _scan(self) -> Iterator[tuple[int, int, str]]:
-        for group in list(os.scandir(self.path)):
+    def _scan(self, shuffled: bool = False) -> Iterator[tuple[int, int, str]]:
+        groups = list(os.scandir(self.path))
+        first = os.urandom(1)[0] % len(groups) if shuffled else 0
+        for group in groups[first:] + groups[:first]:
             for entry in list(os.scandir(group)) if group.is_dir(follow_symlinks=False) else ():
                 with contextlib.suppress(FileNotFoundError):
                     found = entry.stat(follow_symlinks=False)
@@ -225,13 +282,18 @@ class DiskFolder:
 
     def _evict(self, target: int) -> int:
         """Deletes the least recently used entries, and returns the true space of the rest."""
-        entries = sorted(self._scan())
-        used = sum(size for _, size, _ in entries)
-        for _, size, path in entries:
+        entries = sorted([*self._scan(), *self.copies.scan()])
+        used, evicted = sum(size for _, size, _ in entries) + self._evictions.size(), []
+        for last_used, size, path in entries:
             if used <= target and target:
                 break
-            os.unlink(path)
+            if not path.startswith(self.copies.path):
+                os.unlink(path)
+                evicted.append((path[len(self.path) :].replace("/", ""), last_used))
+            elif not self.copies.remove(path):
+                continue
             used -= size
+        self._evictions.exchange(evicted)
         return used
 
     def _complain(self, error: OSError) -> None:

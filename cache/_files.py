@@ -22,6 +22,7 @@ from tfvfs.filesystems._internal import (
     BytesReader,
     Layer,
     LayerWriter,
+    drain,
     fetch,
     open_version,
     same_version,
@@ -135,6 +136,26 @@ class FileCache:
                 self._record(name, _Seen(stat, sent), head)
         return self._reader(driver, name, path, stat, head, data is not None)
 
+    def open_pinned(
+        self, driver: Driver, name: Hashable, path: str, stat: FileStatistics
+    ) -> Reader:
+        """A version that the caller knows of. It says nothing about which one is the newest."""
+        if not 0 < stat.length <= BLOCK_SIZE:
+            return self._reader(driver, name, path, stat, [], False)
+        # A data set may have millions of such files, and they need no cursor.
+        if (block := self.store.get(name, _signature(stat), 0)) is not None:
+            self.store.meters.hits.add(1)
+            return BytesReader(bytes(block), stat)
+        block = drain(self._source(driver, name, path, stat)(0, stat.length), stat.length)
+        self.store.meters.misses.add(1)
+        self.store.put(name, _signature(stat), 0, block)
+        return BytesReader(block, stat)
+
+    def keep(self, name: Hashable, stat: FileStatistics, content: bytes) -> None:
+        """Takes in a version that was just written, for whoever asks for it by its signature."""
+        for index, at in enumerate(range(0, len(content), BLOCK_SIZE)):
+            self.store.put(name, _signature(stat), index, content[at : at + BLOCK_SIZE])
+
     def _record(self, name: Hashable, seen: _Seen, head: Sequence[Block]) -> None:
         if seen.stat.signature is None:
             self.forget(name)
@@ -159,7 +180,17 @@ class FileCache:
             return BytesReader(head[0], stat)
         # With no signature, the blocks get a key that no other open can have.
         signature = object() if stat.signature is None else _signature(stat)
+        version = Version(name, signature, stat.length, self._source(driver, name, path, stat))
+        cursor = Cursor(self.store, self._budget, version, 0)
+        cursor.preload(head, fetched)
+        if stat.signature is None:
+            for index, block in enumerate(head):
+                self.store.put(name, signature, index, bytes(block))
+        return CachedReader(self.store, self._budget, version, stat, cursor)
 
+    def _source(
+        self, driver: Driver, name: Hashable, path: str, stat: FileStatistics
+    ) -> Callable[[int, int], Body]:
         def fetch_range(offset: int, size: int) -> Body:
             try:
                 return fetch(driver, path, stat, offset, size)
@@ -169,14 +200,7 @@ class FileCache:
                 raise
 
         disk = self.disk(driver, path) if stat.signature is not None else None
-        source = functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
-        version = Version(name, signature, stat.length, source)
-        cursor = Cursor(self.store, self._budget, version, 0)
-        cursor.preload(head, fetched)
-        if stat.signature is None:
-            for index, block in enumerate(head):
-                self.store.put(name, signature, index, bytes(block))
-        return CachedReader(self.store, self._budget, version, stat, cursor)
+        return functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
 
 
 def _signature(stat: FileStatistics) -> Hashable:
@@ -194,6 +218,12 @@ class CacheLayer(Layer):
     def open_cached(self, path: str, fresh: bool) -> Reader:
         return self._cache.open(self.inner, f"{self._namespace} {path}", path, fresh)
 
+    def open_pinned(self, path: str, stat: FileStatistics) -> Reader:
+        return self._cache.open_pinned(self.inner, f"{self._namespace} {path}", path, stat)
+
+    def keep(self, path: str, stat: FileStatistics, content: bytes) -> None:
+        self._cache.keep(f"{self._namespace} {path}", stat, content)
+
     @contextlib.contextmanager
     def changing(self, *paths: str) -> Iterator[None]:
         try:
@@ -206,8 +236,10 @@ class CacheLayer(Layer):
         return _ForgettingWriter(self, path, writer)
 
     def open_in_place(self, path: str, truncate: bool) -> Writer | None:
-        with self.changing(path):
-            writer = self.inner.open_in_place(path, truncate)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._cache.forget, f"{self._namespace} {path}")
+            if (writer := self.inner.open_in_place(path, truncate)) is None:
+                stack.pop_all()  # Nothing has changed.
         return writer and _InPlaceWriter(self, path, writer)
 
     def delete(self, path: str) -> None:
@@ -222,9 +254,9 @@ class CacheLayer(Layer):
         with self.changing(*paths):
             return self.inner.delete_keys(paths)
 
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         with self.changing(target):
-            self.inner.copy(source, target, stat)
+            return self.inner.copy(source, target, stat)
 
     def rename(self, source: str, target: str) -> None:
         with self.changing(source, target):

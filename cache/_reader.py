@@ -1,12 +1,14 @@
 """A Reader that gets its bytes block by block, through the store."""
 
+import bisect
 import contextlib
 import functools
 import itertools
+import math
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
-from tfvfs._system import filled, parallel_map
+from tfvfs._system import filled, parallel_map, stopping
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._run import Block, Version, ended_early, fill
 from tfvfs.cache._store import BlockStore
@@ -14,6 +16,7 @@ from tfvfs.filesystems import FileStatistics, Reader
 
 _JOINED = 1 << 20  # A longer read is copied as it arrives.
 _LARGE = 8 << 20
+_GAP = 256 << 10  # Cheaper to fetch and drop than another request.
 _FETCHES_AT_ONCE = 16
 _SMALLEST_FETCH, _LARGEST_FETCH = 8, 128  # In blocks: 1 MiB and 16 MiB.
 
@@ -60,6 +63,64 @@ class CachedReader(Reader):
         if size > _JOINED:
             return super().read(offset, size)
         return b"".join(self.pieces(offset, size))
+
+    def read_ranges(self, ranges: Sequence[tuple[int, memoryview]]) -> None:
+        if sum(len(view) for _, view in ranges) > max(self._store.max_bytes, _LARGE):
+            # The cache could keep only a part, so whole blocks go straight to their buffers.
+            ranges = self._fill_in_place(ranges)
+        groups: list[list[tuple[int, memoryview]]] = []
+        end = -math.inf
+        for offset, view in ranges:
+            if not 0 <= offset - end <= _GAP:
+                groups.append([])
+            groups[-1].append((offset, view))
+            end = offset + len(view)
+        list(parallel_map(self._fill_neighbours, groups, _FETCHES_AT_ONCE))
+
+    def _fill_neighbours(self, ranges: list[tuple[int, memoryview]]) -> None:
+        start, end = ranges[0][0], ranges[-1][0] + len(ranges[-1][1])
+        with contextlib.closing(self.pieces(start, end - start)) as pieces:
+            piece = memoryview(b"")
+            for offset, view in ranges:
+                while view:
+                    if part := piece[offset - start :][: len(view)]:
+                        view[: len(part)] = part
+                        offset, view = offset + len(part), view[len(part) :]
+                    else:
+                        stopping.check()
+                        start, piece = start + len(piece), next(pieces)
+            next(pieces, None)  # A pass that has ended can be continued by the next read.
+
+    def _fill_in_place(
+        self, ranges: Sequence[tuple[int, memoryview]]
+    ) -> list[tuple[int, memoryview]]:
+        """Fills the blocks that touching ranges cover whole. Gives the ranges that are left."""
+        left: list[tuple[int, memoryview]] = []
+        jobs: list[tuple[range, _Stretch]] = []
+        for stretch in _stretches(ranges):
+            first = -(-stretch.start // BLOCK_SIZE)
+            stop = max(stretch.end // BLOCK_SIZE, first)
+            missing = []
+            for index in range(first, stop):
+                if (block := self._store.get(self._name, self._signature, index)) is None:
+                    missing.append(index)
+                else:
+                    stretch.put(index * BLOCK_SIZE, block)
+            self._store.meters.hits.add(stop - first - len(missing))
+            self._store.meters.misses.add(len(missing))
+            jobs += [(run, stretch) for run in _runs(missing)]
+            left += stretch.within(stretch.start, first * BLOCK_SIZE)
+            left += stretch.within(stop * BLOCK_SIZE, stretch.end)
+
+        def fetch(job: tuple[range, _Stretch]) -> None:
+            start, size = job[0].start * BLOCK_SIZE, len(job[0]) * BLOCK_SIZE
+            with contextlib.closing(self._version.fetch(start, size)) as body:
+                for offset, view in job[1].within(start, start + size):
+                    if (done := fill(body, view)) < len(view):
+                        raise ended_early(offset + done, self.stat.length)
+
+        list(parallel_map(fetch, jobs, _FETCHES_AT_ONCE))
+        return sorted(left, key=lambda one: one[0])
 
     def _read_in_place(self, offset: int, size: int) -> bytes:
         """Fetches what is not cached straight into the result, and not into blocks first."""
@@ -150,6 +211,32 @@ class CachedReader(Reader):
         self.drop_cursor()
         self._idle.append(cursor)
         self._next_index = stop
+
+
+class _Stretch:
+    """Ranges of which each starts where the last one ends."""
+
+    def __init__(self, ranges: list[tuple[int, memoryview]]) -> None:
+        self._ranges = ranges
+        self.start, self.end = ranges[0][0], ranges[-1][0] + len(ranges[-1][1])
+
+    def within(self, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
+        at = bisect.bisect_right(self._ranges, start, key=lambda one: one[0]) - 1
+        while start < min(end, self.end):
+            offset, view = self._ranges[at]
+            yield start, (part := view[start - offset : end - offset])
+            start, at = start + len(part), at + 1
+
+    def put(self, start: int, block: Block) -> None:
+        for offset, view in self.within(start, start + len(block)):
+            view[:] = memoryview(block)[offset - start :][: len(view)]
+
+
+def _stretches(ranges: Sequence[tuple[int, memoryview]]) -> Iterator[_Stretch]:
+    pairs = enumerate(itertools.pairwise(ranges), 1)
+    cuts = [at for at, ((offset, view), after) in pairs if offset + len(view) != after[0]]
+    for start, stop in itertools.pairwise([0, *cuts, len(ranges)]):
+        yield _Stretch(list(ranges[start:stop]))
 
 
 def _runs(indices: list[int]) -> Iterator[range]:

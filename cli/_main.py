@@ -16,9 +16,10 @@ from tfvfs.cli._commands.inspect import inspect
 from tfvfs.cli._commands.listing import du, ls, stat
 from tfvfs.cli._commands.plugins import plugins
 from tfvfs.cli._commands.run import run as run_model
+from tfvfs.cli._commands.sync import sync
 from tfvfs.cli._commands.tensors import diff, export, verify
 from tfvfs.cli._interrupts import Interrupted, interruptible
-from tfvfs.cli._options import configured_env, env_options, wants_stats
+from tfvfs.cli._options import configured_env, env_options, wants_stats, without_view
 from tfvfs.cli._output import FAILED, described, say, stats_lines
 from tfvfs.status import StatusError
 
@@ -51,6 +52,7 @@ def _equipped(command: click.Command) -> click.Command:
 
     def guarded(**arguments: Any) -> None:
         context = click.get_current_context()
+        arguments = {name: without_view(value) for name, value in arguments.items()}
         try:
             with interruptible(patient=command is conformance):
                 context.obj = configured_env(context, arguments)
@@ -76,7 +78,7 @@ def _equipped(command: click.Command) -> click.Command:
 
 
 for _command in (
-    *(ls, du, stat, cat, cp, mv, rm, mkdir),
+    *(ls, du, stat, cat, cp, mv, sync, rm, mkdir),
     *(inspect, verify, diff, export, run_model),
     *(cache, conformance, plugins),
 ):

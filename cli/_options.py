@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import click
 
-from tfvfs._system import split_uri
+from tfvfs._system import paths, split_uri
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
@@ -22,6 +22,13 @@ class _Name(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 
 
 NAME = _Name()
+
+
+def without_view(value: object) -> object:
+    """An argument without fsspec's ``tfvfs://``, so that a job's settings can be pasted."""
+    if isinstance(value, tuple):
+        return tuple(map(without_view, value))
+    return value.removeprefix(paths.VIEW) if isinstance(value, str) else value
 
 
 def last_name(uri: str) -> str:

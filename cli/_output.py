@@ -137,6 +137,11 @@ class Progress:
             with self._lock:
                 self._bar.update(count)
 
+    def show(self, done: int, total: int) -> None:
+        if self._bar is not None:
+            self._bar.total = total
+            self.advance(done - int(self._bar.n))
+
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
         """For printing a line of one's own, one thread at a time."""

@@ -1,5 +1,6 @@
 """The Driver interface, the file objects made from it, and the built-in drivers."""
 
+from tfvfs.filesystems._contract.syncing import SyncReport
 from tfvfs.filesystems._contract.transfer import FileCopy
 from tfvfs.filesystems._contract.trees import CopyPlan
 from tfvfs.filesystems._driver import (
@@ -38,6 +39,7 @@ __all__ = [
     "ReadOnlyMemoryRegion",
     "Reader",
     "SpooledWriter",
+    "SyncReport",
     "WritableFile",
     "Writer",
 ]

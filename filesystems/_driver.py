@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from typing import IO, Protocol, TypeVar
 
-from tfvfs._system import filled, paths
+from tfvfs._system import filled, parallel_map, paths
 from tfvfs.status import (
     AbortedError,
     Code,
@@ -221,6 +221,21 @@ class Reader:
             yield memoryview(data)
             offset += len(data)
 
+    def read_ranges(self, ranges: Sequence[tuple[int, memoryview]]) -> None:
+        """Fills each view from its offset. They are in order, and lie within the file."""
+        steps = [
+            (offset + start, view[start : start + _PIECE_BYTES])
+            for offset, view in ranges
+            for start in range(0, len(view), _PIECE_BYTES)
+        ]
+
+        def fill(step: tuple[int, memoryview]) -> None:
+            if self.read_into(*step) < len(step[1]):
+                raise changed()
+
+        is_large = sum(len(view) for _, view in steps) > _PIECE_BYTES
+        list(parallel_map(fill, steps, 4) if is_large else map(fill, steps))
+
     def region(self) -> memoryview:
         """The whole file, read-only."""
         return memoryview(self.read(0, -1))
@@ -386,8 +401,9 @@ class Driver:
         again, so a missing source is NOT_FOUND and leaves the target alone."""
         raise UnimplementedError("no fast rename")
 
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
-        """Copies the version of ``source`` that ``stat`` describes, replacing the target."""
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
+        """Copies the version of ``source`` that ``stat`` describes, replacing the target.
+        A version 2 driver returns the copy's signature, if it knows that."""
         raise UnimplementedError("no fast copy")
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
@@ -479,6 +495,17 @@ class Driver:
     def open_in_place(self, path: str, truncate: bool) -> Writer | None:
         """A writer that adds to the end of the file, whose every write is seen at once. Its
         ``commit`` and its ``abort`` both only close it. None selects ``open_write``."""
+        return None
+
+    def open_rewrite(self, path: str, stat: FileStatistics) -> Writer:
+        """An empty writer that replaces only the version ``stat``, and keeps what the store knows
+        of the file besides its bytes, such as a content type. Where ``open_append`` is
+        UNIMPLEMENTED, appending uses this. UNIMPLEMENTED selects ``open_write``."""
+        raise UnimplementedError("no rewrite")
+
+    def checksum(self, stat: FileStatistics) -> str | None:
+        """What a file's statistics tell of its content: its MD5 in hex, or any other text that
+        only files of the same content share. It spares ``sync`` a download. It makes no request."""
         return None
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:

@@ -1,8 +1,10 @@
 """What other folders need of this one, and users do not."""
 
+from tfvfs.filesystems._contract.comparing import SyncRecord
 from tfvfs.filesystems._contract.errors import Operation
 from tfvfs.filesystems._contract.fetching import OPENING_BYTES, fetch, open_version
 from tfvfs.filesystems._contract.filesystem import FileSystem
+from tfvfs.filesystems._contract.syncing import Sync
 from tfvfs.filesystems._contract.transfer import Transfer
 from tfvfs.filesystems._contract.trees import move_directory, plan_copy
 from tfvfs.filesystems._driver import (

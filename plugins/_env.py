@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import threading
 import time
@@ -9,7 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any, Self
 
-from tfvfs._system import Uri, parallel_map, paths, process, redact, scheme_name, uri_text
+from tfvfs._system import (
+    Uri,
+    parallel_map,
+    paths,
+    process,
+    redact,
+    scheme_name,
+    uri_text,
+    user_cache_folder,
+)
 from tfvfs.cache import CacheConfig
 from tfvfs.cache._internal import FileCache, config_from_environment
 from tfvfs.filesystems import (
@@ -21,9 +31,18 @@ from tfvfs.filesystems import (
     FileStatistics,
     RandomAccessFile,
     ReadOnlyMemoryRegion,
+    SyncReport,
     WritableFile,
 )
-from tfvfs.filesystems._internal import FileSystem, Transfer, move_directory, open_stream, plan_copy
+from tfvfs.filesystems._internal import (
+    FileSystem,
+    Sync,
+    SyncRecord,
+    Transfer,
+    move_directory,
+    open_stream,
+    plan_copy,
+)
 from tfvfs.monitoring._internal import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked
@@ -102,6 +121,15 @@ class Env:
         client._made_by = functools.partial(self.new_client, cache, strict=strict, stats=stats)
         return client
 
+    def with_options(self, scheme: str, **options: object) -> "Env":
+        """A new Env that is set up as this one was, but for these options of one scheme."""
+        if self._made_by is not None:
+            raise FailedPreconditionError("a client shares its drivers; ask the Env that made it")
+        env: Env = self._setup.repeated(type(self))
+        for key, value in options.items():
+            env.set_configuration(scheme, key, value)
+        return env
+
     # Schemes.
 
     def register(
@@ -129,6 +157,13 @@ class Env:
     def capabilities(self, scheme: str) -> Capabilities:
         """What the driver of a scheme promises. Local files have the scheme "file"."""
         return self._registry.find(scheme_name(scheme)).filesystem().driver.capabilities
+
+    def store_id(self, scheme: str) -> str | None:
+        """What tells the scheme's store from any other on this machine, such as its endpoint.
+        None if its driver does not say; nothing of such a store is kept on disk."""
+        filesystem = self._registry.find(scheme_name(scheme)).filesystem()
+        with filesystem.operation("identify", f"{scheme}://"):
+            return filesystem.driver.store_id()
 
     def describe_schemes(self) -> dict[str, Any]:
         """What ``tfvfs plugins --json`` prints: each scheme's origin and capabilities, fsspec's
@@ -179,6 +214,13 @@ class Env:
         view = "tfvfs.plugins._fsspec_view.EnvFileSystem"
         fsspec.register_implementation("tfvfs", view, clobber=True)
         return fsspec.filesystem("tfvfs", env=self)
+
+    def register_in_fsspec(self, scheme: str) -> None:
+        """Makes fsspec serve plain ``scheme://`` from this Env: the part of ``tfvfs.install``
+        that concerns fsspec."""
+        # By name, as above.
+        view = importlib.import_module("tfvfs.plugins._fsspec_view.one_scheme")
+        view.register(scheme_name(scheme), None if self is _default.env else self)
 
     def stats(self) -> dict[str, Any]:
         """A snapshot: ``"cache"`` counts blocks, ``"schemes"`` each driver's calls and bytes."""
@@ -235,6 +277,13 @@ class Env:
         filesystem, text = self._route(uri)
         found = filesystem.find_reader(text, fresh)
         return RandomAccessFile(*found) if found else None
+
+    def open_version(self, uri: Uri, stat: FileStatistics) -> RandomAccessFile:
+        """The version that ``stat`` describes, as ``scan`` or ``stat`` gave it, even if there is a
+        newer one. What the cache has of it costs no request. If the rest is gone from the store,
+        the open or a read is ABORTED."""
+        filesystem, text = self._route(uri)
+        return RandomAccessFile(*filesystem.open_version(text, stat))
 
     def new_read_only_memory_region(self, uri: Uri) -> ReadOnlyMemoryRegion:
         """As ``new_random_access_file``, and INVALID_ARGUMENT if the file is empty."""
@@ -311,6 +360,34 @@ class Env:
     def run_copy(self, file: FileCopy) -> None:
         """``copy_file`` for one file of a plan, without the requests that its listings save."""
         self._transfer(file).copy()
+
+    def sync(
+        self,
+        source: Uri,
+        target: Uri,
+        delete: bool = False,
+        *,
+        exclude: str | Iterable[str] = (),
+        dry_run: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+        on_error: Callable[[StatusError], object] | None = None,
+    ) -> SyncReport:
+        """Copies each file of the tree ``source`` that ``target`` lacks or has with other bytes.
+
+        ``delete`` also removes what only the target has. What matches a pattern in ``exclude`` is
+        left alone on both sides. ``dry_run`` only reports. ``progress(done, total)`` counts files.
+
+        It goes on past a file that fails, and then raises the first failure, unless ``on_error``
+        takes them. After any failure, what only the target has is not deleted.
+        """
+        ends = sorted(f"{self.canonical_uri(uri)}/" for uri in (source, target))
+        if ends[1].startswith(ends[0]):
+            cause = f"cannot sync {uri_text(source)} to {uri_text(target)}: one holds the other"
+            raise InvalidArgumentError(redact(cause))
+        patterns = [exclude] if isinstance(exclude, str) else exclude
+        job = Sync(*self._route(source), *self._route(target), patterns, delete)
+        record = SyncRecord(self._cache.config.disk_dir or user_cache_folder(), ends)
+        return job.run(record, dry_run, progress, on_error)
 
     def scan(
         self,

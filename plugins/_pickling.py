@@ -37,6 +37,16 @@ class SetupSteps:
         _known[self.token] = env
         return self.token
 
+    def repeated(self, new: Callable[..., Any]) -> Any:
+        """Another Env in this process that has been through the same steps."""
+        env = new(self.cache, self.options)
+        for kind, *arguments in self.steps:
+            if kind == "configure":
+                env.set_configuration(*arguments)
+            else:
+                (env.register if kind == "register" else env.load_plugin)(*arguments, replace=True)
+        return env
+
     def packed(self, env: Any) -> tuple[Any, ...]:
         return type(env), self.identify(env), self.cache, self.options, list(map(_pack, self.steps))
 

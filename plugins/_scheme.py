@@ -229,7 +229,7 @@ class Scheme:
         if not driver.capabilities.cacheable:
             return FileSystem(stack, strict, context.secrets, None)
         cached = CacheLayer(stack, self._cache, self._namespace)
-        return FileSystem(cached, strict, context.secrets, cached.open_cached)
+        return FileSystem(cached, strict, context.secrets, cached)
 
     def _retrying(self, secrets: list[str], error: StatusError) -> None:
         self.metrics.retries.add()

@@ -1,7 +1,8 @@
 """What any folder may need of the process: tasks, hooks, buffers, paths, logs and secrets."""
 
-from tfvfs._system import paths, process, stopping
+from tfvfs._system import paths, patterns, process, stopping
 from tfvfs._system.buffers import HUGE_PAGE, ask_for_huge_pages, fault_in, filled
+from tfvfs._system.importing import when_imported
 from tfvfs._system.iterators import RetryingMap, Walk
 from tfvfs._system.leftovers import PASSING, try_later
 from tfvfs._system.logs import logger
@@ -24,9 +25,10 @@ from tfvfs._system.paths import (
     split_uri,
     under,
     uri_text,
+    user_cache_folder,
     without_final_slash,
 )
 from tfvfs._system.process import avoid_system_proxies
 from tfvfs._system.secrets import redact
-from tfvfs._system.tasks import Task, parallel_map, settle_all
+from tfvfs._system.tasks import Task, parallel_map, settle_all, work_through
 from tfvfs._system.unwinding import ending_blocks

@@ -63,6 +63,9 @@ def as_saved(uri: str) -> str:
 
 Uri = str | os.PathLike[str]
 
+VIEW = "tfvfs://"
+"""What fsspec needs before one of our URIs."""
+
 _ONE_SLASH = re.compile(r"(?!file:)[a-z][a-z0-9]+:/(?!/)")
 
 
@@ -82,7 +85,7 @@ def spelt_uri(path: object) -> str | None:
 def uri_text(uri: Uri) -> str:
     """The URI as a string. A path object means what its text means."""
     if spelt := spelt_uri(uri):
-        return spelt
+        return spelt.removeprefix(VIEW)
     if not isinstance(uri, str | bytes | os.PathLike):
         raise _WrongType(f"a URI must be a str or a path, not {type(uri).__name__}")
     text = os.fsdecode(uri)
@@ -91,7 +94,7 @@ def uri_text(uri: Uri) -> str:
             f"{text} looks like a URI that lost a slash, as pathlib.Path does to one; pass "
             f"{flattened[0]}/... as a string, or start a local path with ./"
         )
-    return text
+    return text.removeprefix(VIEW)
 
 
 def one_or_many(uris: Any) -> list[Uri]:
@@ -144,3 +147,7 @@ def scheme_of(uri: str) -> str:
 def escape(text: str) -> str:
     """The pattern that matches this text alone."""
     return re.sub(r"([*?\[\\])", r"\\\1", text)
+
+
+def user_cache_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfvfs")

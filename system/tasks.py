@@ -15,12 +15,21 @@ from typing import Any, Generic, TypeVar
 
 from tfvfs._system import process, stopping
 from tfvfs._system.stopping import Stop
-from tfvfs.status import CancelledError
+from tfvfs.status import (
+    CancelledError,
+    DeadlineExceededError,
+    StatusError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 MAX_THREADS = 32
+
+_OUTAGE = (UnavailableError, DeadlineExceededError, UnauthenticatedError)
+_OUTAGES_IN_A_ROW = 16  # Each further item would spend a whole retry budget.
 
 
 class Task(Generic[T]):
@@ -163,3 +172,48 @@ def parallel_map(
     finally:
         give_up()
         settle_all(pending, stopping.GRACE if stop.requested else None)
+
+
+def work_through(
+    call: Callable[[T], object],
+    items: Collection[T],
+    ended: Callable[[StatusError | None], object],
+    width: int = 16,
+) -> None:
+    """Calls for each item, past any failures, and tells ``ended`` of each, one thread at a time.
+    A slow item holds up no other. CANCELLED if it gives up on a store that keeps failing."""
+    waiting = collections.deque(items)
+    outages, stop, lock = 0, Stop(), threading.Lock()
+
+    def work() -> None:
+        nonlocal outages
+        while outages < _OUTAGES_IN_A_ROW and not stop.requested:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            failure = None
+            try:
+                call(item)
+            except StatusError as error:
+                if stop.requested:
+                    return
+                failure = error
+            with lock:
+                outages = outages + 1 if isinstance(failure, _OUTAGE) else 0
+                ended(failure)
+
+    others = [Task(work, stop).start() for _ in range(min(width, len(items)) - 1)]
+    try:
+        work()
+        for task in others:
+            task.result()
+        left = len(waiting)
+    except (KeyboardInterrupt, SystemExit):
+        stop.request()
+        raise
+    finally:
+        waiting.clear()
+        settle_all(others, stopping.GRACE if stop.requested else None)
+    if left:
+        raise CancelledError(f"the store keeps failing, so {left:,} more were not tried")

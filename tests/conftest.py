@@ -9,7 +9,7 @@ from tests import servers
 from tests.certificates import Authority
 from tests.proxy import Proxy
 from tests.requirements import CORPUS, ROOT, missing
-from tests.stores import S3Store, local_store, memory_store
+from tests.stores import PluginStore, S3Store, local_store, memory_store
 
 servers.isolate_environment()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -39,7 +39,7 @@ def pytest_configure(config):
 
 
 # These wait on faults, or import TensorFlow, Dask, pandas or a cloud's client as they load.
-HEAVY = ["bridge", "cluster", "faults", "fsspec_backends", "other_stores"]
+HEAVY = ["bridge", "cluster", "faults", "fsspec_backends", "libraries", "other_stores"]
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -51,7 +51,7 @@ def is_quick(item):
     """A test that runs on every store runs on the local one and in memory."""
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     on_a_server = any(isinstance(value, str) and value in ("moto", "minio") for value in values)
-    needs_more = {"tf", "minio"} & set(item.fixturenames)
+    needs_more = {"tf", "minio", "counted"} & set(item.fixturenames)
     return not (item.get_closest_marker("slow") or on_a_server or needs_more)
 
 
@@ -84,12 +84,14 @@ def authority(tmp_path_factory):
 
 @pytest.fixture
 def new_store(request, tmp_path, authority, monkeypatch):
-    """Makes a store of a kind: local, memory, moto or minio. The fault tests' proxy speaks TLS."""
+    """Makes a store of a kind: local, memory, plugin, moto or minio. Faults come over TLS."""
     with contextlib.ExitStack() as stack:
 
         def make(kind, proxied=False, tls=request.path.parent.name == "faults", **options):
             if kind == "local":
                 return local_store(tmp_path)
+            if kind == "plugin":
+                return PluginStore(tmp_path)
             if kind == "memory":
                 store = memory_store()
                 stack.callback(store.env.delete_recursively, store.root)
@@ -108,6 +110,17 @@ def new_store(request, tmp_path, authority, monkeypatch):
 def store(request, new_store):
     """Each built-in driver, at its default settings."""
     return new_store(request.param)
+
+
+@pytest.fixture(params=["local", "memory", "plugin", "minio"])
+def any_store(request, new_store):
+    return new_store(request.param)
+
+
+@pytest.fixture
+def counted(new_store):
+    """MinIO behind the proxy, with tfvfs left to find out what it does with conditions."""
+    return new_store("minio", proxied=True, conditions="auto")
 
 
 @pytest.fixture

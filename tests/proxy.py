@@ -1,5 +1,6 @@
 """A loopback HTTP proxy that logs every request, and injects the faults that a test asks for."""
 
+import collections
 import contextlib
 import http.client
 import http.server
@@ -80,6 +81,12 @@ class Proxy:
     @property
     def bytes_out(self):
         return sum(request.bytes_out for request in self.requests)
+
+    def count(self):
+        """The requests since the last count, by kind."""
+        kinds = ["LIST" if "list-type" in r.path else r.method for r in self.requests]
+        self.requests = []
+        return dict(collections.Counter(kinds))
 
     def reset(self):
         with self._lock:

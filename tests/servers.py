@@ -1,5 +1,6 @@
 """S3 servers on loopback, each in a process of its own."""
 
+import atexit
 import contextlib
 import http.server
 import os
@@ -8,6 +9,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
@@ -30,6 +32,7 @@ def isolate_environment():
     for name in list(os.environ):
         if name.startswith(("AWS_", "S3_", "TFVFS_")) and name != "TFVFS_REQUIRE_ALL":
             del os.environ[name]
+    atexit.register(shutil.rmtree, cache := tempfile.mkdtemp(prefix="tfvfs-cache-"), True)
     os.environ.update(
         AWS_ACCESS_KEY_ID=ACCESS_KEY,
         AWS_SECRET_ACCESS_KEY=SECRET_KEY,
@@ -39,6 +42,7 @@ def isolate_environment():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
+        XDG_CACHE_HOME=cache,
         # botocore signs with awscrt where that is installed. CI runs the S3 tests both ways.
         BOTO_DISABLE_CRT=os.environ.get("BOTO_DISABLE_CRT", "true"),
         NO_PROXY="127.0.0.1,localhost",

@@ -7,9 +7,12 @@ import textwrap
 import uuid
 
 import tfvfs
+from tests.requirements import ROOT
 
 
 class Store:
+    setup = ""
+
     def __init__(self, kind, root, options=None):
         self.kind = kind
         self.root = root
@@ -24,9 +27,9 @@ class Store:
 
     def program(self, code):
         """The command of a Python process that has ``env`` and ``root``."""
-        options = {"s3": self.options} if self.options else {}
+        options = {self.root.partition("://")[0]: self.options} if self.options else {}
         start = f"import tfvfs\noptions = {options!r}\nroot = {self.root!r}\n"
-        start += "env = tfvfs.Env(options=options)\n"
+        start += "env = tfvfs.Env(options=options)\n" + self.setup
         return [sys.executable, "-c", start + textwrap.dedent(code)]
 
     def run(self, code):
@@ -74,6 +77,21 @@ class S3Store(Store):
         # Unless it is asked about one key, MinIO lists the uploads of every bucket.
         keys = {upload["Key"] for upload in listed()}
         return [upload for key in keys for upload in listed(Prefix=key) if upload["Key"] == key]
+
+
+class PluginStore(Store):
+    """The example plugin, which has no ``store_id`` and only the seven required methods."""
+
+    plugin = str(ROOT / "examples/sqlite-plugin/tfvfs_sqlite.py")
+    setup = f"env.load_plugin({plugin!r})\n"
+
+    def __init__(self, folder):
+        super().__init__("plugin", "sqlite://root", {"database": str(folder / "files.db")})
+
+    def new_env(self, cache=None, **options):
+        env = super().new_env(cache, **options)
+        env.load_plugin(self.plugin)
+        return env
 
 
 def local_store(folder):

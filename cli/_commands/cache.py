@@ -69,6 +69,8 @@ def warm(context: click.Context, uris: tuple[str, ...], folder: str | None) -> N
     """Download files, or whole directories, into the disk cache."""
 
     config = _config(context.obj, folder)
+    with _opened(config) as disk:
+        disk.forget_evictions()  # Or the rule for scans could keep these files out.
     # It takes the place of the command's Env, so that --stats counts its work.
     context.obj = context.obj.new_client(
         stats=True,

@@ -1,6 +1,7 @@
 """``tfvfs cp`` and ``mv``."""
 
 import dataclasses
+import sys
 
 import click
 
@@ -10,8 +11,9 @@ from tfvfs.cli._commands.destination import Destination, plan_cp
 from tfvfs.cli._options import NAME, last_name, reading_once
 from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
-from tfvfs.status import InvalidArgumentError
-from tfvfs.status._internal import NotDirectoryError
+from tfvfs.plugins import Env
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError
+from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 
 @click.command()
@@ -31,8 +33,14 @@ def cp(
     """Copy files between any two schemes, each all or nothing.
 
     If TARGET is a directory, the sources go into it. "SOURCE/." stands for what is in SOURCE.
+    The SOURCE "-" is standard input, which is published once it ends.
     """
     env = reading_once(context)
+    if "-" in sources:
+        if len(sources) > 1:
+            raise click.UsageError('"-" must be the only source; a file of that name is "./-".')
+        _copy_input(env, target)
+        return
     plan = plan_cp(env, sources, target, recursive)
     with Failures() as failures:
         for refusal in plan.refusals:
@@ -47,6 +55,20 @@ def cp(
         ]
         with cluster(scheduler, workers) as client:
             spread(env, client, env.run_copy, files, failures, "file")
+
+
+def _copy_input(env: Env, target: str) -> None:
+    if target.endswith("/"):
+        raise IsDirectoryError(f"standard input has no name to take in {target}; name the file")
+    with env.open(target, "wb") as file:
+        while True:
+            try:
+                data = sys.stdin.buffer.read(1 << 20)
+            except OSError as error:
+                raise FailedPreconditionError(f"cannot read standard input: {error}") from error
+            if not data:
+                return
+            file.write(data)
 
 
 @click.command()

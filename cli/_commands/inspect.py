@@ -1,5 +1,7 @@
 """``tfvfs inspect``: what one of TensorFlow's files holds."""
 
+import math
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -32,8 +34,8 @@ _Section = tuple[str, list[list[str]], str]  # A title, rows, and how to align t
 def inspect(env: Env, uri: str, tensor: str | None, tags: str | None, as_json: bool) -> None:
     """Show what a checkpoint, a graph, a model or a record file holds.
 
-    URI is a checkpoint (its prefix, its folder or one of its files), a GraphDef, a .meta file, a
-    SavedModel, a TFRecord file, an event file, or a folder of event files or of runs.
+    URI is a checkpoint (its prefix, its folder or one of its files), safetensors, a GraphDef, a
+    .meta file, a SavedModel, a TFRecord file, an event file, or a folder of event files or of runs.
     """
     # Imported here so that --help does not wait for NumPy.
     from tfvfs.cli._commands.tensor_values import show_tensor
@@ -92,6 +94,8 @@ def _headline(summary: _Summary) -> Iterator[str]:
         yield byte_size(sum(tensor["bytes"] for tensor in summary["tensors"].values()))
     if "shards" in summary:
         yield counted(summary["shards"], "shard")
+    if "format" in summary:
+        yield f"{summary['format']} (no checksums)"
 
 
 def _sections(summary: _Summary) -> Iterator[_Section]:
@@ -120,7 +124,8 @@ def _sections(summary: _Summary) -> Iterator[_Section]:
     if summary["kind"] == "events":
         runs = {f"run {name}": run for name, run in summary.get("runs", {}).items()}
         for title, run in (runs or {"tags": summary}).items():
-            yield title, [_tag(name, facts) for name, facts in run["tags"].items()], "<<><<"
+            yield title, [_tag(name, facts) for name, facts in run["tags"].items()], "<<><<<"
+        yield from _comparisons(summary.get("runs", {}))
 
 
 def _model(summary: _Summary) -> Iterator[_Section]:
@@ -144,7 +149,41 @@ def _model(summary: _Summary) -> Iterator[_Section]:
 
 def _tag(name: str, facts: _Summary) -> list[str]:
     last = f"last {facts['last']:.6g}" if "last" in facts else ""
-    return [name, facts["kind"], f"{facts['count']:,}", f"steps {_span(facts['steps'])}", last]
+    steps, curve = f"steps {_span(facts['steps'])}", _drawn(facts.get("curve", []), [])
+    return [name, facts["kind"], f"{facts['count']:,}", steps, last, curve]
+
+
+def _comparisons(runs: _Summary) -> Iterator[_Section]:
+    """Each scalar that several runs have, with their curves on one scale."""
+    scalars: dict[str, _Summary] = {}
+    for name, run in runs.items():
+        for tag, facts in run["tags"].items():
+            if "curve" in facts:
+                scalars.setdefault(tag, {})[name] = facts
+    for tag, by_run in sorted(scalars.items()):
+        scale = [value for facts in by_run.values() for value in facts["curve"]]
+        rows = [
+            [
+                name,
+                f"steps {_span(facts['steps'])}",
+                *(f"{key} {facts[key]:.6g}" for key in ("min", "max", "last")),
+                _drawn(facts["curve"], scale),
+            ]
+            for name, facts in by_run.items()
+        ]
+        if len(rows) > 1:
+            yield f"{tag} by run", rows, "<<<<<<"
+
+
+def _drawn(curve: list[float], scale: list[float]) -> str:
+    """A "!" stands where a value is not finite."""
+    levels = "▁▂▃▄▅▆▇█" if "utf" in (sys.stdout.encoding or "").lower() else "_.-=+*%#"
+    finite = [value for value in scale or curve if math.isfinite(value)]
+    low, high = min(finite, default=0) / 2, max(finite, default=0) / 2  # So nothing overflows.
+    return "".join(
+        levels[round(7 * ((value / 2 - low) / (high - low or 1)))] if math.isfinite(value) else "!"
+        for value in curve
+    )
 
 
 def _span(ends: list[int]) -> str:

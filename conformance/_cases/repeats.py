@@ -5,6 +5,7 @@ checks and a change, another client may act. These cases call the driver as it i
 """
 
 import functools
+from collections.abc import Callable
 
 from tfvfs.conformance._case import THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.writing import UNBUFFERED
@@ -109,10 +110,11 @@ def source_is_gone(t: Trial) -> None:
     stat = t.env.stat(t.uri("source"))
     t.env.rename_file(t.uri("source"), t.uri("target"))
     (driver, source), target = t.driver("source"), t.driver("target")[1]
-    for name, call in {
+    calls: dict[str, Callable[[], object]] = {
         "rename": functools.partial(driver.rename, source, target),
         "copy": functools.partial(driver.copy, source, target, stat),
-    }.items():
+    }
+    for name, call in calls.items():
         code = t.attempt(f"{name} 'source' to 'target'", call)
         t.expect_tree({"target": b"content"})
         t.require(code is not Code.OK, f"a {name} of nothing to fail", "OK")

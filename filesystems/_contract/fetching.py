@@ -86,10 +86,10 @@ def fetch(driver: Driver, path: str, stat: FileStatistics, offset: int, size: in
 class RangeReader(Reader):
     """Asks the driver for each read, with no cache in between."""
 
-    def __init__(self, driver: Driver, path: str) -> None:
+    def __init__(self, driver: Driver, path: str, pinned: FileStatistics | None = None) -> None:
         self._driver = driver
         self._path = path
-        self.stat, head = open_version(driver, path, None)
+        self.stat, head = (pinned, None) if pinned else open_version(driver, path, None)
         self._head = head or b""
 
     def read(self, offset: int, size: int) -> bytes:

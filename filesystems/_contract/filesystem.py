@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 from tfvfs._system import paths, split_uri
 from tfvfs.filesystems._contract.deleting import delete_tree
@@ -11,7 +13,15 @@ from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.glob import matching_paths
 from tfvfs.filesystems._contract.guards import Guards, not_empty
 from tfvfs.filesystems._contract.walking import TreeWalk
-from tfvfs.filesystems._driver import ALWAYS, Condition, Driver, Entry, FileStatistics, Reader
+from tfvfs.filesystems._driver import (
+    Condition,
+    Driver,
+    Entry,
+    FileStatistics,
+    Reader,
+    changed,
+    same_version,
+)
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
 from tfvfs.filesystems._files.staging import StagedWriter, takes_if_absent
@@ -30,6 +40,16 @@ from tfvfs.status import (
 from tfvfs.status._internal import ABSENT, IsDirectoryError, NotDirectoryError
 
 
+class Cache(Protocol):
+    """What a scheme's cache layer adds to its driver."""
+
+    def open_cached(self, path: str, fresh: bool) -> Reader: ...
+
+    def open_pinned(self, path: str, stat: FileStatistics) -> Reader: ...
+
+    def keep(self, path: str, stat: FileStatistics, content: bytes) -> None: ...
+
+
 class FileSystem:
     """Validates each call, runs it on the driver, and words its failure. ``Env`` documents them.
 
@@ -41,12 +61,12 @@ class FileSystem:
         driver: Driver,
         strict: bool,
         secrets: Sequence[str],
-        open_cached: Callable[[str, bool], Reader] | None,
+        cache: Cache | None,
     ) -> None:
         self.driver = driver
         self.guards = Guards(driver, strict or not driver.capabilities.object_store)
         self._secrets = secrets
-        self._open_cached = open_cached
+        self._cache = cache
 
     def operation(self, name: str, uri: str, target: str = "") -> Operation:
         return Operation(self.driver, self._secrets, name, uri, target)
@@ -83,8 +103,8 @@ class FileSystem:
         try:
             if (handle := self.driver.open_read(path)) is not None:
                 return handle
-            cached = self._open_cached
-            return cached(path, fresh) if cached else RangeReader(self.driver, path)
+            cache = self._cache
+            return cache.open_cached(path, fresh) if cache else RangeReader(self.driver, path)
         except Exception as error:
             status = as_status(self.driver, error)
             if isinstance(status, PermissionDeniedError) and self.driver.capabilities.object_store:
@@ -94,6 +114,31 @@ class FileSystem:
         if self.guards.is_directory(path):
             raise IsDirectoryError("is a directory")
         raise self.guards.why_missing(path, status)
+
+    def open_version(self, uri: str, stat: FileStatistics) -> tuple[Reader, Operation]:
+        with self.operation("open", uri):
+            if stat.is_directory:
+                raise IsDirectoryError("is a directory")
+            return self.pinned_reader(self.path(uri), stat), self.operation("read", uri)
+
+    def pinned_reader(self, path: str, stat: FileStatistics) -> Reader:
+        try:
+            if stat.signature is None:
+                reader = self.reader(path, True, False)
+            elif (handle := self.driver.open_read(path)) is not None:
+                reader = handle
+            elif self._cache:
+                return self._cache.open_pinned(path, stat)
+            else:
+                return RangeReader(self.driver, path, stat)
+        except Exception as error:
+            if isinstance(as_status(self.driver, error), (*ABSENT, IsDirectoryError)):
+                raise changed() from None
+            raise
+        if not same_version(stat, reader.stat):
+            reader.close()
+            raise changed()
+        return reader
 
     def read_bytes(self, uri: str, attempts: int = 3) -> bytes:
         reader, operation = self.open_reader(uri)
@@ -116,7 +161,13 @@ class FileSystem:
     # Writing.
 
     def _staged(self, path: str) -> StagedWriter:
-        return StagedWriter(self.driver, path, lambda: self.reader(path, True, False))
+        def reopen(stat: FileStatistics) -> Reader:
+            if stat.signature is None:
+                return self.reader(path, True, False)
+            return self.pinned_reader(path, stat)
+
+        keep = functools.partial(self._cache.keep, path) if self._cache else None
+        return StagedWriter(self.driver, path, reopen, keep)
 
     def new_writable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
         operation = self.operation("write", uri)
@@ -124,7 +175,7 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             sink = self.driver.open_in_place(path, True)
-            sink = sink or self._staged(path).replacing(ALWAYS)
+            sink = sink or self._staged(path).syncing()
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_appendable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:

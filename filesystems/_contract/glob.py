@@ -3,84 +3,11 @@
 import collections
 import contextlib
 import functools
-import re
-from dataclasses import dataclass
 
-from tfvfs._system import parallel_map
+from tfvfs._system import parallel_map, patterns
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import Entry, Page
 from tfvfs.status import InvalidArgumentError, PermissionDeniedError, UnimplementedError
-
-
-@dataclass(frozen=True)
-class _Part:
-    """What a pattern says between two slashes."""
-
-    stem: str
-    """The literal characters before the first wildcard."""
-    regex: re.Pattern[str] | None
-    """None if there is no wildcard."""
-
-
-def _broken(cause: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f"broken pattern: {cause}; a backslash makes a character literal")
-
-
-def _character(text: str, at: int) -> tuple[str, int]:
-    at += text[at] == "\\"
-    if at == len(text):
-        raise _broken("it ends in a backslash")
-    return text[at], at + 1
-
-
-def _character_class(text: str, at: int) -> tuple[str, int]:
-    """The regex for the class whose ``[`` is just before ``at``, and where the class ends."""
-    negated = text[at : at + 1] in ("^", "!")
-    at += negated
-    members = ""
-    while at < len(text) and (text[at] != "]" or not members):
-        low, at = _character(text, at)
-        members += re.escape(low)
-        if text[at : at + 1] == "-" and text[at + 1 : at + 2] not in ("", "]"):
-            high, at = _character(text, at + 1)
-            if high < low:
-                raise _broken(f"the range {low}-{high} runs backwards")
-            members += "-" + re.escape(high)
-    if at >= len(text):
-        raise _broken("a [ is never closed")
-    return f"[{'^' * negated}{members}]", at + 1
-
-
-def _parse_part(text: str) -> _Part:
-    stem, wild, at = "", False, 0
-    runs = [""]  # The regexes between stars.
-    while at < len(text):
-        wild = wild or text[at] in "*?["
-        if text[at] == "*":
-            runs.append("")
-            at += 1
-            continue
-        if text[at] == "?":
-            regex, at = ".", at + 1
-        elif text[at] == "[":
-            regex, at = _character_class(text, at + 1)
-        else:
-            character, at = _character(text, at)
-            regex = re.escape(character)
-            stem += "" if wild else character
-        runs[-1] += regex
-    if not wild:
-        return _Part(stem, None)
-    # Atomic groups keep a pattern of many stars from backtracking without end.
-    middle = "".join(f"(?>.*?{run})" for run in runs[1:-1])
-    last = f".*{runs[-1]}" if len(runs) > 1 else ""
-    return _Part(stem, re.compile(runs[0] + middle + last, re.DOTALL))
-
-
-def _parse(pattern: str) -> list[_Part]:
-    unescaped_slashes = re.sub(r"\\(.)", lambda m: "/" if m[1] == "/" else m[0], pattern)
-    return [_parse_part(text) for text in unescaped_slashes.split("/")]
-
 
 _Tree = collections.defaultdict[str, list[Entry]]
 
@@ -112,11 +39,11 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
         return []
     driver = guards.driver
     only_directories = pattern.endswith("/")
-    parts = _parse(pattern.rstrip("/") or pattern)
+    parts = patterns.parse(pattern.rstrip("/") or pattern)
     if driver.capabilities.buckets and parts[0].regex:
         raise InvalidArgumentError("the name of a bucket or host cannot hold a wildcard")
 
-    def step(part: _Part, last: bool, folder: str) -> list[str]:
+    def step(part: patterns.Part, last: bool, folder: str) -> list[str]:
         directories = only_directories or not last
         if part.regex is None:
             if not last:
@@ -139,7 +66,7 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
                 return literal
         return matches(part, directories, path + "/", path)
 
-    def matches(part: _Part, directories: bool, folder: str, path: str) -> list[str]:
+    def matches(part: patterns.Part, directories: bool, folder: str, path: str) -> list[str]:
         assert part.regex is not None
         names = {
             entry.name

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,7 +31,14 @@ class FileCopy:
 class Transfer:
     """One file on its way from a URI to another."""
 
-    def __init__(self, origin: FileSystem, destination: FileSystem, file: FileCopy) -> None:
+    def __init__(
+        self, origin: FileSystem, destination: FileSystem, file: FileCopy, hashing: bool = False
+    ) -> None:
+        self.signature: str | None = None
+        """That of the copy, if its store gave one."""
+        self.md5: str | None = None
+        """With ``hashing``, that of the bytes, if they passed through here."""
+        self._hashing = hashing
         self._file = file
         self._origin = origin
         self._destination = destination
@@ -95,13 +103,13 @@ class Transfer:
         if self._one_driver:
             with fast_path(self._origin.driver):
                 try:
-                    self._origin.driver.copy(self._source, self._target, stat)
+                    self.signature = self._origin.driver.copy(self._source, self._target, stat)
                 except AbortedError:
                     if self._file.stat is None:
                         raise
                     # It has changed since the listing.
                     stat = self._origin.guards.file(self._source)
-                    self._origin.driver.copy(self._source, self._target, stat)
+                    self.signature = self._origin.driver.copy(self._source, self._target, stat)
                 return stat
         with (
             contextlib.closing(self._origin.reader(self._source, True)) as reader,
@@ -111,8 +119,18 @@ class Transfer:
             # A disk takes the blocks as they are. A remote writer may spend a request on each.
             remote = driver.capabilities.cacheable
             content = pieces(reader) if remote else reader.pieces(0, sys.maxsize)
-            write_whole(driver, self._target, ALWAYS, content)
+            hashed = self._hashed(content) if self._hashing else content
+            self.signature = write_whole(driver, self._target, ALWAYS, hashed)
             return reader.stat
+
+    def _hashed(self, content: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+        import hashlib
+
+        digest = hashlib.md5(usedforsecurity=False)
+        for piece in content:
+            digest.update(piece)
+            yield piece
+        self.md5 = digest.hexdigest()
 
     def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""

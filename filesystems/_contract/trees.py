@@ -36,26 +36,36 @@ class CopyPlan:
 
 
 def plan_copy(origin: FileSystem, source: str, destination: FileSystem, target: str) -> CopyPlan:
-    return _Planner(origin, source, destination, target).plan
+    return Planner(origin, source, destination, target).plan
 
 
-class _Planner:
-    def __init__(self, origin: FileSystem, source: str, destination: FileSystem, target: str):
+class Planner:
+    def __init__(
+        self,
+        origin: FileSystem,
+        source: str,
+        destination: FileSystem,
+        target: str,
+        there: dict[str, bool] | None = None,
+        wanted: Callable[[Entry], bool] | None = None,
+    ):
+        """``there`` says whether each name in the target is a directory, if the caller has listed
+        it. Only the entries that are ``wanted`` are planned, and they then have their ``stat``."""
         self.plan = CopyPlan()
         self._destination, self._target = destination, target
         guards = destination.guards
         with destination.operation("copy", source, target):
-            if not guards.driver.is_root(path := destination.path(target)):
+            if not guards.driver.is_root(path := destination.path(target)) and there is None:
                 guards.parent(path)
             guards.writable()
-            is_new = False
+            is_new = there == {}
             with contextlib.suppress(PermissionDeniedError):  # A role may write, and not list.
-                is_new = not any(guards.children(path))
+                is_new = is_new or (there is None and not any(guards.children(path)))
         with origin.operation("list", source):
             if not source:  # More likely an unset variable than the working directory.
                 raise NotFoundError("no such file or directory")
-            walk = self.walk = TreeWalk(origin.guards, origin.path(source))
-            entries = sorted(walk, key=lambda entry: entry.name)
+            walk = self.walk = TreeWalk(origin.guards, origin.path(source), stats=bool(wanted))
+            entries = self.entries = sorted(filter(wanted, walk), key=lambda entry: entry.name)
         self.links = {under(source, entry.name) for entry in entries if entry.is_link}
         # The target's directories that exist already, and so may hold links.
         self._existing = {} if is_new or guards.driver.capabilities.object_store else {"": target}
@@ -65,7 +75,8 @@ class _Planner:
         """Those of the source that are more than a prefix, parents first."""
         parents = set()
         with destination.operation("copy", source, target):
-            there = {} if is_new else self._listed(path, len(entries))
+            if there is None:
+                there = {} if is_new else self._listed(path, len(entries))
 
         def found(name: str) -> Literal["nothing", "a file"] | None:
             if there is None or there.get(name):
@@ -185,7 +196,7 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
 
 def _move_files(origin: FileSystem, source: str, destination: FileSystem, target: str) -> None:
     source, target = source.rstrip("/"), target.rstrip("/")
-    planner = _Planner(origin, source, destination, target)
+    planner = Planner(origin, source, destination, target)
     for refusal in planner.plan.refusals:
         raise reworded(refusal, refusal.message.replace("left out", "cannot move", 1))
     for name in planner.walk.markers_with_content:

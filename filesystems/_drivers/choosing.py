@@ -59,6 +59,8 @@ def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
         return None
     try:
         backend = fsspec.get_filesystem_class(protocol)
+        if hasattr(backend, "displaced_by_tfvfs") and not (backend := backend.displaced_by_tfvfs()):
+            return None
         return factory(protocol, backend, _driver_for(backend))
     except ImportError as error:
         raise missing_package(protocol, error) from error

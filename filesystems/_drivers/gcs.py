@@ -278,7 +278,7 @@ class GcsDriver(CloudDriver):
             raise
         return item
 
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         route = f"{_object(source)}/rewriteTo/{_object(target)}"
 
         def step(token: str | None) -> Any:
@@ -291,6 +291,7 @@ class GcsDriver(CloudDriver):
         reply = step(None)
         while not reply.get("done"):  # A failed step is repeated alone, so that no work is lost.
             reply = self.context.retry(functools.partial(step, _field(reply, "rewriteToken")))
+        return str(reply.get("resource", {}).get("generation", "")) or None
 
     def remove_dir(self, path: str) -> None:
         with contextlib.suppress(NotFoundError):  # A prefix need not have a marker.

@@ -2,11 +2,11 @@
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
 from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._driver import Reader
+from tfvfs.filesystems._driver import FileStatistics, Reader
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 
 if TYPE_CHECKING:
@@ -45,6 +45,11 @@ class RandomAccessFile:
         """The signature of this version, if the backend gives one."""
         return self._reader.stat.signature
 
+    @property
+    def stat(self) -> FileStatistics:
+        """The statistics of this version, by which ``Env.open_version`` opens it again."""
+        return self._reader.stat
+
     def read(self, offset: int, n: int) -> bytes:
         """Exactly ``n`` bytes, or OUT_OF_RANGE with the bytes that were there in ``.data``."""
         with self._operation:
@@ -61,6 +66,15 @@ class RandomAccessFile:
         """Fills ``buffer`` and returns the count, which is short only at the end of the file."""
         with self._operation:
             return self._open().read_into(_count(offset, "offset"), writable_view(buffer))
+
+    def read_ranges(self, ranges: "Iterable[tuple[int, WriteableBuffer]]") -> None:
+        """Fills each buffer from its offset, in parallel and with neighbours in one request.
+        OUT_OF_RANGE if one passes the end of the file."""
+        with self._operation:
+            views = [(_count(offset, "offset"), writable_view(buffer)) for offset, buffer in ranges]
+            if any(offset + len(view) > self.size for offset, view in views):
+                raise OutOfRangeError(f"a range passes the end of the file, at {self.size}")
+            self._open().read_ranges(sorted((v for v in views if v[1]), key=lambda v: v[0]))
 
     def read_up_to(self, offset: int, n: int) -> bytes:
         """``n`` bytes, fewer only at the end of the file."""

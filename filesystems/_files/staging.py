@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import io
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Self
 
@@ -68,16 +70,66 @@ def _lost_race() -> AbortedError:
     )
 
 
-class StagedWriter(Writer):
-    """Publishes through a driver's Writer. Appending replaces the version that it continues."""
+class _OwnCopy:
+    """The content so far, so that a writer need not download what it wrote.
 
-    def __init__(self, driver: Driver, path: str, reopen: Callable[[], Reader]) -> None:
-        self._driver, self._path, self._reopen = driver, path, reopen
+    A file that has not been synced may be a huge one that never will be, so it is given up beyond
+    what memory holds. That of a file which is ``growing`` goes on in a temporary file.
+    """
+
+    def __init__(self, growing: bool = False) -> None:
+        self.growing = growing
+        self._file: io.BytesIO | io.FileIO = io.BytesIO()
+
+    def add(self, data: memoryview) -> bool:
+        """False if the copy is no longer whole."""
+        file = self._file
+        try:
+            if isinstance(file, io.BytesIO) and file.tell() + len(data) > _COPY_BYTES:
+                import tempfile
+
+                if not self.growing:
+                    return False
+                # Unbuffered, so that a forked child has nothing to flush into it.
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close).atexit = False
+                return self.add(file.getbuffer()) and self.add(data)
+            while data:
+                data = data[file.write(data) :]
+        except OSError:  # The store still has the content.
+            return False
+        return True
+
+    def pieces(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return _pieces(self._file)
+
+
+class StagedWriter(Writer):
+    """Publishes through a driver's Writer. Appending replaces the version that it continues.
+
+    ``keep`` is given a small file that was appended to, for the next writer that opens it.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        path: str,
+        reopen: Callable[[FileStatistics], Reader],
+        keep: Callable[[FileStatistics, bytes], None] | None,
+    ) -> None:
+        self._driver, self._path, self._reopen, self._keep = driver, path, reopen, keep
         self._writer: Writer | None = None
         self._gathered = bytearray()
-        self._appending = False
+        self._appending = self._is_ours = self._guarded = False
         self._published: FileStatistics | None = None
         self._length = 0
+        self._copy: _OwnCopy | None = None
+
+    def syncing(self) -> Self:
+        """A new file, which may be published several times."""
+        self._copy = _OwnCopy()
+        return self.replacing(ALWAYS)
 
     def replacing(self, condition: Condition) -> Self:
         self._writer = self._driver.open_write(self._path, condition)
@@ -86,6 +138,7 @@ class StagedWriter(Writer):
     def appending(self, stat: FileStatistics | None) -> Self:
         self._appending, self._published = True, stat
         if stat is None:
+            self._copy = _OwnCopy()
             return self.replacing(Condition(if_absent=takes_if_absent(self._driver)))
         self.start = self._length = stat.length
         return self
@@ -94,24 +147,32 @@ class StagedWriter(Writer):
         if len(self._gathered) + len(data) <= _GATHER_BYTES:
             self._gathered += data
         else:
-            self._pass_on().write(data)
+            self._send(self._pass_on(), data)
         self._length += len(data)
 
     def sync(self) -> None:
         if self._writer is None and not self._gathered:
             return
-        signature = self._commit()
+        signature = self._commit(closing=False)
         if signature is not None:
             self._published = FileStatistics(self._length, signature=signature)
         else:
             self._published = dataclasses.replace(self._stat(), length=self._length)
-        self._appending = True
+        self._appending = self._is_ours = True
+        if self._copy:
+            self._copy.growing = True
 
     def commit(self) -> str | None:
-        return self._commit() if self._writer is not None or self._gathered else None
+        signature = self._published.signature if self._published and self._is_ours else None
+        if self._writer is not None or self._gathered:
+            signature = self._commit(closing=True)
+        copy, self._copy = self._copy, None
+        if copy and signature and self._keep and self._appending and self._length <= _COPY_BYTES:
+            self._keep(FileStatistics(self._length, signature=signature), b"".join(copy.pieces()))
+        return signature
 
     def abort(self) -> None:
-        writer, self._writer = self._writer, None
+        writer, self._writer, self._copy = self._writer, None, None
         self._gathered = bytearray()
         if writer is not None:
             writer.abort()
@@ -122,10 +183,12 @@ class StagedWriter(Writer):
         except NotFoundError:
             raise _lost_race() from None
 
-    def _commit(self) -> str | None:
+    def _commit(self, closing: bool) -> str | None:
         writer = self._pass_on()
-        # Narrows the race on a backend that takes no condition, or ignores it.
-        if self._published is not None and not _is_still(self._published, self._stat()):
+        # Narrows the race on a backend that takes no condition, or ignores it. A log's flush
+        # trusts a declared condition, so that it costs one request.
+        trusts = self._guarded and self._is_ours and not closing
+        if self._published and not trusts and not _is_still(self._published, self._stat()):
             raise _lost_race()
         stopping.check()
         try:
@@ -133,6 +196,10 @@ class StagedWriter(Writer):
         except AlreadyExistsError:
             if self._appending:
                 raise _lost_race() from None
+            raise
+        except AbortedError as error:
+            if self._published and not _is_still(self._published, self._stat()):
+                raise _lost_race() from error
             raise
         self._writer = None
         return signature
@@ -142,29 +209,44 @@ class StagedWriter(Writer):
         writer = self._writer or self._continue()
         if self._gathered:
             gathered, self._gathered = self._gathered, bytearray()
-            writer.write(memoryview(gathered))
+            self._send(writer, memoryview(gathered))
         return writer
 
+    def _send(self, writer: Writer, data: memoryview) -> None:
+        writer.write(data)
+        if self._copy and not self._copy.add(data):
+            self._copy = None
+
     def _continue(self) -> Writer:
-        driver, path, stat = self._driver, self._path, self._published
+        stat, self._guarded = self._published, False
         assert stat is not None
         try:
             with contextlib.suppress(UnimplementedError):
-                self._writer = driver.open_append(path, stat)
+                self._writer, self._copy = self._driver.open_append(self._path, stat), None
                 return self._writer
-            with contextlib.closing(self._reopen()) as reader:
+            if self._copy:
+                writer = self._writer = self._rewriter(stat)
+                for piece in self._copy.pieces():
+                    writer.write(memoryview(piece))
+                return writer
+            with contextlib.closing(self._reopen(stat)) as reader:
                 if not _is_still(stat, reader.stat):
                     raise _lost_race()
-                guarded = driver.capabilities.conditional_writes
-                condition = Condition(if_match=stat.signature) if guarded else ALWAYS
-                if driver.capabilities.atomic_writes:
-                    self._writer = driver.open_write(path, condition)
-                else:  # Its writer may truncate the file that is still to be read.
-                    self._writer = SpooledWriter(
-                        lambda file: write_whole(driver, path, condition, _pieces(file))
-                    )
+                writer = self._writer = self._rewriter(stat)
+                self._copy = _OwnCopy(growing=True)
                 for piece in pieces(reader):
-                    self._writer.write(memoryview(piece))
-                return self._writer
+                    self._send(writer, memoryview(piece))
+                return writer
         except (NotFoundError, AbortedError):
             raise _lost_race() from None
+
+    def _rewriter(self, stat: FileStatistics) -> Writer:
+        driver, path, writer = self._driver, self._path, None
+        with contextlib.suppress(UnimplementedError):
+            writer = driver.open_rewrite(path, stat)
+        self._guarded = driver.capabilities.conditional_writes and stat.signature is not None
+        condition = Condition(if_match=stat.signature) if self._guarded else ALWAYS
+        if writer is not None or driver.capabilities.atomic_writes:
+            return writer or driver.open_write(path, condition)
+        # Its writer may truncate the file that is still to be read.
+        return SpooledWriter(lambda file: write_whole(driver, path, condition, _pieces(file)))

@@ -76,8 +76,9 @@ class Version1Layer(Driver):
     def rename(self, source: str, target: str) -> None:
         self.around("rename", source, lambda: self.inner.rename(source, target))
 
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         self.around("copy", source, lambda: self.inner.copy(source, target, stat))
+        return None
 
     def classify(self, error: Exception) -> Code | None:
         return self.inner.classify(error)
@@ -103,6 +104,16 @@ class Layer(Version1Layer):
 
     def is_directory(self, path: str) -> bool | None:
         return self.around("is_directory", path, lambda: self.inner.is_directory(path))
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
+        return self.around("copy", source, lambda: self.inner.copy(source, target, stat))
+
+    def open_rewrite(self, path: str, stat: FileStatistics) -> Writer:
+        writer = self.around("open_rewrite", path, lambda: self.inner.open_rewrite(path, stat))
+        return self.wrapped(path, writer)
+
+    def checksum(self, stat: FileStatistics) -> str | None:
+        return self.inner.checksum(stat)
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:
         self.around("delete", path, lambda: self.inner.delete_version(path, stat))

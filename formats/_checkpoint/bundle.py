@@ -18,9 +18,8 @@ from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.elements import Fill, read_numbers, split_strings, split_variants
 from tfvfs.formats._checkpoint.index import Entry, Index, Mark
 from tfvfs.formats._checkpoint.slices import region_shape
-from tfvfs.formats._checkpoint.spans import Read, Span, fill_with_crc, opened, plan
+from tfvfs.formats._checkpoint.spans import Read, Span, allocate, fill_with_crc, opened, plan
 from tfvfs.formats._coding import Damage
-from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._file_types import Kind, identify
 from tfvfs.formats._paths import anchored
 from tfvfs.plugins import Env
@@ -29,9 +28,7 @@ from tfvfs.status import (
     DataLossError,
     InvalidArgumentError,
     NotFoundError,
-    ResourceExhaustedError,
     StatusError,
-    UnimplementedError,
 )
 
 
@@ -85,7 +82,7 @@ class Bundle:
     """Safe from many threads and across a fork. A pickled copy reads the index on first use."""
 
     def __init__(self, index: Index, env: Env) -> None:
-        self.prefix = index.uri.removesuffix(".index")
+        self.prefix = index.prefix
         self._anchor, self._env = anchored(self.prefix), env
         self._fingerprint, self._opened_nsec = index.fingerprint, time.time_ns()
         self._signature = index.signature
@@ -110,7 +107,7 @@ class Bundle:
         self._check_fit(entries)
         arrays, reads = {}, []
         for name, entry in entries.items():
-            array = arrays[name] = self._allocate(name, entry.dtype, entry.shape)
+            array = arrays[name] = allocate(self.prefix, name, entry.dtype, entry.shape)
             for piece in entry.pieces:
                 if piece.size:
                     out = array[piece.region] if entry.shape else array
@@ -132,31 +129,24 @@ class Bundle:
             if len(rows) == shape[0]:
                 self._read_span(Span(piece.shard, piece.offset, piece.offset + piece.size, [read]))
             elif read.out.dtype.hasobject or not self._read_unchecked(read, skip):
-                whole = dataclasses.replace(read, out=self._allocate(name, entry.dtype, shape))
+                whole = dataclasses.replace(
+                    read, out=allocate(self.prefix, name, entry.dtype, shape)
+                )
                 self._read_span(Span(piece.shard, piece.offset, piece.offset + piece.size, [whole]))
                 read.out[...] = whole.out[skip : skip + len(rows)]
 
         pieces = tuple(p for p in entry.pieces if p.size and overlap(p.region[0]))
         self._check_fit({name: dataclasses.replace(entry, pieces=pieces)})
-        array, reads = self._allocate(name, entry.dtype, (stop - start, *entry.shape[1:])), []
+        array, reads = (
+            allocate(self.prefix, name, entry.dtype, (stop - start, *entry.shape[1:])),
+            [],
+        )
         for piece in pieces:
             rows = overlap(piece.region[0])
             out = array[slice(rows.start - start, rows.stop - start), *piece.region[1:]]
             reads.append(Read(name, entry.dtype, piece, out))
         list(parallel_map(read_part, reads))
         return array
-
-    def _allocate(self, name: str, type_name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-        start = f"cannot read tensor {name!r} of {self.prefix}"
-        if (dtype := numpy_dtype(type_name)) is None:
-            raise UnimplementedError(
-                f"{start}: NumPy and the installed ml_dtypes have no type for {type_name}",
-                filename=self.prefix,
-            )
-        try:
-            return np.empty(shape, dtype)
-        except (MemoryError, ValueError) as error:
-            raise ResourceExhaustedError(f"{start}: {error}", filename=self.prefix) from error
 
     def _check_fit(self, entries: dict[str, Entry]) -> None:
         """Hold the index's claims against the shards, before memory is spent on them."""

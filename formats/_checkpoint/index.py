@@ -68,7 +68,7 @@ class Index:
     """An index, read whole. It holds no file and never changes, so threads may share it."""
 
     def __init__(self, uri: str, file: RandomAccessFile) -> None:
-        self.uri = uri
+        self.uri, self.prefix = uri, uri.removesuffix(".index")
         kind = identify(file)
         # Without its footer an index is just bytes, and its first few may pass for text.
         if kind not in (Kind.INDEX, Kind.UNKNOWN) and file.size >= len(MAGIC):

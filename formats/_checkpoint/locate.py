@@ -9,6 +9,7 @@ from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute,
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
 from tfvfs.formats._paths import given, is_top_level, join, split
+from tfvfs.formats._safetensors.reading import INDEX_NAME, SHARD_NAME, Safetensors
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -16,6 +17,9 @@ from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgument
 BUNDLE_SUFFIX = re.compile(r"\.(index|data-\d{5,}-of-\d{5,})\Z")
 _SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}", re.DOTALL)
 _MAX_LISTED = 6
+_USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
+
+Found = Index | Safetensors
 
 
 def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
@@ -28,9 +32,11 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     folder = one_slash_before_name(folder) if folder.endswith("/") else folder
     search = _Search(default_env() if env is None else env)
     named = search.read_state(folder)
-    index = search.unnamed_in(folder) if named is None else search.named_in(folder, named)
+    index: Found | None = (
+        search.unnamed_in(folder) if named is None else search.named_in(folder, named)
+    )
     if index is not None:
-        return index.uri.removesuffix(".index")
+        return index.prefix
     search.files.raise_if_denied("a checkpoint", folder)
     if named is not None:
         out_of_reach = is_absolute(named) and scheme_of(named) not in ("file", scheme_of(folder))
@@ -42,10 +48,10 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
             filename=folder,
         )
     index = search.behind_doubled_slash(folder)
-    return index.uri.removesuffix(".index") if index else None
+    return index.prefix if index else None
 
 
-def find_index(uri: str, env: Env) -> Index:
+def find_index(uri: str, env: Env) -> Found:
     """The index of the checkpoint that ``uri`` means."""
     if (tidy := one_slash_before_name(uri)) != uri:
         try:
@@ -57,8 +63,13 @@ def find_index(uri: str, env: Env) -> Index:
     return _find_index(uri, env)
 
 
-def _find_index(uri: str, env: Env) -> Index:
+def _find_index(uri: str, env: Env) -> Found:
     search = _Search(env)
+    if (uri.endswith(".safetensors") or INDEX_NAME.fullmatch(uri)) and (
+        file := search.files.open(uri)
+    ):
+        with file:
+            return Safetensors(uri, file, env)
     stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
     if stem != uri and (index := search.index_unless_foreign(stem)):
         return index
@@ -73,11 +84,15 @@ def _find_index(uri: str, env: Env) -> Index:
         with file:
             if (kind := identify(file)) is Kind.STATE or name == STATE_FILE:
                 return search.follow(folder, read_state(uri, file))
+            if kind is Kind.SAFETENSORS and not _SHARD.fullmatch(uri):
+                return Safetensors(uri, file, env)
         if not _SHARD.fullmatch(uri):
             raise wrong_kind(uri, kind, "a checkpoint")
         raise NotFoundError(
             f"cannot read the shard {uri} without {stem}.index; copy that beside it", filename=uri
         )
+    if found := search.safetensors_in(uri):
+        return found
     search.refuse_sharded_v1(uri)
     search.files.raise_if_denied("a checkpoint", uri)
     if index := search.behind_doubled_slash(uri):
@@ -108,14 +123,16 @@ class _Search:
         with file:
             return read_state(uri, file)
 
-    def named_in(self, folder: str, named: str) -> Index | None:
+    def named_in(self, folder: str, named: str) -> Found | None:
         """The checkpoint that the folder's state file names."""
         for prefix in candidates(folder, named):
             if index := self.index_at(prefix):
                 return index
-            # A V1 checkpoint is a file at the prefix itself.
+            # Safetensors and a V1 checkpoint are a file at the prefix itself.
             if file := self.files.open(prefix):
                 with file:
+                    if prefix.endswith(".safetensors") or identify(file) is Kind.SAFETENSORS:
+                        return Safetensors(prefix, file, self._env)
                     raise wrong_kind(prefix, identify(file), "a checkpoint's prefix")
         self.refuse_sharded_v1(join(folder, split(named)[1]).partition("-?????-of-")[0])
         return self.behind_doubled_slash(folder, named)
@@ -130,7 +147,7 @@ class _Search:
             return self.index_at(doubled + split(named)[1]) if named else None
         return None
 
-    def follow(self, folder: str, named: str) -> Index:
+    def follow(self, folder: str, named: str) -> Found:
         if index := self.named_in(folder, named):
             return index
         self.files.raise_if_denied(f"the checkpoint {named!r}", folder)
@@ -153,6 +170,32 @@ class _Search:
             return self.index_at(join(version, "variables/variables"))
         # A role that may not list can still read a SavedModel's variables/ folder.
         return self.index_at(join(folder, "variables")) if self.files.denied else None
+
+    def safetensors_in(self, folder: str) -> Safetensors | None:
+        """The model in a folder as Hugging Face's libraries save it, or else its only file."""
+        names = [name for name in self.files.children(folder) if not name.startswith("._")]
+        files = [name for name in names if name.endswith(".safetensors")]
+        whole = [
+            n
+            for n in names
+            if INDEX_NAME.fullmatch(n) or (n in files and not SHARD_NAME.fullmatch(n))
+        ]
+        usual = [name for name in _USUAL_NAMES if name in whole or self.files.denied]
+        if files and not whole:
+            raise NotFoundError(
+                f"{folder} has shards such as {_shown(files[0])}, and no .safetensors.index.json "
+                "that lists them; copy that beside them, or pass one shard",
+                filename=folder,
+            )
+        if len(whole) > 1 and len(usual) != 1:
+            raise FailedPreconditionError(
+                f"{folder} has {_listed(whole)}; pass the one that you mean", filename=folder
+            )
+        for name in usual or whole:
+            if file := self.files.open(uri := join(folder, name)):
+                with file:
+                    return Safetensors(uri, file, self._env)
+        return None
 
     def newest_version(self, folder: str) -> str | None:
         if MODEL_FILES & set(self.files.children(folder)):

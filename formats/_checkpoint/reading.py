@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from tfvfs._system import RetryingMap, Uri
 from tfvfs.formats._checkpoint.bundle import Bundle
-from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.index import Entry, Index
 from tfvfs.formats._checkpoint.locate import find_index
 from tfvfs.formats._dtypes import DType
 from tfvfs.formats._paths import given
 from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
+from tfvfs.formats._safetensors.reading import Safetensors
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError
 
@@ -29,7 +30,7 @@ def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
     """Open a checkpoint. Only its index is read now.
 
     ``uri`` is its prefix, one of its files, a folder that holds it, a SavedModel's folder, or a
-    folder of numbered SavedModels.
+    folder of numbered SavedModels. Or it is a safetensors file, an index of them, or their folder.
     Raises NOT_FOUND if there is none, DATA_LOSS if its index is damaged, INVALID_ARGUMENT for a
     file of another kind, and FAILED_PRECONDITION for a folder of several with no state file.
     """
@@ -40,23 +41,24 @@ def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
 class Checkpoint(Mapping[str, NDArray[Any]]):
     """The tensors of one checkpoint, by name, in sorted order. ``load_checkpoint`` makes one.
 
-    Each lookup reads the tensor, checks its checksum and returns a new writable array; ``in``,
-    ``len`` and iteration read nothing. Every value belongs to the version that was opened: once
-    that is overwritten and out of reach, a lookup raises ABORTED. Threads and forked children may
-    share a checkpoint, and it needs no closing. It pickles as its URI, its ``Env`` and a
-    fingerprint of that version.
+    Each lookup reads the tensor, checks its checksum (safetensors has none) and returns a new
+    writable array; ``in``, ``len`` and iteration read nothing.
+
+    Every value belongs to the version that was opened: once that is overwritten and out of reach,
+    a lookup raises ABORTED. Threads and forked children may share a checkpoint, and it needs no
+    closing. It pickles as its URI, its ``Env`` and a fingerprint of that version.
     """
 
-    def __init__(self, index: Index, env: Env) -> None:
-        self._bundle = Bundle(index, env)
+    def __init__(self, index: Index | Safetensors, env: Env) -> None:
+        self._bundle = index if isinstance(index, Safetensors) else Bundle(index, env)
 
     @property
-    def _index(self) -> Index:
+    def _index(self) -> Index | Safetensors:
         return self._bundle.index
 
     @property
     def prefix(self) -> str:
-        """The URI that the names of its files start with."""
+        """The URI that the names of its files start with, or that of safetensors or its index."""
         return self._bundle.prefix
 
     def __len__(self) -> int:
@@ -147,11 +149,16 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         return array if array.ndim else array[()]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        return {name: list(self._index.entry(name).shape) for name in self}
+        return {name: list(entry.shape) for name, entry in self._entries().items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
         """Each type is a string with ``name`` and ``as_numpy_dtype``, equal to its ``tf.DType``."""
-        return {name: DType(self._index.entry(name).dtype) for name in self}
+        return {name: DType(entry.dtype) for name, entry in self._entries().items()}
+
+    def _entries(self) -> dict[str, Entry]:
+        if isinstance(index := self._index, Safetensors):
+            index.fetch_headers(self)
+        return {name: index.entry(name) for name in self}
 
     def _known(self, name: str) -> str:
         if name not in self:
@@ -188,5 +195,5 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def index_of(checkpoint: Checkpoint) -> Index:
+def index_of(checkpoint: Checkpoint) -> Index | Safetensors:
     return checkpoint._index

@@ -1,19 +1,23 @@
-"""Saving a checkpoint, alone or from many workers. ``_publishing`` decides among rivals."""
+"""Saving a checkpoint, alone or from many workers. ``publishing`` decides among rivals."""
 
 import contextlib
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system import Uri, one_slash_before_name, parallel_map, scheme_of
+from tfvfs._system import Uri, logger, one_slash_before_name, parallel_map, scheme_of
 from tfvfs.formats._checkpoint import publishing
 from tfvfs.formats._checkpoint.bundle import shard_uri
+from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
 from tfvfs.formats._checkpoint.publishing import Claim
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
 from tfvfs.formats._paths import create_parent, given, is_top_level, split
+from tfvfs.formats._safetensors.reading import SHARD_NAME
+from tfvfs.formats._safetensors.writing import write_safetensors
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError, NotFoundError
 
@@ -36,37 +40,67 @@ def save_checkpoint(
     arrays: Mapping[str, ArrayLike],
     *,
     overwrite: bool = False,
+    format: Literal["tensorflow", "safetensors"] = "tensorflow",
+    max_to_keep: int | None = None,
     env: Env | None = None,
 ) -> str:
-    """Write a checkpoint that TensorFlow restores, and make it its folder's latest.
+    """Write a checkpoint, and make it its folder's latest.
 
-    Missing folders are created. The arrays are looked up one at a time, so ``arrays`` may be lazy.
-    Of several savers of one prefix, one wins. A save that a crash cut short can be repeated.
+    The values are NumPy arrays, or tensors of PyTorch, JAX or TensorFlow. They are looked up one
+    at a time, so ``arrays`` may be lazy. Missing folders are created. Of several savers of one
+    prefix, one wins. With ``format="safetensors"``, ``prefix`` is the file's own name.
+
+    ``max_to_keep`` then deletes the oldest checkpoints that the folder's state file lists.
 
     Raises ALREADY_EXISTS if there is a finished checkpoint at ``prefix``, unless ``overwrite``,
-    which is not safe from a crash; INVALID_ARGUMENT for a name or a value that cannot be saved.
-    Returns the prefix.
+    which in TensorFlow's format is not safe from a crash; INVALID_ARGUMENT for a name or a value
+    that cannot be saved. Returns the prefix.
     """
+    if format not in ("tensorflow", "safetensors"):
+        raise InvalidArgumentError(f'format is "tensorflow" or "safetensors", not {format!r}')
     prefix, env = _checked(prefix), default_env() if env is None else env
+    check_count(max_to_keep)
     index_keys(arrays)
+    if format == "tensorflow" and prefix.endswith(".safetensors"):
+        logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
+    (_save_bundle if format == "tensorflow" else _save_safetensors)(prefix, arrays, overwrite, env)
+    keep_newest(prefix, max_to_keep, env)
+    return prefix
+
+
+def _save_safetensors(uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env) -> None:
+    create_parent(uri, env)
+    promises = env.capabilities(scheme_of(uri))
+    exclusive = not overwrite and (promises.exclusive_create or promises.best_effort_conditions)
+    try:
+        if not (overwrite or exclusive) and env.path_exists(uri):
+            raise AlreadyExistsError()
+        with env.open(uri, "xb" if exclusive else "wb") as file:
+            write_safetensors(file, arrays)
+    except AlreadyExistsError:
+        raise publishing.exists(uri) from None
+    if not SHARD_NAME.fullmatch(uri):  # That is only part of a model.
+        publishing.make_latest(uri, env)
+
+
+def _save_bundle(prefix: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env) -> None:
     if overwrite:
         create_parent(prefix, env)
         publishing.overwrite(prefix, arrays, env)
         publishing.make_latest(prefix, env)
-        return prefix
+        return
     claim = Claim(prefix, env)
     claim.refuse_if_finished()
     create_parent(prefix, env)
     if (entries := _create(shard_uri(prefix, 0, 1), arrays, 0, env)) is not None:
         claim.win(entries, 1)
-        return prefix
+        return
     claim.refuse_if_finished()
     with claim.spare_names(1) as spare:
         with env.open(shard_uri(prefix, 0, spare), "wb") as file:
             entries = write_shard(file, arrays, 0)
         claim.win(entries, spare)
     claim.take_usual_names(entries, spare, 1, [0])
-    return prefix
 
 
 def _create(
@@ -129,16 +163,27 @@ def save_checkpoint_shard(
 
 
 def merge_checkpoint_shards(
-    prefix: Uri, receipts: Iterable[ShardReceipt], *, env: Env | None = None
+    prefix: Uri,
+    receipts: Iterable[ShardReceipt],
+    *,
+    max_to_keep: int | None = None,
+    env: Env | None = None,
 ) -> str:
     """Write the index for one receipt of each shard, and make that checkpoint the latest.
 
     Raises INVALID_ARGUMENT if a shard has no receipt or a tensor is in two, ABORTED if a shard is
     no longer as its worker left it, and ALREADY_EXISTS if another checkpoint is at ``prefix``.
-    Running it again after it wrote the index finishes the job. Returns the prefix.
+    Running it again after it wrote the index finishes the job. ``max_to_keep`` is as in
+    ``save_checkpoint``. Returns the prefix.
     """
     prefix, env = _checked(prefix), default_env() if env is None else env
-    shards = list(receipts)
+    check_count(max_to_keep)
+    _merge(prefix, list(receipts), env)
+    keep_newest(prefix, max_to_keep, env)
+    return prefix
+
+
+def _merge(prefix: str, shards: list[ShardReceipt], env: Env) -> None:
     entries, count = _merged_entries(prefix, shards), len(shards)
     claim = Claim(prefix, env)
     if (found := claim.index()) is not None:
@@ -146,7 +191,7 @@ def merge_checkpoint_shards(
             claim.finish(entries, found.shards)
             if found.shards in publishing.SPARE_COUNTS:
                 claim.take_usual_names(entries, found.shards, count, list(range(count)))
-            return prefix
+            return
         claim.refuse_if_finished()
 
     def source(shard: ShardReceipt) -> str:
@@ -158,14 +203,13 @@ def merge_checkpoint_shards(
     list(parallel_map(partial(_check_untouched, prefix, env), shards))
     if not (waiting := [shard for shard in shards if shard._suffix]):
         claim.win(entries, count)
-        return prefix
+        return
     with claim.spare_names(count) as spare:
         list(parallel_map(partial(copy, spare), shards))
         claim.win(entries, spare)
     claim.take_usual_names(entries, spare, count, [shard.shard_index for shard in waiting])
     for shard in waiting:
         publishing.discard(source(shard), env)
-    return prefix
 
 
 def _check_untouched(prefix: str, env: Env, shard: ShardReceipt) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import IO, Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tfvfs.formats._arrays import as_array
 from tfvfs.formats._checkpoint.elements import write_numbers, write_strings, write_variants
 from tfvfs.formats._dtypes import dtype_number
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto
@@ -38,7 +38,7 @@ def index_keys(arrays: Mapping[str, ArrayLike]) -> dict[bytes, str]:
 def write_shard(file: IO[bytes], arrays: Mapping[str, ArrayLike], shard: int) -> dict[bytes, bytes]:
     """Look up and write one array at a time. Returns the serialized entries, by key."""
     return {
-        key: _write_tensor(file, name, _as_array(name, arrays[name]), shard).SerializeToString()
+        key: _write_tensor(file, name, as_array(name, arrays[name]), shard).SerializeToString()
         for key, name in index_keys(arrays).items()
     }
 
@@ -63,19 +63,6 @@ def _write_tensor(file: IO[bytes], name: str, array: NDArray[Any], shard: int) -
         size=file.tell() - offset,
         crc32c=checksum,
     )
-
-
-def _as_array(name: str, value: ArrayLike) -> NDArray[Any]:
-    try:
-        if np.ma.is_masked(value):
-            raise ValueError("its mask would be lost")
-        array = np.asarray(value)
-        # NumPy's own string types would drop the NULs at the end of a Python string.
-        if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
-            return np.array(value, object)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"cannot save tensor {name!r}: {error}") from error
-    return array
 
 
 def _as_bytes(name: str, array: NDArray[Any]) -> list[bytes]:

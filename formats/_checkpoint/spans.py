@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tfvfs._system import Task, fault_in, parallel_map
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Piece
 from tfvfs.formats._coding import Damage, extend_crc, join_crcs
-from tfvfs.status import CancelledError
+from tfvfs.formats._dtypes import numpy_dtype
+from tfvfs.status import CancelledError, ResourceExhaustedError, UnimplementedError
 
 _CORES = min(os.cpu_count() or 1, 8)
 _STEP = 256 << 10  # Small enough to be in the processor's cache when its CRC is taken.
@@ -46,6 +48,19 @@ class Span:
     @property
     def size(self) -> int:
         return self.end - self.offset
+
+
+def allocate(prefix: str, name: str, type_name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    start = f"cannot read tensor {name!r} of {prefix}"
+    if (dtype := numpy_dtype(type_name)) is None:
+        raise UnimplementedError(
+            f"{start}: NumPy and the installed ml_dtypes have no type for {type_name}",
+            filename=prefix,
+        )
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise ResourceExhaustedError(f"{start}: {error}", filename=prefix) from error
 
 
 def plan(reads: Iterable[Read], remote: bool) -> tuple[list[Span], int]:

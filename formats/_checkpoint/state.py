@@ -106,6 +106,21 @@ def record_latest(prefix: str, env: Env) -> None:
             return
 
 
+def drop_from_history(prefix: str, env: Env, choose: Callable[[list[str], str], list[str]]) -> None:
+    """Takes the paths that ``choose(paths, latest)`` gives out of the folder's state file."""
+    shared = _state_beside(prefix, env)
+    for _ in shared.tries():
+        state = _read(shared)
+        paths, times = state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps
+        if not (dropped := set(choose(list(paths), state.model_checkpoint_path))):
+            return
+        if len(times) == len(paths):
+            times[:] = [at for path, at in zip(paths, times, strict=True) if path not in dropped]
+        paths[:] = [path for path in paths if path not in dropped]
+        if shared.replace(text_format.MessageToString(state).encode()):
+            return
+
+
 def is_latest(prefix: str, env: Env) -> bool:
     """Whether the state file beside ``prefix`` names it, so that a job would resume from it."""
     return split(_read(_state_beside(prefix, env)).model_checkpoint_path)[1] == split(prefix)[1]

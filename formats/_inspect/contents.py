@@ -14,6 +14,7 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._records.framing import HEADER, Scanner
 from tfvfs.formats._records.log_files import runs_under
 from tfvfs.formats._records.source import compression_of
+from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -74,7 +75,11 @@ def find_subject(uri: str, env: Env) -> Subject:
             logs = [log for run in runs.values() for log in run]
             return Records("events", uri, logs, {} if "" in runs else runs)
         raise
-    if index.uri.endswith(_VARIABLES) and not BUNDLE_SUFFIX.search(uri):
+    if (
+        isinstance(index, Index)
+        and index.uri.endswith(_VARIABLES)
+        and not BUNDLE_SUFFIX.search(uri)
+    ):
         model = _saved_model(uri, files)
         if model and index.uri == join(split(model.uri)[0], _VARIABLES):
             return model
@@ -87,6 +92,8 @@ def _in_file(uri: str, file: RandomAccessFile, env: Env) -> Subject:
     records = Records("events" if is_log else "tfrecord", uri, [uri])
     if kind in (Kind.RECORDS, Kind.EVENTS):
         return records
+    if name.endswith(".safetensors") or INDEX_NAME.fullmatch(name):
+        return Checkpoint(Safetensors(uri, file, env), env)
     if kind not in GRAPH_KINDS:
         try:
             return Checkpoint(find_index(uri, env), env)

@@ -1,10 +1,14 @@
 """The facts that ``tfvfs inspect`` shows of a TFRecord file or an event log."""
 
+import collections
 import contextlib
+from array import array
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
+from numpy.typing import NDArray
 
 from tfvfs.formats._inspect.contents import Records
 from tfvfs.formats._paths import join
@@ -16,6 +20,7 @@ from tfvfs.formats._records.source import Source
 from tfvfs.plugins import Env
 
 _SAMPLE = 1000
+_CURVE_POINTS = 20
 _FEATURE_TYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
 _VALUE_KINDS = {"histo": "histograms", "image": "images", "audio": "audio"}
 
@@ -80,6 +85,7 @@ def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
         return _summarize_runs(subject, env)
     count, steps = 0, None
     tags: dict[str, dict[str, Any]] = {}
+    points = collections.defaultdict[str, "array[float]"](lambda: array("d"))
     with read_events(subject.uri, skip_damaged=True, env=env) as events:
         for event in events:
             count += 1
@@ -91,6 +97,9 @@ def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
                 facts["steps"] = _widened(facts["steps"], event.step)
                 if value.tag in event.scalars:
                     facts["last"] = event.scalars[value.tag]
+                    points[value.tag].extend((event.step, facts["last"]))
+    for tag, pairs in points.items():
+        tags[tag] |= _curve(np.reshape(pairs, (-1, 2)))
     return {
         "files": len(subject.files),
         "records": count,
@@ -98,6 +107,15 @@ def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
         "steps": steps,
         "tags": dict(sorted(tags.items())),
     }
+
+
+def _curve(points: NDArray[np.float64]) -> dict[str, Any]:
+    """The range of a scalar, and its mean over each of a few stretches of its steps."""
+    values = points[np.argsort(points[:, 0], kind="stable"), 1]
+    with np.errstate(all="ignore"):
+        means = [part.mean() for part in np.array_split(values, min(len(values), _CURVE_POINTS))]
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    return {"min": float(low), "max": float(high), "curve": list(map(float, means))}
 
 
 def _summarize_runs(subject: Records, env: Env) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tfvfs.formats._inspect.graphs import summarize_graphs
 from tfvfs.formats._inspect.records import summarize_events, summarize_records
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats._safetensors.reading import Safetensors
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -30,6 +31,8 @@ def summarize(
         raise InvalidArgumentError(f"{uri} is not a SavedModel, so it has no tags to choose by")
     if isinstance(subject, Checkpoint):
         facts = {"shards": subject._index.shards, "tensors": _tensors(subject, warn)}
+        if isinstance(subject._index, Safetensors):
+            facts["format"] = "safetensors"
         return {"kind": "checkpoint", "uri": subject.prefix, **facts}
     summary: Summary = {"kind": subject.kind, "uri": subject.uri}
     if isinstance(subject, Records):
@@ -45,8 +48,7 @@ def summarize(
 
 def _tensors(checkpoint: Checkpoint, warn: Callable[[str], None]) -> Summary:
     tensors: Summary = {}
-    for name in checkpoint:
-        entry = checkpoint._index.entry(name)
+    for name, entry in checkpoint._entries().items():
         tensors[name] = {"dtype": entry.dtype, "shape": list(entry.shape), "bytes": entry.size}
     try:
         for name, variable in checkpoint.variable_names.items():

@@ -11,6 +11,7 @@ from tfvfs.formats._inspect.tensors import Progress, batches
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, Flaw
 from tfvfs.formats._records.source import Source
+from tfvfs.formats._safetensors.reading import Safetensors
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, NotFoundError
 
@@ -49,7 +50,9 @@ def check(env: Env, findings: Findings, progress: Progress) -> None:
     try:
         subject = find_subject(findings.uri, env)
         findings.kind = "checkpoint" if isinstance(subject, Checkpoint) else subject.kind
-        if isinstance(subject, Checkpoint):
+        if isinstance(subject, Checkpoint) and isinstance(subject._index, Safetensors):
+            _check_headers(subject._index, findings)
+        elif isinstance(subject, Checkpoint):
             _check_tensors(subject, findings, progress)
         elif isinstance(subject, Records):
             _check_records(env, subject, findings, progress)
@@ -84,6 +87,23 @@ def _check_tensors(checkpoint: Checkpoint, findings: Findings, progress: Progres
         for names in batches(checkpoint, listed):
             read(names)
             bar.advance(len(names))
+
+
+def _check_headers(files: Safetensors, findings: Findings) -> None:
+    """The format has no checksum, so reading the values would prove nothing."""
+    failed: dict[int, DataLossError | NotFoundError] = {}
+    for name, shard in files.keys.items():
+        try:
+            if shard not in failed:
+                files.fetch_headers([name])
+        except (DataLossError, NotFoundError) as error:
+            findings.note(failed.setdefault(shard, error))
+        try:
+            if shard not in failed:
+                files.entry(name)
+        except DataLossError as error:
+            findings.note(error, name)
+    findings.unchecked += [uri for shard, uri in enumerate(files.uris) if shard not in failed]
 
 
 def _check_records(env: Env, subject: Records, findings: Findings, progress: Progress) -> None:

@@ -49,14 +49,6 @@ def _is_odd_key(uri: str) -> bool:
     return not paths.is_plain(_scheme_and_rest(uri)[1].lstrip("/"), empty_parts=False)
 
 
-def _as_info(name: str, stat: FileStatistics) -> Info:
-    if stat.is_directory:
-        return {"name": name, "type": "directory", "size": 0}
-    # fsspec's ukey and checksum, and so Dask's keys, are made from all of this.
-    mtime = stat.mtime_nsec / 1e9
-    return dict(name=name, type="file", size=stat.length, mtime=mtime, signature=stat.signature)
-
-
 def _unless_absent(error: Exception) -> None:
     if not isinstance(error, ABSENT):
         raise error
@@ -88,7 +80,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(one) for one in path]
-        scheme, rest = _scheme_and_rest(_text(path).removeprefix("tfvfs://"))
+        scheme, rest = _scheme_and_rest(_text(path).removeprefix(paths.VIEW))
         return scheme + (rest.rstrip("/") or rest[:1])
 
     @classmethod
@@ -101,6 +93,13 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     # Looking.
 
+    def _described(self, name: str, stat: FileStatistics) -> Info:
+        if stat.is_directory:
+            return {"name": name, "type": "directory", "size": 0}
+        # fsspec's ukey and checksum, and so Dask's keys, are made from all of this.
+        mtime = stat.mtime_nsec / 1e9
+        return dict(name=name, type="file", size=stat.length, mtime=mtime, signature=stat.signature)
+
     def _stat(self, path: Any) -> FileStatistics | None:
         try:
             return self.env.stat(self._uri(path))
@@ -108,7 +107,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return None
 
     def info(self, path: Any, **kwargs: Any) -> Info:
-        return _as_info(self._strip_protocol(path), self.env.stat(self._uri(path)))
+        return self._described(self._strip_protocol(path), self.env.stat(self._uri(path)))
 
     def exists(self, path: Any, **kwargs: Any) -> bool:
         return self._stat(path) is not None
@@ -125,11 +124,11 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _scan(self, folder: str, maxdepth: int | None, stats: bool) -> dict[str, list[Info]]:
         """By name. An object and a prefix may share one."""
         found: dict[str, list[Info]] = {}
-        for entry in self.env.scan(folder or ".", True, max_depth=maxdepth, stats=stats):
+        for entry in self.env.scan(self._uri(folder), True, max_depth=maxdepth, stats=stats):
             if not (stats and entry.is_link and entry.stat == FileStatistics()):  # It dangles.
                 name = paths.join(folder, entry.name)
                 stat = entry.stat or FileStatistics(is_directory=entry.is_directory)
-                found.setdefault(name, []).append(_as_info(name, stat))
+                found.setdefault(name, []).append(self._described(name, stat))
         return dict(sorted(found.items()))
 
     def ls(self, path: Any, detail: bool = True, **kwargs: Any) -> list[Any]:
@@ -173,7 +172,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise InvalidArgumentError("maxdepth must be at least 1")
         root = self._strip_protocol(path)
         stat = self._stat(root)
-        found = {root: [_as_info(root, stat)]} if stat and root else {}
+        found = {root: [self._described(root, stat)]} if stat and root else {}
         if stat and stat.is_directory:
             with contextlib.suppress(NotFoundError):  # It was deleted just now.
                 found |= self._scan(root, maxdepth, detail and not kwargs.get("_types_only"))
@@ -254,7 +253,9 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         text = (kwargs.get("encoding") or "utf-8", kwargs.get("errors"), kwargs.get("newline"))
         if binary_mode == "rb":
             reader: Any = self.env.open(uri, "rb")
-            vars(reader).update(fs=self, path=uri, size=reader.seek(0, os.SEEK_END))
+            vars(reader).update(
+                fs=self, path=self._strip_protocol(path), size=reader.seek(0, os.SEEK_END)
+            )
             reader.seek(0)
             reader = Unpacked(codec(reader, mode="r")) if codec else reader
             return reader if "b" in mode else text_reader(reader, *text)
@@ -332,7 +333,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> tuple[list[str], list[str]]:
         """The sources and targets for one literal name, by the rules of ``cp``."""
         name, goal = self._strip_protocol(source), self._strip_protocol(target)
-        directory = self.env.is_directory(name)
+        directory = self.env.is_directory(self._uri(name))
         into = _text(target).endswith("/") or self.isdir(goal)
         if into and not (directory and source.endswith("/")):
             goal = paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
@@ -370,8 +371,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> None:
         rpath = _texts(rpath)
         if self._is_odd_name(rpath):
-            target = make_path_posix(lpath) + "/" * os.fspath(lpath).endswith("/")
-            rpath, lpath = self._pairs(rpath, target, recursive, maxdepth)
+            rpath, targets = self._pairs(rpath, _local(lpath), recursive, maxdepth)
+            lpath = [target.removeprefix("file://") for target in targets]
         super().get(rpath, lpath, recursive, callback, maxdepth, **kwargs)
 
     def put(
@@ -385,7 +386,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> None:
         rpath = _texts(rpath)
         if isinstance(lpath, str) and _WILDCARD.search(lpath) and os.path.exists(lpath):
-            lpath, rpath = self._pairs(lpath, rpath, recursive, maxdepth)
+            sources, rpath = self._pairs(_local(lpath), rpath, recursive, maxdepth)
+            lpath = [source.removeprefix("file://") for source in sources]
         super().put(lpath, rpath, recursive, callback, maxdepth, **kwargs)
 
     def mv(
@@ -419,22 +421,24 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _move(self, name: str, goal: str, depth: int | None) -> None:
         """Into a directory that exists, or to a limited depth, it goes child by child."""
-        is_directory = self.env.is_directory(name)
+        is_directory = self.env.is_directory(self._uri(name))
         if is_directory and self._is_link(name):  # Its files are not ours to move.
             raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
         if not is_directory or (depth is None and not self.exists(goal)):
-            self._make_parent(goal)
-            (self.env.rename_dir if is_directory else self.env.rename_file)(name, goal)
+            self._make_parent(self._uri(goal))
+            (self.env.rename_dir if is_directory else self.env.rename_file)(
+                self._uri(name), self._uri(goal)
+            )
         elif depth != 0 and name != goal:
-            self.env.recursively_create_dir(goal)
-            for child in self.env.get_children(name):
+            self.env.recursively_create_dir(self._uri(goal))
+            for child in self.env.get_children(self._uri(name)):
                 self._move(paths.join(name, child), paths.join(goal, child), depth and depth - 1)
             # A prefix goes with its last key, and what lies deeper stays.
             with contextlib.suppress(NotFoundError, *[FailedPreconditionError] if depth else []):
-                self.env.delete_dir(name)
+                self.env.delete_dir(self._uri(name))
 
     def _is_link(self, directory: str) -> bool:
-        return not self.env.stat_link(directory).is_directory
+        return not self.env.stat_link(self._uri(directory)).is_directory
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         for one in path if isinstance(path, list) else [path]:
@@ -445,13 +449,13 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _remove(self, name: str, recursive: bool, maxdepth: int | None) -> None:
         if not recursive:
-            self.env.delete_file(name)
+            self.rm_file(name)
         elif maxdepth is None:
-            self.env.delete_recursively(name)
+            self.env.delete_recursively(self._uri(name))
         else:
             is_link = self.info(name)["type"] == "directory" and self._is_link(name)
             for file in [name] if is_link else self.find(name, maxdepth):
-                self.env.delete_file(file)
+                self.rm_file(file)
 
     def rm_file(self, path: Any) -> None:
         self.env.delete_file(self._uri(path))
@@ -480,4 +484,5 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
 
 def _local(path: Any) -> str:
-    return f"file://{make_path_posix(os.fspath(path))}"
+    text = os.fspath(path)
+    return f"file://{make_path_posix(text).rstrip('/') or '/'}{'/' * text.endswith('/')}"

@@ -98,11 +98,13 @@ class Conditions:
             return {"IfMatch": etag if support.quoted else etag.strip('"')}
         return {}
 
-    def is_kept(self, condition: Condition) -> bool:
+    def is_kept(self, condition: Condition, ignoring_deletion: bool = False) -> bool:
         """Whether the server is known to see to it on a PUT."""
         if (known := self._known) is None:
             return False
-        return known.if_absent if condition.if_absent else known.if_match and known.minds_deletion
+        if condition.if_absent:
+            return known.if_absent
+        return known.if_match and (known.minds_deletion or ignoring_deletion)
 
     def try_unquoted(self) -> bool:
         """After a false refusal of If-Match: whether there is another spelling to try."""

@@ -1,5 +1,6 @@
 """The S3 driver: keys are literal, and an empty directory is a ``name/`` marker."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -21,11 +22,10 @@ from tfvfs.filesystems._driver import (
     Writer,
     changed,
     discard,
-    drain,
     same_version,
 )
 from tfvfs.filesystems._drivers.s3 import download, native, upload
-from tfvfs.filesystems._drivers.s3.client import Client, one_part_bucket, split
+from tfvfs.filesystems._drivers.s3.client import Client, one_part_bucket, signature_of, split
 from tfvfs.filesystems._drivers.s3.conditions import Conditions, Support
 from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_error, reply_of
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
@@ -43,6 +43,8 @@ from tfvfs.status import (
 )
 
 _NOT_XML = re.compile("[\x00-\x1f\x85\u2028\ufffe\uffff]")
+_CHECKSUM = re.compile(r'"([0-9a-f]{32}(-\d+)?)"')
+_REMEMBERED_WRITES = 1024
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,6 +63,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._conditions = Conditions(self._client, self._declare)
         self._marker_checked = False
         self._first_marker = threading.RLock()
+        self._written = collections.OrderedDict[str, tuple[str | None, dict[str, Any]]]()
+        """The signature and attributes of recent writes, so that a log's flush needs no HEAD."""
         # What this server has not turned out to lack.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
@@ -172,35 +176,38 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return self._writer(path, condition, {})
 
     def _writer(
-        self, path: str, condition: Condition, attributes: dict[str, Any]
+        self, path: str, condition: Condition, attributes: dict[str, Any], rewriting: bool = False
     ) -> upload.S3Writer:
+        def note(signature: str | None) -> None:
+            self._written[path] = signature, attributes
+            while len(self._written) > _REMEMBERED_WRITES:
+                self._written.popitem(last=False)
+
         # A new file's turn comes at its commit: until then, a probe must not make its folder.
         if condition.if_match:
             self._conditions.find_out(path, self.context.retry)
-        return upload.S3Writer(self._client, self, self._conditions, path, condition, attributes)
+        where = self._client, self, self._conditions, path
+        return upload.S3Writer(*where, condition, attributes, note, rewriting)
+
+    def open_rewrite(self, path: str, stat: FileStatistics) -> upload.S3Writer:
+        signature, attributes = self._written.get(path, (None, {}))
+        if signature is None or signature != stat.signature:
+            attributes = self._attributes(path, stat, in_place=True)
+        return self._writer(path, Condition(if_match=stat.signature), attributes, rewriting=True)
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
-        condition = Condition(if_match=stat.signature)
-        attributes = self._attributes(path, stat, in_place=True)
-        writer = self._writer(path, condition, attributes)
-        if stat.length >= MIN_PART and not self.equal_parts:
-            with contextlib.suppress(UnimplementedError):
-                self._copy_parts(writer, path, stat, final=False)
-                return writer
-            writer = self._writer(path, condition, attributes)
-        try:
-            for offset in range(0, stat.length, self.part_size):
-                size = min(self.part_size, stat.length - offset)
-                chunk = download.get(self._client, path, offset, size, condition)
-                if not (chunk and chunk.stat and same_version(chunk.stat, stat)):
-                    raise changed()
-                writer.write(memoryview(drain(chunk.data, size)))
-        except BaseException:
-            discard(writer)
-            raise
+        if stat.length < MIN_PART or self.equal_parts or not self._copies_parts:
+            raise UnimplementedError("the object cannot be the first part of an upload")
+        writer = self.open_rewrite(path, stat)
+        self._copy_parts(writer, path, stat, final=False)
         return writer
 
-    def copy(self, source: str, target: str, stat: FileStatistics) -> None:
+    def checksum(self, stat: FileStatistics) -> str | None:
+        # Some gateways give every object that they did not write an ETag of zeros.
+        found = _CHECKSUM.fullmatch(stat.signature or "")
+        return found[1] if found and found[1][:32].strip("0") else None
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         # One request may copy 5 GB, but parts go in parallel and stay within the timeout.
         if stat.length <= 2 * upload.COPY_PART:
             guard = {"CopySourceIfMatch": stat.signature} if stat.signature else {}
@@ -208,14 +215,14 @@ class S3Driver(S3Options, ObjectStoreDriver):
                 reply = self._client.call(
                     "copy_object", CopySource=split(source), **split(target), **guard
                 )
-            if not reply.get("CopyObjectResult", {}).get("ETag"):
+            if not (etag := reply.get("CopyObjectResult", {}).get("ETag")):
                 raise UnavailableError("the server's reply does not confirm the copy")
-            return
+            return signature_of(etag)
         writer = self._writer(target, ALWAYS, self._attributes(source, stat, in_place=False))
         self._copy_parts(writer, source, stat, final=True)
         try:
             self._require(source, stat)  # A server that ignores the condition could mix versions.
-            self.context.retry(writer.commit)
+            return self.context.retry(writer.commit)
         except BaseException:
             discard(writer)
             raise

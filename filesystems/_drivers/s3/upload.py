@@ -59,14 +59,18 @@ class S3Writer(Writer):
         conditions: Conditions,
         path: str,
         condition: Condition,
-        attributes: dict[str, Any] | None = None,
+        attributes: dict[str, Any],
+        published: Callable[[str | None], None],
+        rewriting: bool,
     ) -> None:
+        """With ``rewriting``, it is the caller who looks whether the object has been deleted."""
+        self._published, self._rewriting = published, rewriting
         self._client = client
         self._driver, self._conditions = driver, conditions
         self._path = path
         self._condition = condition
         self._once = CommitOnce(driver, path, condition)
-        self._attributes = dict(attributes or {})
+        self._attributes = dict(attributes)
         metadata = {k: v for k, v in self._attributes.get("Metadata", {}).items() if v.isascii()}
         metadata = {k: v for k, v in metadata.items() if k.lower() != TOKEN_KEY}
         self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._once.write_id}
@@ -127,6 +131,7 @@ class S3Writer(Writer):
             raise AbortedError(cause) from error.__cause__
         self._upload = self._steps = None
         self._pieces, self._used = [], 0
+        self._published(signature)
         return signature
 
     def abort(self) -> None:
@@ -160,7 +165,7 @@ class S3Writer(Writer):
         if self._condition != ALWAYS:
             self._conditions.find_out(self._path, self._driver.context.retry)
             # Some servers that honour a condition on a PUT ignore it on an upload in parts.
-            if in_parts or not self._conditions.is_kept(self._condition):
+            if in_parts or not self._conditions.is_kept(self._condition, self._rewriting):
                 self._look_first()
         conditions = self._conditions.headers(self._condition, in_parts)
         try:

@@ -1,0 +1,157 @@
+"""A DataLoader's epochs over small files, and loading safetensors, against their usual tools.
+
+The network and the method are those of ``speed``: each run is a fresh process over TLS.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import tfvfs
+from benchmarks.relay import relayed
+from benchmarks.speed import BUCKET, trust
+from tests import servers
+from tests.certificates import Authority
+
+FILES, FILE_BYTES, BATCH, WORKERS, EPOCHS = 2000, 16 << 10, 32, 2, 3
+SAMPLES, MODEL = f"s3://{BUCKET}/samples/", f"s3://{BUCKET}/model.safetensors"
+
+
+def prepare(client):
+    """Gives the checksums that each job must come to."""
+    import safetensors.numpy
+
+    rng = np.random.default_rng(0)
+    samples = [rng.bytes(FILE_BYTES) for _ in range(FILES)]
+
+    def put(number):
+        client.put_object(Bucket=BUCKET, Key=f"samples/{number:05}", Body=samples[number])
+
+    client.create_bucket(Bucket=BUCKET)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(put, range(FILES)))
+    # As in a transformer: matrices of 8 and 32 MiB, and small vectors between them.
+    shapes = [(2048, 2048)] * 4 + [(8192, 2048)] * 3 + [(2048,)] * 2
+    arrays = {
+        f"layer{layer}.{number}": rng.integers(0, 1 << 15, shape, np.int16)
+        for layer in range(8)
+        for number, shape in enumerate(shapes)
+    }
+    client.put_object(Bucket=BUCKET, Key="model.safetensors", Body=safetensors.numpy.save(arrays))
+    return {"epochs": checksum(samples), "weights": checksum(arrays.values())}
+
+
+def checksum(buffers):
+    return sum(zlib.crc32(one) for one in buffers)
+
+
+def read_object(reader):
+    return reader.read()
+
+
+def epochs(client):
+    """The first epoch's time includes making the data set."""
+    from s3torchconnector import S3ClientConfig, S3MapDataset
+    from torch.utils.data import DataLoader
+
+    with tempfile.TemporaryDirectory() as folder:
+        start, seconds, sums = time.perf_counter(), [], set()
+        if client == "tfvfs":
+            data = tfvfs.FileSet(SAMPLES, env=tfvfs.Env(tfvfs.CacheConfig(disk_dir=folder)))
+        else:
+            data = S3MapDataset.from_prefix(
+                SAMPLES,
+                region="us-east-1",
+                endpoint=os.environ["AWS_ENDPOINT_URL"],
+                transform=read_object,
+                s3client_config=S3ClientConfig(force_path_style=True),
+            )
+        loader = DataLoader(data, BATCH, shuffle=True, num_workers=WORKERS)
+        for _ in range(EPOCHS):
+            sums.add(checksum(sample for batch in loader for sample in batch))
+            seconds.append(time.perf_counter() - start)
+            start = time.perf_counter()
+    (total,) = sums
+    return total, {"first epoch": seconds[0], "later epochs": statistics.mean(seconds[1:])}
+
+
+def weights(client):
+    """To tensors that the program owns, as each tool's documentation has it."""
+    import boto3
+    import safetensors.torch
+    from runai_model_streamer import SafetensorsStreamer
+
+    start = time.perf_counter()
+    if client == "tfvfs":
+        tensors = list(tfvfs.load_checkpoint(MODEL).read_all().values())
+    elif client == "Run:ai":
+        with SafetensorsStreamer() as streamer:
+            streamer.stream_file(MODEL)
+            tensors = [tensor.clone().numpy() for _, tensor in streamer.get_tensors()]
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            boto3.client("s3").download_file(BUCKET, "model.safetensors", f"{folder}/m")
+            tensors = [t.numpy() for t in safetensors.torch.load_file(f"{folder}/m").values()]
+    seconds = time.perf_counter() - start
+    return checksum(tensors), {"1 GiB of safetensors": seconds}
+
+
+JOBS = {"epochs": (epochs, ["S3MapDataset"]), "weights": (weights, ["Run:ai", "download"])}
+TARGETS = {"first epoch": 3, "later epochs": 10, "1 GiB of safetensors": 1}
+
+
+def measure(job, rounds, expected):
+    runs = {client: [] for client in ["tfvfs", *JOBS[job][1]]}
+    for _ in range(rounds):
+        for client, results in runs.items():
+            command = [sys.executable, "-m", "benchmarks.training", job, "--client", client]
+            total, seconds = json.loads(subprocess.check_output(command).splitlines()[-1])
+            assert total == expected, f"{client} read other bytes"
+            results.append(seconds)
+    for title in runs["tfvfs"][0]:
+        medians = {
+            c: statistics.median(one[title] for one in results) for c, results in runs.items()
+        }
+        ours = medians.pop("tfvfs")
+        peers = ", ".join(f"{client} {seconds:.2f}" for client, seconds in medians.items())
+        ratio = min(medians.values()) / ours
+        target = f"{TARGETS[title]}{', missed' * (ratio < TARGETS[title])}"
+        print(f"| {title} | {ours:.2f} | {peers} | **{ratio:.2f}** | {target} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--client", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.client:
+        print(json.dumps(JOBS[arguments.jobs[0]][0](arguments.client)))
+        return
+    servers.isolate_environment()
+    with contextlib.ExitStack() as stack:
+        storage, keys = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
+        trust(authority := Authority(Path(keys)))
+        server = stack.enter_context(servers.minio_server(storage, authority))
+        expected = prepare(server.client)
+        os.sync()
+        os.environ["AWS_ENDPOINT_URL"] = stack.enter_context(relayed(server))
+        os.environ["RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING"] = "0"
+        print("| job | tfvfs, s | peers, s | ratio | target |\n|---|---|---|---|---|")
+        for job in arguments.jobs or JOBS:
+            measure(job, arguments.rounds, expected[job])
+
+
+if __name__ == "__main__":
+    main()

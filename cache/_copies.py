@@ -1,0 +1,160 @@
+"""The folder of whole files and trees that ``local_path`` hands out.
+
+Format 1, in ``<disk_dir>/copies-v1-<user id>/`` with mode 0700:
+
+    <place>/lock              held by whoever looks for a copy of that place, or makes one
+    <place>/<random>/lease    has the copy's size in decimal. Each user holds a shared lock on it,
+                              and its mtime is the last use
+    <place>/<random>/manifest.json    what the copy holds; written last
+    <place>/<random>/content/<name>   the file or the tree
+
+A place is a hash of the store and the URI. The locks are ``flock``'s, which die with their process.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import stat as modes
+from collections.abc import Iterator
+from typing import Any
+
+
+def make_private(path: str) -> None:
+    os.makedirs(path, 0o700, exist_ok=True)
+    found = os.lstat(path)
+    if found.st_uid != os.getuid() or not modes.S_ISDIR(found.st_mode):
+        raise PermissionError(f"{path} is not a folder of this user's")
+    if found.st_mode & 0o077:
+        os.chmod(path, 0o700)
+
+
+def _locked(path: str, how: int, flags: int = 0) -> int | None:
+    """A descriptor that has the lock. None if the file is gone, or the lock is not to be had."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | flags, 0o600)  # NFS locks need the right to write.
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with contextlib.ExitStack() as failing, contextlib.suppress(BlockingIOError, FileNotFoundError):
+        failing.callback(os.close, descriptor)
+        fcntl.flock(descriptor, how)
+        if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+            failing.pop_all()
+            return descriptor
+    return None
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return [os.path.join(folder, name) for name in os.listdir(folder) if name[-4:] != "lock"]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remove_tree(path: str) -> None:
+    """Also one that is read-only."""
+    for folder, _, _ in os.walk(path):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+class Copy:
+    """One copy, which is not removed until ``close``."""
+
+    def __init__(self, path: str, lease: int) -> None:
+        self.path, self._lease = path, lease
+        self.content = os.path.join(path, "content")
+
+    def manifest(self) -> Any:
+        """None if the copy was never finished."""
+        try:
+            with open(os.path.join(self.path, "manifest.json"), "rb") as file:
+                return json.load(file)
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def finish(self, manifest: object) -> None:
+        with open(os.path.join(self.path, "manifest.json"), "w") as file:
+            json.dump(manifest, file)
+
+    def touch(self) -> None:
+        os.utime(self._lease)
+
+    def close(self) -> None:
+        """A child that was forked meanwhile keeps its share of the lease."""
+        lease, self._lease = self._lease, -1
+        if lease >= 0:
+            os.close(lease)
+
+
+class Copies:
+    def __init__(self, disk_dir: str) -> None:
+        self.path = os.path.join(disk_dir, f"copies-v1-{os.getuid()}")
+
+    @contextlib.contextmanager
+    def place(self, *identity: object) -> Iterator[str]:
+        """The folder for the copies of one URI. Other threads and processes wait for it."""
+        name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:40]
+        place, lock = os.path.join(self.path, name), None
+        while lock is None:
+            make_private(self.path)
+            os.makedirs(place, exist_ok=True)
+            lock = _locked(os.path.join(place, "lock"), fcntl.LOCK_EX, os.O_CREAT)
+        try:
+            yield place
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+            os.close(lock)
+            self._tidy(place)
+
+    def held(self, place: str) -> list[Copy]:
+        leases = {one: _locked(f"{one}/lease", fcntl.LOCK_SH) for one in _names(place)}
+        return [Copy(path, lease) for path, lease in leases.items() if lease is not None]
+
+    def new(self, place: str, size: int) -> Copy:
+        os.makedirs((path := os.path.join(place, os.urandom(8).hex())) + "/content")
+        lease = _locked(f"{path}/lease", fcntl.LOCK_SH, os.O_CREAT)
+        assert lease is not None, (
+            "only the holder of the folder's lock removes a copy with no lease"
+        )
+        os.write(lease, str(size).encode())
+        return Copy(path, lease)
+
+    def scan(self) -> Iterator[tuple[int, int, str]]:
+        return (self.measure(path) for place in _names(self.path) for path in _names(place))
+
+    def measure(self, path: str) -> tuple[int, int, str]:
+        """A copy's last use, its size and its path."""
+        try:
+            with open(f"{path}/lease", "rb") as lease:
+                return os.fstat(lease.fileno()).st_mtime_ns, int(lease.read()), path
+        except (OSError, ValueError):  # A crash left it, so it goes first.
+            return 0, 0, path
+
+    def remove(self, path: str) -> bool:
+        """False if it is in use. The caller holds the lock of the disk tier's folder."""
+        lease = _locked(f"{path}/lease", fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT)
+        if lease is None:
+            return False
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{path}/manifest.json")
+            remove_tree(path)
+        finally:
+            os.close(lease)
+        with contextlib.suppress(OSError):  # NFS keeps a file for as long as it is open.
+            os.rmdir(path)
+        self._tidy(os.path.dirname(path))
+        return True
+
+    def _tidy(self, place: str) -> None:
+        if (lock := _locked(f"{place}/lock", fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+            with contextlib.suppress(OSError):
+                if not _names(place):
+                    os.unlink(f"{place}/lock")
+                    os.rmdir(place)
+            fcntl.flock(lock, fcntl.LOCK_UN)
+            os.close(lock)

@@ -1,0 +1,1 @@
+"""The safetensors format, as one file or as shards with an index."""
