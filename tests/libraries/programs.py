@@ -42,7 +42,7 @@ def with_dask(root, env):
 def with_upath(root, env):
     from upath import UPath
 
-    for start, name in ((UPath(root), "plain"), (UPath(f"tfvfs://{root}"), "prefixed")):
+    for start, name in ((UPath(root), "plain"), (UPath(f"tfvfs://{root}", env=env), "prefixed")):
         (folder := start / "up" / name).mkdir(parents=True)
         (folder / "a.txt").write_text(name)
         assert tfvfs.read_bytes(folder / "a.txt", env=env) == name.encode()
