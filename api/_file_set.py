@@ -8,7 +8,9 @@ import itertools
 import operator
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Self, overload
 
 from tfvfs._listing import entries_under
@@ -32,6 +34,8 @@ from tfvfs.status._internal import ABSENT
 _AT_ONCE = 32
 _AHEAD_BYTES = 64 << 20
 
+_fetched = ContextVar[Mapping[tuple[int, int], bytes]]("fetched", default=MappingProxyType({}))
+
 
 class FileSet(Sequence[bytes]):
     """The bytes of the files under a folder, or of those that match a pattern, sorted by URI.
@@ -41,8 +45,9 @@ class FileSet(Sequence[bytes]):
     versions, and files that are added later are not seen until you make a new FileSet.
 
     It is a data set for PyTorch's DataLoader as it stands. Threads and forked children may share
-    it, and it pickles as its listing. A subclass may override ``__getitem__`` to decode a sample;
-    iteration and batches then call that on several threads. A slice is a FileSet too.
+    it, and it pickles as its listing. A subclass may override ``__getitem__`` to decode a sample.
+    That runs in the caller's thread, in order, so a seed gives the same augmentation each time.
+    A slice is a FileSet too.
 
     A pattern is as for ``Env.get_matching_paths``, and ``**`` stands for any number of folders.
     Raises NOT_FOUND if the folder is missing, or no file matches.
@@ -74,6 +79,11 @@ class FileSet(Sequence[bytes]):
             part = copy.copy(self)
             part._rows = self._rows[index]
             return part
+        if (data := _fetched.get().get((id(self), operator.index(index)))) is not None:
+            return data
+        return self._fetch(index)
+
+    def _fetch(self, index: int) -> bytes:
         if not -len(self._rows) <= operator.index(index) < len(self._rows):
             raise IndexError(f"there is no file {index} in a FileSet of {len(self._rows)}")
         name, stat = self._table.row(self._rows[index])
@@ -90,7 +100,17 @@ class FileSet(Sequence[bytes]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Several files, fetched in parallel. A DataLoader asks for each batch this way."""
-        return list(parallel_map(self.__getitem__, indices, _AT_ONCE))
+        numbers = list(map(operator.index, indices))
+        return self._decoded(numbers, parallel_map(self._fetch, numbers, _AT_ONCE))
+
+    def _decoded(self, indices: list[int], contents: Iterable[bytes]) -> list[bytes]:
+        """What a subclass's ``__getitem__`` makes of files that are already here."""
+        ready = {(id(self), index): data for index, data in zip(indices, contents, strict=True)}
+        token = _fetched.set(ready)
+        try:
+            return [self[index] for index in indices]
+        finally:
+            _fetched.reset(token)
 
     def __iter__(self) -> Iterator[bytes]:
         """Fetches up to 32 files or 64 MiB ahead. After an error, it tries that file again."""
@@ -109,7 +129,7 @@ def _list(env: Env, text: str) -> tuple[str, Iterable[Entry]]:
         if "*" not in text and env.is_directory(text):  # A folder may be named "run [1]".
             return text, entries_under(env, text)
     path = split_uri(text)[1]
-    parts = patterns.parse(path)
+    parts = patterns.parse(path + "**" * path.endswith("/"))  # Folders stand for their files.
     literal = [part.stem for part in itertools.takewhile(lambda part: not part.regex, parts)]
     rest = [part for part in parts[len(literal) :] if part.regex or part.stem]
     folder = text[: len(text) - len(path)] + "/".join([*literal, ""])
@@ -217,11 +237,11 @@ class _Ahead(Iterator[bytes]):
             if pending and (held := held + size) > _AHEAD_BYTES:
                 break
             held = held or size
-            pending.append((Task(functools.partial(files.__getitem__, at)).start(), size))
+            pending.append((Task(functools.partial(files._fetch, at)).start(), size))
         if not pending:
             raise StopIteration
         try:
-            data = pending[0][0].result()
+            (data,) = files._decoded([self._next], [pending[0][0].result()])
         except BaseException:
             self._cancel()
             raise

@@ -12,6 +12,7 @@ from tfvfs._listing import entries_under
 from tfvfs._system import (
     Uri,
     is_plain,
+    logger,
     parallel_map,
     redact,
     scheme_of,
@@ -122,19 +123,20 @@ def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPT
     wanted = {name: _version(stat) for name, stat in tree.items()}
     try:
         with disk.copies.place(store, env.canonical_uri(uri)) as place:
-            for copy in (old := disk.copies.held(place)):
-                if None not in wanted.values() and _intact(copy) == wanted:
-                    copy.touch()
-                    old.remove(copy)
-                    break
-            else:
-                copy = None
-            for other in old:  # Eviction may now take them, to make room.
-                other.close()
-            copy = copy or _download(env, uri, tree, disk, place, store is not None)
-            for other in old:
+            held = [(one, _intact(one)) for one in disk.copies.held(place)]
+            held.sort(key=lambda pair: _shared_bytes(tree, pair[1]) + (pair[1] == wanted))
+            base, versions = held.pop() if held else (None, {})
+            for other, _ in held:
                 disk.discard(other)
-            return copy
+            if base and versions == wanted and None not in wanted.values():
+                base.touch()
+                return base
+            with contextlib.ExitStack() as stack:
+                if base:
+                    stack.callback(disk.discard, base)
+                copy = _reserved(env, tree, disk, place, base, versions)
+                _download(env, uri, tree, disk, copy, base, versions, store is not None)
+                return copy
     except AbortedError:  # A file has changed since the listing.
         if attempts == 1:
             raise
@@ -183,11 +185,39 @@ def _intact(copy: Copy) -> dict[str, Any]:
     return versions
 
 
-def _download(
-    env: Env, uri: str, tree: _Tree, disk: DiskFolder, place: str, reusable: bool
+def _is_shared(stat: FileStatistics, version: str | None) -> bool:
+    return not stat.is_directory and version is not None and version == _version(stat)
+
+
+def _shared_bytes(tree: _Tree, versions: dict[str, Any]) -> int:
+    return sum(stat.length for name, stat in tree.items() if _is_shared(stat, versions.get(name)))
+
+
+def _reserved(
+    env: Env, tree: _Tree, disk: DiskFolder, place: str, base: Copy | None, versions: dict[str, Any]
 ) -> Copy:
-    files = [name for name, stat in tree.items() if not stat.is_directory]
-    copy = disk.new_copy(place, (tree[n].length for n in files), env.cache_config.disk_max_bytes)
+    """An empty copy. ``base`` is an earlier one, whose unchanged files it will link to."""
+    sizes = {name: stat.length for name, stat in tree.items() if not stat.is_directory}
+    own = [size for name, size in sizes.items() if not _is_shared(tree[name], versions.get(name))]
+    cap = env.cache_config.disk_max_bytes
+    if base:
+        with contextlib.suppress(OSError):
+            return disk.new_copy(place, sizes.values(), cap, base, own)
+        versions.clear()  # There is no room for both.
+        disk.discard(base)
+    return disk.new_copy(place, sizes.values(), cap)
+
+
+def _download(
+    env: Env,
+    uri: str,
+    tree: _Tree,
+    disk: DiskFolder,
+    copy: Copy,
+    base: Copy | None,
+    versions: dict[str, Any],
+    reusable: bool,
+) -> None:
     # The copy is the cache here, so its blocks need no keeping.
     ahead = env.cache_config.read_ahead_max_bytes
     client = env.new_client(CacheConfig(0, read_ahead_max_bytes=ahead), stats=True)
@@ -195,10 +225,9 @@ def _download(
 
     def fetch(name: str) -> None:
         path, stat = os.path.join(copy.content, name), tree[name]
-        for other, versions in earlier:
-            if stat.signature is not None and versions.get(name) == _version(stat):
-                with contextlib.suppress(OSError):
-                    return os.link(os.path.join(other.content, name), path)
+        if base and _is_shared(stat, versions.get(name)):
+            with contextlib.suppress(OSError):  # The disk may have no hard links.
+                return os.link(os.path.join(base.content, name), path)
         with (
             client.open_version(under(uri, name.partition("/")[2]), stat) as source,
             open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file,
@@ -213,13 +242,10 @@ def _download(
                 os.fsync(file.fileno())
 
     try:
-        with contextlib.ExitStack() as stack:
-            others = [stack.enter_context(contextlib.closing(o)) for o in disk.copies.held(place)]
-            earlier = [(other, _intact(other)) for other in others]
-            folders = [os.path.join(copy.content, n) for n in tree if tree[n].is_directory]
-            for folder in folders:
-                os.mkdir(folder)
-            list(parallel_map(fetch, files, _FILES_AT_ONCE))
+        folders = [os.path.join(copy.content, name) for name in tree if tree[name].is_directory]
+        for folder in folders:
+            os.mkdir(folder)
+        list(parallel_map(fetch, [n for n in tree if not tree[n].is_directory], _FILES_AT_ONCE))
         for folder in (*folders, copy.content):
             os.chmod(folder, 0o555)
         if reusable:
@@ -227,7 +253,6 @@ def _download(
     except BaseException:
         disk.discard(copy)
         raise
-    return copy
 
 
 # Writing.
@@ -237,6 +262,8 @@ def _download(
 def _writing(env: Env, uri: str) -> Iterator[str]:
     if env.capabilities(scheme_of(uri)).read_only:
         raise UnimplementedError(f"write {redact(uri)}: this scheme is read-only")
+    if scheme_of(uri) == "file":  # The block may change the working directory.
+        uri = os.path.join(os.getcwd(), split_uri(uri)[1])
     name, owner = _name_of(uri), os.getpid()
     with _staging(env, uri) as staging:
         path = os.path.join(staging, name)
@@ -315,3 +342,8 @@ def _publish(env: Env, staging: str, name: str, uri: str) -> None:
     for last in (False, True):
         some = [file for file in files if bool(_INDEX.search(file.source)) is last]
         list(parallel_map(env.run_copy, some, _FILES_AT_ONCE))
+    for index in (file.target for file in files if file.target.endswith(".index.json")):
+        with contextlib.suppress(StatusError):
+            if env.path_exists(whole := index.removesuffix(".index.json")):
+                message = "%s is left from an earlier save, and transformers prefers it to %s"
+                logger().warning(message, redact(whole), redact(index))

@@ -3,8 +3,9 @@
 Format 1, in ``<disk_dir>/copies-v1-<user id>/`` with mode 0700:
 
     <place>/lock              held by whoever looks for a copy of that place, or makes one
-    <place>/<random>/lease    has the copy's size in decimal. Each user holds a shared lock on it,
-                              and its mtime is the last use
+    <place>/<random>/lease    "<size> <own size> <base>". While the copy named base exists, the two
+                              share files, and only the own size counts. Each user holds a shared
+                              lock on the lease, and its mtime is the last use
     <place>/<random>/manifest.json    what the copy holds; written last
     <place>/<random>/content/<name>   the file or the tree
 
@@ -114,31 +115,35 @@ class Copies:
         leases = {one: _locked(f"{one}/lease", fcntl.LOCK_SH) for one in _names(place)}
         return [Copy(path, lease) for path, lease in leases.items() if lease is not None]
 
-    def new(self, place: str, size: int) -> Copy:
+    def new(self, place: str, size: int, own: int, base: Copy | None) -> Copy:
         os.makedirs((path := os.path.join(place, os.urandom(8).hex())) + "/content")
         lease = _locked(f"{path}/lease", fcntl.LOCK_SH, os.O_CREAT)
         assert lease is not None, (
             "only the holder of the folder's lock removes a copy with no lease"
         )
-        os.write(lease, str(size).encode())
+        os.write(lease, f"{size} {own} {os.path.basename(base.path) if base else '-'}".encode())
         return Copy(path, lease)
 
     def scan(self) -> Iterator[tuple[int, int, str]]:
-        return (self.measure(path) for place in _names(self.path) for path in _names(place))
+        return (self._measure(path) for place in _names(self.path) for path in _names(place))
 
-    def measure(self, path: str) -> tuple[int, int, str]:
+    def _measure(self, path: str) -> tuple[int, int, str]:
         """A copy's last use, its size and its path."""
         try:
             with open(f"{path}/lease", "rb") as lease:
-                return os.fstat(lease.fileno()).st_mtime_ns, int(lease.read()), path
+                size, own, base = lease.read().decode().split()
+                shares = os.path.exists(os.path.join(os.path.dirname(path), base, "lease"))
+                return os.fstat(lease.fileno()).st_mtime_ns, int(own if shares else size), path
         except (OSError, ValueError):  # A crash left it, so it goes first.
             return 0, 0, path
 
-    def remove(self, path: str) -> bool:
-        """False if it is in use. The caller holds the lock of the disk tier's folder."""
+    def remove(self, path: str) -> int:
+        """The space that this frees: none if it is in use. The caller holds the lock of the disk
+        tier's folder."""
+        before = self._space_at(place := os.path.dirname(path))
         lease = _locked(f"{path}/lease", fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT)
         if lease is None:
-            return False
+            return 0
         try:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{path}/manifest.json")
@@ -147,8 +152,11 @@ class Copies:
             os.close(lease)
         with contextlib.suppress(OSError):  # NFS keeps a file for as long as it is open.
             os.rmdir(path)
-        self._tidy(os.path.dirname(path))
-        return True
+        self._tidy(place)
+        return before - self._space_at(place)
+
+    def _space_at(self, place: str) -> int:
+        return sum(self._measure(path)[1] for path in _names(place))
 
     def _tidy(self, place: str) -> None:
         if (lock := _locked(f"{place}/lock", fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:

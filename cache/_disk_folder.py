@@ -151,11 +151,20 @@ class DiskFolder:
         sample = [*itertools.islice(self._scan(shuffled=True), _SAMPLE), *self.copies.scan()]
         return before[0] > min(sample, default=(0,))[0]
 
-    def new_copy(self, place: str, sizes: Iterable[int], cap: int) -> Copy:
-        """An empty copy, with room for files of these sizes. ENOSPC if that cannot be made."""
-        needed = sum(map(_space, sizes))
-        if needed > cap:
-            raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and the cap is {cap:,}")
+    def new_copy(
+        self,
+        place: str,
+        sizes: Iterable[int],
+        cap: int,
+        base: Copy | None = None,
+        own: Iterable[int] = (),
+    ) -> Copy:
+        """An empty copy, with room for files of these sizes, or only for its ``own`` if it shares
+        the rest with ``base``. ENOSPC if that room cannot be made."""
+        whole = sum(map(_space, sizes))
+        needed = sum(map(_space, own)) if base else whole
+        if whole > cap:
+            raise OSError(errno.ENOSPC, f"it needs {whole:,} bytes, and the cap is {cap:,}")
         with self._changing(_COPY_LOCK_SECONDS):
             used = self._used()
             if used is None:
@@ -168,15 +177,14 @@ class DiskFolder:
                 cause = f"it needs {needed:,} bytes, and {used:,} of the cap of {cap:,} are in use"
                 raise OSError(errno.ENOSPC, cause)
             self._record(used + needed)
-            return self.copies.new(place, needed)
+            return self.copies.new(place, whole, needed, base)
 
     def discard(self, copy: Copy) -> None:
         """Closes a copy, and removes it unless it is in use elsewhere."""
         copy.close()
         with contextlib.suppress(OSError), self._changing():
-            size = self.copies.measure(copy.path)[1]
-            if self.copies.remove(copy.path) and (used := self._used()) is not None:
-                self._record(max(used - size, 0))
+            if (freed := self.copies.remove(copy.path)) and (used := self._used()) is not None:
+                self._record(max(used - freed, 0))
 
     def forget_evictions(self) -> None:
         """Lets every entry in again, as one that was never here."""
@@ -287,11 +295,11 @@ class DiskFolder:
         for last_used, size, path in entries:
             if used <= target and target:
                 break
-            if not path.startswith(self.copies.path):
-                os.unlink(path)
-                evicted.append((path[len(self.path) :].replace("/", ""), last_used))
-            elif not self.copies.remove(path):
+            if path.startswith(self.copies.path):
+                used -= self.copies.remove(path)
                 continue
+            os.unlink(path)
+            evicted.append((path[len(self.path) :].replace("/", ""), last_used))
             used -= size
         self._evictions.exchange(evicted)
         return used

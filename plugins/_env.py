@@ -378,7 +378,8 @@ class Env:
         left alone on both sides. ``dry_run`` only reports. ``progress(done, total)`` counts files.
 
         It goes on past a file that fails, and then raises the first failure, unless ``on_error``
-        takes them. After any failure, what only the target has is not deleted.
+        takes them. The deletions come last, and not after a failure. Only a file or a
+        folder whose name the source needs is deleted first.
         """
         ends = sorted(f"{self.canonical_uri(uri)}/" for uri in (source, target))
         if ends[1].startswith(ends[0]):

@@ -94,7 +94,7 @@ def uri_text(uri: Uri) -> str:
             f"{text} looks like a URI that lost a slash, as pathlib.Path does to one; pass "
             f"{flattened[0]}/... as a string, or start a local path with ./"
         )
-    return text.removeprefix(VIEW)
+    return text
 
 
 def one_or_many(uris: Any) -> list[Uri]:

@@ -1,6 +1,7 @@
 """``tfvfs cp`` and ``mv``."""
 
 import dataclasses
+import select
 import sys
 
 import click
@@ -60,15 +61,20 @@ def cp(
 def _copy_input(env: Env, target: str) -> None:
     if target.endswith("/"):
         raise IsDirectoryError(f"standard input has no name to take in {target}; name the file")
+    if sys.stdin is None:
+        raise FailedPreconditionError("standard input is closed")
     with env.open(target, "wb") as file:
-        while True:
-            try:
-                data = sys.stdin.buffer.read(1 << 20)
-            except OSError as error:
-                raise FailedPreconditionError(f"cannot read standard input: {error}") from error
-            if not data:
-                return
+        while data := _next_input():
             file.write(data)
+
+
+def _next_input() -> bytes:
+    try:
+        while (data := sys.stdin.buffer.read(1 << 20)) is None:  # A pipe that does not block.
+            select.select([sys.stdin], [], [])
+    except OSError as error:
+        raise FailedPreconditionError(f"cannot read standard input: {error}") from error
+    return data
 
 
 @click.command()

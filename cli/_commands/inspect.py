@@ -95,7 +95,7 @@ def _headline(summary: _Summary) -> Iterator[str]:
     if "shards" in summary:
         yield counted(summary["shards"], "shard")
     if "format" in summary:
-        yield f"{summary['format']} (no checksums)"
+        yield {"safetensors": "safetensors (no checksums)", "v1": "V1 format"}[summary["format"]]
 
 
 def _sections(summary: _Summary) -> Iterator[_Section]:
@@ -124,7 +124,7 @@ def _sections(summary: _Summary) -> Iterator[_Section]:
     if summary["kind"] == "events":
         runs = {f"run {name}": run for name, run in summary.get("runs", {}).items()}
         for title, run in (runs or {"tags": summary}).items():
-            yield title, [_tag(name, facts) for name, facts in run["tags"].items()], "<<><<<"
+            yield title, [_tag(name, run) for name in run["tags"]], "<<><<<"
         yield from _comparisons(summary.get("runs", {}))
 
 
@@ -147,9 +147,10 @@ def _model(summary: _Summary) -> Iterator[_Section]:
             yield title, [[name] for name in summary[key]], "<"
 
 
-def _tag(name: str, facts: _Summary) -> list[str]:
+def _tag(name: str, run: _Summary) -> list[str]:
+    facts = run["tags"][name] | run["curves"].get(name, {})
     last = f"last {facts['last']:.6g}" if "last" in facts else ""
-    steps, curve = f"steps {_span(facts['steps'])}", _drawn(facts.get("curve", []), [])
+    steps, curve = f"steps {_span(facts['steps'])}", _drawn(facts.get("means", []), [])
     return [name, facts["kind"], f"{facts['count']:,}", steps, last, curve]
 
 
@@ -157,17 +158,16 @@ def _comparisons(runs: _Summary) -> Iterator[_Section]:
     """Each scalar that several runs have, with their curves on one scale."""
     scalars: dict[str, _Summary] = {}
     for name, run in runs.items():
-        for tag, facts in run["tags"].items():
-            if "curve" in facts:
-                scalars.setdefault(tag, {})[name] = facts
+        for tag, curve in run["curves"].items():
+            scalars.setdefault(tag, {})[name] = run["tags"][tag] | curve
     for tag, by_run in sorted(scalars.items()):
-        scale = [value for facts in by_run.values() for value in facts["curve"]]
+        scale = [value for facts in by_run.values() for value in facts["means"]]
         rows = [
             [
                 name,
                 f"steps {_span(facts['steps'])}",
                 *(f"{key} {facts[key]:.6g}" for key in ("min", "max", "last")),
-                _drawn(facts["curve"], scale),
+                _drawn(facts["means"], scale),
             ]
             for name, facts in by_run.items()
         ]

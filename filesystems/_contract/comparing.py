@@ -94,6 +94,13 @@ class Side:
         store = driver.store_id() or (driver.capabilities.cacheable and stat.mtime_nsec)
         return _short(store, path, stat.signature, stat.length) if store else None
 
+    def settle(self) -> None:
+        """Call it before reading a file whose version will be recorded. A write through ``mmap``
+        changes a local file's times only if its page has been written out since the last one."""
+        if scheme_of(self.uri) == "file":
+            with contextlib.suppress(OSError), open(self.filesystem.path(self.uri), "rb") as file:
+                os.fsync(file.fileno())
+
     def checksum(self) -> str | None:
         return self.filesystem.driver.checksum(self.stat)
 
@@ -140,6 +147,8 @@ def are_equal(source: Side, target: Side, record: SyncRecord) -> bool:
         if marks[0] & marks[1]:
             break
         if not any(len(mark) == 32 for mark in marks[at]):  # Its MD5 is not known.
+            if versions[at]:
+                side.settle()
             marks[at] |= (found := side.digests(sides[1 - at].checksum()))
             record.add(versions[at], found)
     return bool(marks[0] & marks[1])

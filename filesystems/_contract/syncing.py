@@ -39,12 +39,16 @@ def _folders_above(name: str) -> Iterable[str]:
 
 
 class _Exclusions:
-    """As in a .gitignore, a pattern with a slash inside starts at the top of the tree, and one
+    """A pattern with a slash inside starts at the top of the tree, and one
     with a slash at its end takes only folders. A folder takes its content with it."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._rules = []
         for text in texts:
+            if text.startswith("!"):
+                raise InvalidArgumentError(
+                    f'no pattern can bring files back: {text}; "\\!" is a "!"'
+                )
             inner = text.rstrip("/")
             whole = inner.removeprefix("./").lstrip("/") if "/" in inner else f"**/{inner}"
             self._rules.append((patterns.parse(whole), inner != text))
@@ -76,7 +80,9 @@ class Sync:
             raise InvalidArgumentError('the target is empty; the working directory is "."')
         keeps, listed = _Exclusions(exclude).keeps, list[Entry]()
         with destination.operation("sync", source, target):
-            self._walk = TreeWalk(destination.guards, destination.path(target), stats=True)
+            self._walk = TreeWalk(
+                destination.guards, destination.path(target), stats=True, enter=keeps
+            )
             try:
                 listed.extend(self._walk)
                 self._exists = True
@@ -86,6 +92,11 @@ class Sync:
         kinds = {name: entry.is_directory for name, entry in self._there.items()}
         planner = Planner(origin, source, destination, target, kinds, keeps)
         self._plan, self._start = planner.plan, len(under(target, "x")) - 1
+        for file in self._plan.files:
+            if file.stat == FileStatistics() and file.source in planner.links:
+                cause = f"left out {file.source}: it is a link that leads nowhere"
+                self._plan.refusals.append(NotFoundError(cause))
+                self._plan.files = [other for other in self._plan.files if other is not file]
 
         wanted = {(entry.name, entry.is_directory) for entry in planner.entries}
         excluded = [entry.name for entry in listed if not keeps(entry)]
@@ -119,6 +130,8 @@ class Sync:
         self._progress(0, self._total)
         for refusal in self._plan.refusals:
             self._failed(refusal)
+        if self._failures:  # What was refused may be what they are in the way of.
+            self._in_the_way = set()
         self._delete([entry for entry in self._extra if entry.name in self._in_the_way])
         finished = False
         try:
@@ -179,7 +192,7 @@ class Sync:
             is_plain = there and not (there.is_directory or there.is_special)
             if there and there.stat and is_plain and name not in self._in_the_way:
                 target = Side(self._destination, file.target, there.stat)
-                if file.stat != FileStatistics() and are_equal(source, target, self._record):
+                if are_equal(source, target, self._record):
                     return self._report.unchanged.append(name)
         if there and there.is_special:
             raise FailedPreconditionError(f"left out {name}: {file.target} is a pipe or a device")
@@ -189,7 +202,8 @@ class Sync:
 
     def _copy(self, file: FileCopy, source: Side) -> None:
         transfer = Transfer(self._origin, self._destination, file, hashing=True)
-        version = source.version()
+        if version := source.version():
+            source.settle()
         if (copied := transfer.copy()) is None:
             return
         listed, source = source.stat, Side(self._origin, file.source, copied)

@@ -64,7 +64,9 @@ class Planner:
         with origin.operation("list", source):
             if not source:  # More likely an unset variable than the working directory.
                 raise NotFoundError("no such file or directory")
-            walk = self.walk = TreeWalk(origin.guards, origin.path(source), stats=bool(wanted))
+            walk = self.walk = TreeWalk(
+                origin.guards, origin.path(source), stats=bool(wanted), enter=wanted
+            )
             entries = self.entries = sorted(filter(wanted, walk), key=lambda entry: entry.name)
         self.links = {under(source, entry.name) for entry in entries if entry.is_link}
         # The target's directories that exist already, and so may hold links.

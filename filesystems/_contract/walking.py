@@ -47,7 +47,10 @@ class TreeWalk(Iterator[Entry]):
         max_depth: int | None = None,
         stats: bool = False,
         on_error: Callable[[str, StatusError], object] | None = None,
+        enter: Callable[[Entry], bool] | None = None,
     ) -> None:
+        """A folder that ``enter`` refuses is not listed, unless the whole tree comes at once."""
+        self._enter = enter or (lambda entry: True)
         self.implied: set[str] = set()
         """The directories so far that have no marker of their own."""
         self.markers_with_content: list[str] = []
@@ -137,7 +140,8 @@ class TreeWalk(Iterator[Entry]):
                 if name in self._directories:  # A marker and its prefix may be listed apart.
                     continue
                 self._directories.add(name)
-                if not entry.is_link and folder.depth != self._max_depth:
+                is_open = not entry.is_link and folder.depth != self._max_depth
+                if is_open and self._enter(Entry(name, True)):
                     self._waiting.append(_Folder(name + "/", folder.depth + 1))
             stat = entry.stat or (DIRECTORY if self._is_prefix(entry) else None)
             self._ready.append(

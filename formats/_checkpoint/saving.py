@@ -15,6 +15,7 @@ from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
 from tfvfs.formats._checkpoint.publishing import Claim
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
+from tfvfs.formats._checkpoint.state import STATE_FILE
 from tfvfs.formats._paths import create_parent, given, is_top_level, split
 from tfvfs.formats._safetensors.reading import SHARD_NAME
 from tfvfs.formats._safetensors.writing import write_safetensors
@@ -62,13 +63,30 @@ def save_checkpoint(
     check_count(max_to_keep)
     index_keys(arrays)
     if format == "tensorflow" and prefix.endswith(".safetensors"):
+        if env.path_exists(prefix):  # A load would go on finding that file.
+            raise _in_another_format(prefix)
         logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
+    if format == "safetensors" and max_to_keep and SHARD_NAME.fullmatch(prefix):
+        raise InvalidArgumentError(f"max_to_keep counts whole checkpoints, and {prefix} is a shard")
     (_save_bundle if format == "tensorflow" else _save_safetensors)(prefix, arrays, overwrite, env)
     keep_newest(prefix, max_to_keep, env)
     return prefix
 
 
+def _in_another_format(prefix: str) -> AlreadyExistsError:
+    advice = "pass that format, or choose another name"
+    return AlreadyExistsError(
+        f"{prefix} is a checkpoint in the other format; {advice}", filename=prefix
+    )
+
+
 def _save_safetensors(uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env) -> None:
+    if split(uri)[1] == STATE_FILE:
+        raise InvalidArgumentError(
+            f"{uri} is the name of the folder's state file; add .safetensors"
+        )
+    if env.path_exists(uri + ".index"):
+        raise _in_another_format(uri)
     create_parent(uri, env)
     promises = env.capabilities(scheme_of(uri))
     exclusive = not overwrite and (promises.exclusive_create or promises.best_effort_conditions)

@@ -117,7 +117,10 @@ class Safetensors:
         header, names = build_header({n: (self.dtype(n).name, entries[n].shape) for n in names}, {})
         file.write(header)
         for batch in batches(self._checkpoint, names):
-            for name, array in self._checkpoint.read_all(batch).items():
-                for chunk in chunks(array):
-                    write_elements(chunk.astype(self.dtype(name), copy=False), file)
+            self._add(file, batch)
             advance(len(batch))
+
+    def _add(self, file: IO[bytes], names: list[str]) -> None:
+        for name, array in self._checkpoint.read_all(names).items():
+            for chunk in chunks(array):
+                write_elements(chunk.astype(self.dtype(name), copy=False), file)

@@ -98,14 +98,13 @@ def summarize_events(subject: Records, env: Env) -> dict[str, Any]:
                 if value.tag in event.scalars:
                     facts["last"] = event.scalars[value.tag]
                     points[value.tag].extend((event.step, facts["last"]))
-    for tag, pairs in points.items():
-        tags[tag] |= _curve(np.reshape(pairs, (-1, 2)))
     return {
         "files": len(subject.files),
         "records": count,
         "damaged": events.skipped,
         "steps": steps,
         "tags": dict(sorted(tags.items())),
+        "curves": {tag: _curve(np.reshape(points[tag], (-1, 2))) for tag in sorted(points)},
     }
 
 
@@ -115,7 +114,7 @@ def _curve(points: NDArray[np.float64]) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         means = [part.mean() for part in np.array_split(values, min(len(values), _CURVE_POINTS))]
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    return {"min": float(low), "max": float(high), "curve": list(map(float, means))}
+    return {"min": float(low), "max": float(high), "means": list(map(float, means))}
 
 
 def _summarize_runs(subject: Records, env: Env) -> dict[str, Any]:
@@ -128,6 +127,7 @@ def _summarize_runs(subject: Records, env: Env) -> dict[str, Any]:
         **{key: sum(run[key] for run in runs.values()) for key in ("files", "records", "damaged")},
         "steps": [min(steps), max(steps)] if steps else None,
         "tags": {},
+        "curves": {},
         "runs": runs,
     }
 

@@ -10,7 +10,7 @@ from fsspec.registry import known_implementations
 from tfvfs._system import paths
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view.filesystem import EnvFileSystem, Info
-from tfvfs.plugins._fsspec_view.storage_options import scheme_options
+from tfvfs.plugins._fsspec_view.storage_options import check_call_options, scheme_options
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
 
@@ -64,8 +64,20 @@ def _configured(env: Env, scheme: str, settings: _Settings) -> Env:
         raise InvalidArgumentError(f"in storage_options: {unknown.message}") from None
 
 
+def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        check_call_options(options)
+        return method(*arguments, **options)
+
+    return checked
+
+
 def _view(scheme: str, **attributes: object) -> Any:
-    return type("SchemeFileSystem", (SchemeFileSystem,), {"protocol": scheme, **attributes})
+    for name in ("open", "info", "cat_file", "pipe_file", "cp_file", "get_file", "put_file"):
+        attributes[name] = _checking_arguments(getattr(SchemeFileSystem, name))
+    # No module has this name, so fsspec's from_json finds the class by its protocol.
+    return type(f"FileSystem[{scheme}]", (SchemeFileSystem,), {"protocol": scheme, **attributes})
 
 
 def _unpickled(scheme: str, env: Env) -> Any:

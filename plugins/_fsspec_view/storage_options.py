@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfvfs._system import logger
 from tfvfs.status import InvalidArgumentError
 
 # These tune a client or its cache. None changes which bytes are read or written.
@@ -41,6 +42,7 @@ _S3_NAMES = {
     "s3_additional_kwargs.ServerSideEncryption": "server_side_encryption",
     "s3_additional_kwargs.SSEKMSKeyId": "sse_kms_key_id",
 }
+_PER_CALL = ("version_id", "acl", "s3_additional_kwargs", "requester_pays")
 # What we do in any case.
 _S3_DEFAULTS = [
     ("version_aware", False),
@@ -80,3 +82,15 @@ def scheme_options(scheme: str, given: Mapping[str, Any]) -> dict[str, object]:
         else:
             options[_S3_NAMES.get(name, name)] = value
     return options
+
+
+def check_call_options(given: Mapping[str, Any]) -> None:
+    """s3fs lets one call name a version, or any parameter of S3's. None is dropped in silence."""
+    for name, value in given.items():
+        if name == "ContentType":
+            logger().warning("tfvfs does not store the ContentType %s", value)
+        elif (name[0].isupper() or name in _PER_CALL) and value and value != "private":
+            raise InvalidArgumentError(
+                f"tfvfs serves this scheme, and a call cannot have s3fs's argument {name}; "
+                "drop it, or use s3fs.S3FileSystem itself for this call"
+            )

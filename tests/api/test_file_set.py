@@ -1,9 +1,11 @@
+import itertools
 import os
 import pickle
 import random
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
@@ -39,6 +41,7 @@ def test_it_is_a_sorted_sequence_of_the_files_bytes(any_store):
         ("*/*.jpg", ["a/1.jpg"]),
         ("**/*.jpg", ["a.jpg", "a/1.jpg", "b/c/é 3.jpg"]),
         ("a/[12].t?t", ["a/2.txt"]),
+        ("[ab]/", ["a/1.jpg", "a/2.txt", "b/c/é 3.jpg"]),
         ("b/**", ["b/c/é 3.jpg"]),
         ("run [1]", ["run [1]/x"]),
     ],
@@ -148,3 +151,16 @@ def test_a_million_entries_take_under_200_mib():
     output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)])
     count, mib = map(int, output.split())
     assert count == 10**6 and mib < 200
+
+
+def test_a_subclass_decodes_in_order_and_each_file_is_fetched_once(s3):
+    class Numbered(tfvfs.FileSet):
+        def __getitem__(self, index):
+            return super().__getitem__(index), next(calls), threading.get_ident()
+
+    fill(s3, {f"{n:02}": bytes([n]) for n in range(20)})
+    files = Numbered(s3.root, env=s3.new_env(tfvfs.CacheConfig(max_bytes=0)))
+    for read in (list, lambda files: files.__getitems__(range(20))):
+        calls, _ = itertools.count(), s3.proxy.count()
+        assert read(files) == [(bytes([n]), n, threading.get_ident()) for n in range(20)]
+        assert s3.proxy.count() == {"GET": 20}

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import subprocess
@@ -156,3 +157,24 @@ def test_what_a_killed_writer_left_is_removed(s3):
     with tfvfs.local_path(s3.uri("g"), "w", env=s3.env) as path:
         Path(path).touch()
     assert s3.keys() == ["g"] and not os.path.exists(killed.stdout)
+
+
+def test_a_model_that_nearly_fills_the_cap_is_not_downloaded_for_a_new_readme(s3, env, tmp_path):
+    s3.put("weights", bytes(700_000))
+    with contextlib.ExitStack() as stack:
+        for number in range(3):
+            s3.put("README", bytes([number]))
+            path = stack.enter_context(tfvfs.local_path(s3.root, env=env))
+            assert content(path) == {"weights": bytes(700_000), "README": bytes([number])}
+    assert s3.proxy.bytes_out < 720_000
+    s3.put("weights", b"1" * 700_000)
+    with tfvfs.local_path(s3.root, env=env) as path:
+        assert content(path)["weights"] == b"1" * 700_000 and space(tmp_path / "cache") < 720_000
+
+
+def test_a_block_may_change_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with tfvfs.local_path("out/model/", "w") as path:
+        os.chdir(path)
+        Path("f").write_bytes(b"x")
+    assert content(tmp_path) == {"out/model/f": b"x"}

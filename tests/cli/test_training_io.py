@@ -1,7 +1,9 @@
 """The command's part in a training job: sync, standard input, safetensors and runs."""
 
 import io
+import os
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -64,3 +66,14 @@ def test_inspect_compares_runs_on_one_scale(tfvfs, local):
         "  fast  steps 0 to 3  min 0  max 7  last 0    █▄▂▁",
         "  slow  steps 0 to 3  min 5  max 7  last nan  █▇▆!",
     ]
+
+
+def test_cp_waits_for_a_pipe_that_does_not_block(tfvfs, tmp_path, monkeypatch):
+    out, into = os.pipe()
+    os.set_blocking(out, False)
+    os.write(into, b"first ")
+    threading.Timer(0.2, lambda: (os.write(into, b"second"), os.close(into))).start()
+    with open(out) as pipe:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        assert tfvfs("cp", "-", tmp_path / "f")[0] == 0
+    assert (tmp_path / "f").read_bytes() == b"first second"

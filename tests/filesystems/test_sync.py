@@ -1,7 +1,9 @@
 import io
 import os
 import random
+import time
 
+import numpy as np
 import pytest
 
 import tfvfs
@@ -156,3 +158,28 @@ def test_a_damaged_record_costs_only_comparisons(new_store, local, tmp_path):
     for text in ("", "[1]", '{"a": 3}'):
         record.write_text(text)
         assert env.sync(local.root, plugin.root).unchanged == sorted(TREE)
+
+
+def test_a_link_that_leads_nowhere_costs_the_target_nothing(any_store, local):
+    os.symlink("/not/mounted", local.uri("d"))
+    fill(any_store, TREE)
+    with pytest.raises(tfvfs.NotFoundError, match="leads nowhere"):
+        any_store.env.sync(local.root, any_store.root, delete=True)
+    assert content(any_store.env, any_store.root) == TREE
+
+
+def test_a_write_through_a_mapping_is_copied(any_store, local, monkeypatch):
+    monkeypatch.setattr("tfvfs.filesystems._contract.comparing._SETTLED_NSEC", 0)
+    mapped = np.memmap(local.uri("table"), np.uint8, "w+", shape=4096)
+    for value in (1, 2):
+        time.sleep(0.02)  # A tick of the kernel's clock.
+        mapped[:] = value
+        any_store.env.sync(local.root, any_store.root)
+        assert content(any_store.env, any_store.root) == {"table": bytes([value]) * 4096}
+
+
+def test_an_excluded_folder_is_never_listed(new_store):
+    plugin = new_store("plugin")
+    fill(plugin, {f"{top}/.git/objects/x": b"" for top in "ab"})
+    (env := plugin.new_env()).sync(plugin.uri("a"), plugin.uri("b"), True, exclude=".git")
+    assert env.stats()["schemes"]["sqlite"]["calls"]["list"] == 2

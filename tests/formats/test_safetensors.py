@@ -180,3 +180,13 @@ def test_what_the_format_cannot_hold_is_refused_and_nothing_is_written(tmp_path,
     with pytest.raises(tfvfs.InvalidArgumentError, match="cannot hold"):
         tfvfs.save_checkpoint(tmp_path / "x", arrays, format="safetensors")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_save_never_hides_behind_one_in_the_other_format(tmp_path):
+    tfvfs.save_checkpoint(tmp_path / "a", {"x": 1})
+    tfvfs.save_checkpoint(tmp_path / "b.safetensors", {"x": 1}, format="safetensors")
+    for name, form in (("a", "safetensors"), ("b.safetensors", "tensorflow")):
+        with pytest.raises(tfvfs.AlreadyExistsError, match="other format"):
+            tfvfs.save_checkpoint(tmp_path / name, {"x": 2}, format=form, overwrite=True)
+    with pytest.raises(tfvfs.InvalidArgumentError, match="state file"):
+        tfvfs.save_checkpoint(tmp_path / "checkpoint", {}, format="safetensors", overwrite=True)

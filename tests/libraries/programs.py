@@ -101,7 +101,8 @@ def with_datasets(root, env):
     for value in "12":
         env.write_bytes(f"{root}/rows.csv", f"x\n{value}\n".encode())
         for streaming in (False, True):
-            rows = datasets.load_dataset("csv", data_files=f"{root}/rows.csv", streaming=streaming)
+            how = {"streaming": streaming, "download_mode": "force_redownload"}
+            rows = datasets.load_dataset("csv", data_files=f"{root}/rows.csv", **how)
             assert list(rows["train"]) == [{"x": int(value)}]
 
 

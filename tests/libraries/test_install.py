@@ -57,6 +57,10 @@ def test_s3fs_options_choose_the_server_and_equal_ones_share_a_cache(counted, tm
                 assert file.read() == b"x\\n1\\n"
         fs = pickle.loads(pickle.dumps(fsspec.filesystem("s3", **{options!r})))
         assert fs.cat(root + "/f.csv") == b"x\\n1\\n"
+        text = fsspec.filesystem("s3", **{options!r}).to_json()
+        assert fsspec.AbstractFileSystem.from_json(text).exists(root[5:] + "/f.csv")
+        with pytest.raises(tfvfs.InvalidArgumentError, match="version_id"):
+            fs.cat(root + "/f.csv", version_id="older")
         with pytest.raises(PermissionError):
             fsspec.filesystem("s3", **{options!r} | {{"secret": "wrong"}}).exists(root)
         for bad in ({{"version_aware": True}}, {{"endpont_url": "x"}}):
