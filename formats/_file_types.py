@@ -55,7 +55,7 @@ _ADVICE = {
     Kind.SAVED_MODEL: "pass the folder that holds it",
     Kind.INDEX: "read it with load_checkpoint, under a name that ends in .index",
     Kind.STATE: "pass its folder to load_checkpoint",
-    Kind.V1_CHECKPOINT: "restore it with tf.compat.v1.train.Saver and save it again",
+    Kind.V1_CHECKPOINT: "read it with load_checkpoint",
     Kind.SAFETENSORS: "read it with load_checkpoint",
     Kind.KERAS: "open it with Keras",
     Kind.HDF5: "open it with Keras or h5py",
@@ -77,6 +77,7 @@ _BINARY = [
     (Kind.GRAPH, _NODE),
     (Kind.SAVED_MODEL, rb"\x08\x01\x12%b[\x0a\x12]" % _L),
     (Kind.ONNX, rb"\x08[\x01-\x20](\x12.[ -~]{2}|\x12\x00|\x3a)"),
+    (Kind.V1_CHECKPOINT, rb"\0\0%b\x0a%b\x0a%b\x0a%b%b" % (_L, _L, _L, _L, _NAME)),  # A cut one.
     (Kind.HDF5, rb"\x89HDF\r\n"),
     (Kind.KERAS, rb"PK\x03\x04.{26}(metadata|config)\.json"),
     (Kind.PYTORCH, rb"PK\x03\x04.{26}[ -~]*?data\.pkl"),

@@ -4,6 +4,7 @@ from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.publishing import overwrite
 from tfvfs.formats._checkpoint.reading import OBJECT_GRAPH, index_of
+from tfvfs.formats._checkpoint.v1 import V1_SHARD, find_v1
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import dtype_name, numpy_dtype
 from tfvfs.formats._file_types import Kind, identify

@@ -36,7 +36,7 @@ def tensor_to_array(tensor: TensorProto) -> NDArray[Any]:
         if dtype.hasobject or len(content) != count * dtype.itemsize:
             raise Damage(f"a {name} tensor of shape {shape} has {len(content)} bytes")
         return np.frombuffer(content, dtype).reshape(shape)
-    values = _listed(tensor, name, dtype)
+    values = listed_values(tensor, name, dtype)
     if len(values) > count:
         raise Damage(f"a tensor of shape {shape} has {len(values)} values")
     if len(values) == count:
@@ -51,7 +51,7 @@ def tensor_to_array(tensor: TensorProto) -> NDArray[Any]:
     return np.pad(values, (0, count - len(values)), "edge").reshape(shape)
 
 
-def _listed(tensor: TensorProto, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+def listed_values(tensor: TensorProto, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
     if name == "string":
         return np.array(list(tensor.string_val), object)
     if name in ("float16", "bfloat16"):

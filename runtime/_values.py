@@ -16,6 +16,9 @@ Array = NDArray[Any]
 Shape = tuple[int | None, ...] | None
 """A shape as a graph declares it. An unknown dimension or rank is None."""
 
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The shared name by which TensorFlow asks for a resource that is not shared."""
+
 new_key = itertools.count().__next__
 """A number that no other handle or variable of this process has."""
 

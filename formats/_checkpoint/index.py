@@ -19,7 +19,7 @@ from tfvfs.formats._checkpoint.table import MAGIC, build_table, read_table
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import dtype_name, numpy_dtype
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
-from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto, SavedTensorSlices
 from tfvfs.formats._protos.tensor_pb2 import VersionDef
 from tfvfs.status import DataLossError, UnimplementedError
 
@@ -117,14 +117,14 @@ class Index:
         key = self.keys[name]
         with self._reading(f"tensor {name!r} in it"):
             whole = BundleEntryProto.FromString(self._table[key])
-            shape = _shape(whole)
+            shape = shape_of(whole)
             if not whole.slices:
                 pieces = [self._piece(whole, tuple(slice(0, size) for size in shape))]
             else:
                 pieces = []
                 for part, region in zip(whole.slices, regions(whole.slices, shape), strict=True):
                     stored = BundleEntryProto.FromString(self._table.get(slice_key(key, part), b""))
-                    if stored.dtype != whole.dtype or _shape(stored) != region_shape(region):
+                    if stored.dtype != whole.dtype or shape_of(stored) != region_shape(region):
                         raise Damage("one of its slices is missing or does not fit")
                     pieces.append(self._piece(stored, region))
             return Entry(dtype_name(whole.dtype), shape, tuple(pieces))
@@ -169,7 +169,7 @@ def _mark_of(header: BundleHeaderProto) -> Mark | None:
     return next((mark for mark in Mark if text.startswith(mark.value.encode())), None)
 
 
-def _shape(stored: BundleEntryProto) -> tuple[int, ...]:
+def shape_of(stored: BundleEntryProto | SavedTensorSlices.Tensor) -> tuple[int, ...]:
     if len(stored.shape.dim) > _MAX_RANK:
         raise Damage(f"it has more than {_MAX_RANK} dimensions")
     shape = tuple(dim.size for dim in stored.shape.dim)

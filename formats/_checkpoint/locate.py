@@ -5,7 +5,9 @@ import re
 
 from tfvfs._system import Uri, one_slash_before_name, scheme_of
 from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute, read_state
+from tfvfs.formats._checkpoint.v1 import V1_SHARD, V1Checkpoint, find_v1
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
 from tfvfs.formats._paths import given, is_top_level, join, split
@@ -19,7 +21,9 @@ _SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}", re.DOTALL)
 _MAX_LISTED = 6
 _USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 
-Found = Index | Safetensors
+_V1_NAME = re.compile(r".*\.ckpt(-\d+)?", re.DOTALL)
+
+Found = Index | PinnedFiles
 
 
 def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
@@ -73,6 +77,8 @@ def _find_index(uri: str, env: Env) -> Found:
     stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
     if stem != uri and (index := search.index_unless_foreign(stem)):
         return index
+    if stem + ".meta" == uri and (old := search.v1_at(stem)):
+        return old
     # As in TensorFlow, a folder wins over a prefix of the same name.
     if (named := search.read_state(uri)) is not None:
         return search.follow(uri, named)
@@ -86,6 +92,8 @@ def _find_index(uri: str, env: Env) -> Found:
                 return search.follow(folder, read_state(uri, file))
             if kind is Kind.SAFETENSORS and not _SHARD.fullmatch(uri):
                 return Safetensors(uri, file, env)
+        if kind is Kind.V1_CHECKPOINT and (old := search.v1_at(uri)):
+            return old
         if not _SHARD.fullmatch(uri):
             raise wrong_kind(uri, kind, "a checkpoint")
         raise NotFoundError(
@@ -93,7 +101,8 @@ def _find_index(uri: str, env: Env) -> Found:
         )
     if found := search.safetensors_in(uri):
         return found
-    search.refuse_sharded_v1(uri)
+    if old := search.v1_at(uri) or search.v1_in(uri):
+        return old
     search.files.raise_if_denied("a checkpoint", uri)
     if index := search.behind_doubled_slash(uri):
         return index
@@ -133,8 +142,10 @@ class _Search:
                 with file:
                     if prefix.endswith(".safetensors") or identify(file) is Kind.SAFETENSORS:
                         return Safetensors(prefix, file, self._env)
-                    raise wrong_kind(prefix, identify(file), "a checkpoint's prefix")
-        self.refuse_sharded_v1(join(folder, split(named)[1]).partition("-?????-of-")[0])
+                    if (kind := identify(file)) is not Kind.V1_CHECKPOINT:
+                        raise wrong_kind(prefix, kind, "a checkpoint's prefix")
+            if old := self.v1_at(prefix):
+                return old
         return self.behind_doubled_slash(folder, named)
 
     def behind_doubled_slash(self, folder: str, named: str | None = None) -> Index | None:
@@ -238,14 +249,22 @@ class _Search:
                 raise
             return None
 
-    def refuse_sharded_v1(self, prefix: str) -> None:
-        folder, name = split(prefix)
-        for child in self.files.children(folder):
-            first = re.fullmatch(re.escape(name) + r"-00000-of-\d{5}", child)
-            if first and (file := self.files.open(join(folder, child))):
-                with file:
-                    if identify(file) is Kind.V1_CHECKPOINT:
-                        raise wrong_kind(prefix, Kind.V1_CHECKPOINT, "a checkpoint")
+    def v1_at(self, uri: str) -> V1Checkpoint | None:
+        return find_v1(uri, self.files, self._env)
+
+    def v1_in(self, folder: str) -> V1Checkpoint | None:
+        """The only one in a folder with no state file, as the TF-Slim models unpack."""
+        names = [name for name in self.files.children(folder) if not name.startswith("._")]
+        prefixes = {found[1] for found in map(V1_SHARD.fullmatch, names) if found}
+        prefixes |= {n for n in names if _V1_NAME.fullmatch(n) or f"{n}.meta" in names}
+        found = {name: one for name in prefixes if (one := self.v1_at(join(folder, name)))}
+        if len(found) > 1:
+            listed = _listed(sorted(found, key=_numeric_order))
+            raise FailedPreconditionError(
+                f"{folder} has {listed}, and no state file says which is the newest; pass one",
+                filename=folder,
+            )
+        return next(iter(found.values()), None)
 
     def dangling(self, folder: str, named: str) -> NotFoundError:
         state = join(folder, STATE_FILE)

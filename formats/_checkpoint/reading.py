@@ -12,10 +12,10 @@ from tfvfs._system import RetryingMap, Uri
 from tfvfs.formats._checkpoint.bundle import Bundle
 from tfvfs.formats._checkpoint.index import Entry, Index
 from tfvfs.formats._checkpoint.locate import find_index
+from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._dtypes import DType
 from tfvfs.formats._paths import given
 from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
-from tfvfs.formats._safetensors.reading import Safetensors
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError
 
@@ -30,7 +30,7 @@ def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
     """Open a checkpoint. Only its index is read now.
 
     ``uri`` is its prefix, one of its files, a folder that holds it, a SavedModel's folder, or a
-    folder of numbered SavedModels. Or it is a safetensors file, an index of them, or their folder.
+    folder of numbered SavedModels. It may also be safetensors or a V1 checkpoint.
     Raises NOT_FOUND if there is none, DATA_LOSS if its index is damaged, INVALID_ARGUMENT for a
     file of another kind, and FAILED_PRECONDITION for a folder of several with no state file.
     """
@@ -49,11 +49,11 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
     closing. It pickles as its URI, its ``Env`` and a fingerprint of that version.
     """
 
-    def __init__(self, index: Index | Safetensors, env: Env) -> None:
-        self._bundle = index if isinstance(index, Safetensors) else Bundle(index, env)
+    def __init__(self, index: Index | PinnedFiles, env: Env) -> None:
+        self._bundle = index if isinstance(index, PinnedFiles) else Bundle(index, env)
 
     @property
-    def _index(self) -> Index | Safetensors:
+    def _index(self) -> Index | PinnedFiles:
         return self._bundle.index
 
     @property
@@ -156,8 +156,8 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         return {name: DType(entry.dtype) for name, entry in self._entries().items()}
 
     def _entries(self) -> dict[str, Entry]:
-        if isinstance(index := self._index, Safetensors):
-            index.fetch_headers(self)
+        if isinstance(index := self._index, PinnedFiles):
+            index.fetch_entries(self)
         return {name: index.entry(name) for name in self}
 
     def _known(self, name: str) -> str:
@@ -195,5 +195,5 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def index_of(checkpoint: Checkpoint) -> Index | Safetensors:
+def index_of(checkpoint: Checkpoint) -> Index | PinnedFiles:
     return checkpoint._index

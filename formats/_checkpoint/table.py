@@ -1,4 +1,4 @@
-"""LevelDB's sorted table, the container of a checkpoint's index.
+"""LevelDB's sorted table, the container of a checkpoint's index and of a V1 checkpoint.
 
 A table is its data blocks, a block of metadata, a block that lists the data blocks, and a footer
 that points to the last two. A block is followed by its compression type and a checksum.
@@ -6,7 +6,7 @@ that points to the last two. A block is followed by its compression type and a c
 
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import cramjam
 
@@ -17,7 +17,7 @@ _FOOTER = 48
 _TRAILER = 5
 _PLAIN, _SNAPPY = 0, 1
 # Snappy cannot do better than 64 bytes from 3.
-_MAX_SNAPPY_RATIO = 22
+MAX_SNAPPY_RATIO = 22
 # Keys share prefixes. TensorFlow spells out every 16th key, so its keys grow at most 16 times.
 # The ratio is to a block's stored size, so that it does not multiply with Snappy's.
 _MAX_KEY_RATIO = 256
@@ -25,29 +25,52 @@ _RESTART_EVERY = 16
 _BLOCK_BYTES = 256 << 10
 
 
+Source = Callable[[int, int], bytes | memoryview]
+"""Gives that many bytes of the table from an offset."""
+Handle = tuple[int, int]
+"""The offset and the stored size of a block."""
+
+
 def read_table(data: bytes) -> dict[bytes, bytes]:
     """Every key and value, in key order, with every checksum checked."""
-    if len(data) < _FOOTER or not data.endswith(MAGIC):
-        raise Damage("its footer is missing")
-    body, footer = memoryview(data)[:-_FOOTER], data[-_FOOTER:]
-    _, _, position = _read_handle(footer, 0)
-    offset, size, _ = _read_handle(footer, position)
-    # No checksum covers the footer.
-    if offset + size + _TRAILER != len(body):
-        raise Damage("its footer does not match its length")
+
+    def source(offset: int, size: int) -> memoryview:
+        return memoryview(data)[offset : offset + size]
 
     table: dict[bytes, bytes] = {}
-    last_key, last_end = None, 0
-    for _, handle in _entries(_read_block(body, offset, size), size):
-        offset, size, _ = _read_handle(handle, 0)
-        if offset < last_end:
-            raise Damage("its blocks overlap")
-        last_end = offset + size + _TRAILER
-        for key, value in _entries(_read_block(body, offset, size), size):
+    last_key = None
+    for _, handle in list_blocks(source, len(data)):
+        for key, value in read_block(source, handle):
             if last_key is not None and key <= last_key:
                 raise Damage("its keys are out of order")
             table[key], last_key = value, key
     return table
+
+
+def list_blocks(source: Source, length: int) -> list[tuple[bytes, Handle]]:
+    """Each data block, under a key that is no lower than its own and lower than the next one's."""
+    footer = bytes(source(length - _FOOTER, _FOOTER)) if length >= _FOOTER else b""
+    if not footer.endswith(MAGIC):
+        raise Damage("its footer is missing")
+    _, _, position = _read_handle(footer, 0)
+    offset, size, _ = _read_handle(footer, position)
+    # No checksum covers the footer.
+    if offset + size + _TRAILER != length - _FOOTER:
+        raise Damage("its footer does not match its length")
+    blocks, last_end = [], 0
+    for key, handle in read_block(source, (offset, size)):
+        offset, size, _ = _read_handle(handle, 0)
+        if offset < last_end:
+            raise Damage("its blocks overlap")
+        if (last_end := offset + size + _TRAILER) > length - _FOOTER:
+            raise Damage("a block lies past its end")
+        blocks.append((key, (offset, size)))
+    return blocks
+
+
+def read_block(source: Source, handle: Handle) -> Iterator[tuple[bytes, bytes]]:
+    offset, size = handle
+    return _entries(_unpacked(memoryview(source(offset, size + _TRAILER)), size), size)
 
 
 def _read_handle(data: bytes, position: int) -> tuple[int, int, int]:
@@ -56,18 +79,14 @@ def _read_handle(data: bytes, position: int) -> tuple[int, int, int]:
     return offset, size, position
 
 
-def _read_block(body: memoryview, offset: int, size: int) -> bytes:
-    end = offset + size
-    if end + _TRAILER > len(body):
-        raise Damage("a block lies past its end")
-    stored = int.from_bytes(body[end + 1 : end + _TRAILER], "little")
-    check_crc(extend_crc(0, body[offset : end + 1]), stored)
-    block, compression = bytes(body[offset:end]), body[end]
+def _unpacked(stored: memoryview, size: int) -> bytes:
+    check_crc(extend_crc(0, stored[: size + 1]), int.from_bytes(stored[size + 1 :], "little"))
+    block, compression = bytes(stored[:size]), stored[size]
     if compression == _PLAIN:
         return block
     if compression != _SNAPPY:
         raise Damage(f"a block has the unknown compression type {compression}")
-    if read_varint(block, 0)[0] > size * _MAX_SNAPPY_RATIO:
+    if read_varint(block, 0)[0] > size * MAX_SNAPPY_RATIO:
         raise Damage("a compressed block claims an impossible length")
     try:
         return bytes(cramjam.snappy.decompress_raw(block))

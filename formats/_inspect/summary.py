@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._graph.versions import MODEL_FILES
 from tfvfs.formats._inspect.contents import Graphs, Records, find_subject
@@ -10,7 +11,6 @@ from tfvfs.formats._inspect.graphs import summarize_graphs
 from tfvfs.formats._inspect.records import summarize_events, summarize_records
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
-from tfvfs.formats._safetensors.reading import Safetensors
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -31,8 +31,8 @@ def summarize(
         raise InvalidArgumentError(f"{uri} is not a SavedModel, so it has no tags to choose by")
     if isinstance(subject, Checkpoint):
         facts = {"shards": subject._index.shards, "tensors": _tensors(subject, warn)}
-        if isinstance(subject._index, Safetensors):
-            facts["format"] = "safetensors"
+        if isinstance(subject._index, PinnedFiles):
+            facts["format"] = subject._index.format
         return {"kind": "checkpoint", "uri": subject.prefix, **facts}
     summary: Summary = {"kind": subject.kind, "uri": subject.uri}
     if isinstance(subject, Records):

@@ -95,7 +95,7 @@ def _check_headers(files: Safetensors, findings: Findings) -> None:
     for name, shard in files.keys.items():
         try:
             if shard not in failed:
-                files.fetch_headers([name])
+                files.fetch_entries([name])
         except (DataLossError, NotFoundError) as error:
             findings.note(failed.setdefault(shard, error))
         try:

@@ -208,3 +208,94 @@ class TrackableObjectGraph(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["nodes", b"nodes"]) -> None: ...
 
 global___TrackableObjectGraph = TrackableObjectGraph
+
+@typing.final
+class SavedTensorSlices(google.protobuf.message.Message):
+    """A value in the table of a V1 checkpoint. The one under the empty key has only `meta`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Tensor(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        SHAPE_FIELD_NUMBER: builtins.int
+        TYPE_FIELD_NUMBER: builtins.int
+        SLICE_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        type: tfvfs.formats._protos.tensor_pb2.DataType.ValueType
+        @property
+        def shape(self) -> tfvfs.formats._protos.tensor_pb2.TensorShapeProto: ...
+        @property
+        def slice(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TensorSliceProto]: ...
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            shape: tfvfs.formats._protos.tensor_pb2.TensorShapeProto | None = ...,
+            type: tfvfs.formats._protos.tensor_pb2.DataType.ValueType = ...,
+            slice: collections.abc.Iterable[global___TensorSliceProto] | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["shape", b"shape"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["name", b"name", "shape", b"shape", "slice", b"slice", "type", b"type"]) -> None: ...
+
+    @typing.final
+    class Meta(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TENSOR_FIELD_NUMBER: builtins.int
+        VERSIONS_FIELD_NUMBER: builtins.int
+        @property
+        def tensor(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SavedTensorSlices.Tensor]: ...
+        @property
+        def versions(self) -> tfvfs.formats._protos.tensor_pb2.VersionDef: ...
+        def __init__(
+            self,
+            *,
+            tensor: collections.abc.Iterable[global___SavedTensorSlices.Tensor] | None = ...,
+            versions: tfvfs.formats._protos.tensor_pb2.VersionDef | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["versions", b"versions"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["tensor", b"tensor", "versions", b"versions"]) -> None: ...
+
+    @typing.final
+    class Slice(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        SLICE_FIELD_NUMBER: builtins.int
+        DATA_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        @property
+        def slice(self) -> global___TensorSliceProto: ...
+        @property
+        def data(self) -> tfvfs.formats._protos.tensor_pb2.TensorProto:
+            """with neither a type nor a shape"""
+
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            slice: global___TensorSliceProto | None = ...,
+            data: tfvfs.formats._protos.tensor_pb2.TensorProto | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["data", b"data", "slice", b"slice"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["data", b"data", "name", b"name", "slice", b"slice"]) -> None: ...
+
+    META_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    @property
+    def meta(self) -> global___SavedTensorSlices.Meta: ...
+    @property
+    def data(self) -> global___SavedTensorSlices.Slice: ...
+    def __init__(
+        self,
+        *,
+        meta: global___SavedTensorSlices.Meta | None = ...,
+        data: global___SavedTensorSlices.Slice | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["data", b"data", "meta", b"meta"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "meta", b"meta"]) -> None: ...
+
+global___SavedTensorSlices = SavedTensorSlices

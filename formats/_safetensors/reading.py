@@ -1,22 +1,22 @@
 """One version of a safetensors file, or of the shards that an index lists, and its tensors."""
 
-import contextlib
 import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system import is_plain, parallel_map, scheme_of
-from tfvfs.filesystems import FileStatistics, RandomAccessFile
+from tfvfs._system import is_plain, parallel_map
+from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Entry
+from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._checkpoint.spans import allocate
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
-from tfvfs.formats._paths import anchored, join, split
+from tfvfs.formats._paths import join, split
 from tfvfs.formats._safetensors.elements import unpack
 from tfvfs.formats._safetensors.header import (
     MAX_HEADER_BYTES,
@@ -25,40 +25,30 @@ from tfvfs.formats._safetensors.header import (
     read_header,
     without_repeats,
 )
-from tfvfs.formats._searching import stat_all
 from tfvfs.plugins import Env
-from tfvfs.status import AbortedError, DataLossError, NotFoundError
+from tfvfs.status import DataLossError
 
 INDEX_NAME = re.compile(r".*\.safetensors\.index(\.\w+)?\.json", re.DOTALL)
 SHARD_NAME = re.compile(r".*-\d{5}-of-\d{5}(\.\w+)?\.safetensors", re.DOTALL)
 
 
-class Safetensors:
-    """Safe from many threads and across a fork. Every shard's version is fixed when this is made,
-    and a shard's header is read when one of its tensors is first asked for."""
+class Safetensors(PinnedFiles):
+    """A shard's header is read when one of its tensors is first asked for."""
+
+    format = "safetensors"
 
     def __init__(self, uri: str, file: RandomAccessFile, env: Env) -> None:
         """``file`` is a safetensors file, or an index of them."""
-        self.prefix, self._env = uri, env
-        self._remote = scheme_of(uri) not in ("file", "memory")
         self._headers: dict[int, dict[str, Entry]] = {}
-        self._versions: list[FileStatistics | None]
         if not INDEX_NAME.fullmatch(uri):
-            self.uris, self._versions = [uri], [file.stat]
+            super().__init__(uri, [uri], env, file)
             self._headers[0] = read_header(uri, file, 0)
             self.keys = dict.fromkeys(sorted(self._headers[0]), 0)
-        else:
-            places = _weight_map(uri, file)
-            numbers = {name: at for at, name in enumerate(sorted(set(places.values())))}
-            self.keys = {name: numbers[places[name]] for name in sorted(places)}
-            self.uris = [join(split(uri)[0], name) for name in numbers]
-            self._versions = _versions(env, self.uris)
-        self._anchors = [anchored(one) for one in self.uris]
-        self.shards = len(self.uris)
-
-    @property
-    def index(self) -> "Safetensors":
-        return self
+            return
+        places = _weight_map(uri, file)
+        numbers = {name: at for at, name in enumerate(sorted(set(places.values())))}
+        super().__init__(uri, [join(split(uri)[0], name) for name in numbers], env)
+        self.keys = {name: numbers[places[name]] for name in sorted(places)}
 
     def entry(self, name: str) -> Entry:
         if (entry := self._header(shard := self.keys[name]).get(name)) is None:
@@ -69,8 +59,7 @@ class Safetensors:
             )
         return entry
 
-    def fetch_headers(self, names: Iterable[str]) -> None:
-        """At once, where ``entry`` would fetch them one after another."""
+    def fetch_entries(self, names: Iterable[str]) -> None:
         list(parallel_map(self._header, {self.keys[name] for name in names} - {*self._headers}))
 
     def _header(self, shard: int) -> dict[str, Entry]:
@@ -79,26 +68,8 @@ class Safetensors:
                 self._headers[shard] = read_header(self.uris[shard], file, shard)
         return self._headers[shard]
 
-    @contextlib.contextmanager
-    def _open(self, shard: int) -> Iterator[RandomAccessFile]:
-        uri, anchor, version = self.uris[shard], self._anchors[shard], self._versions[shard]
-        if version is None:
-            advice = f"copy it beside {split(self.prefix)[1]}"
-            raise NotFoundError(f"the shard {uri} is missing; {advice}", filename=uri)
-        try:
-            with self._env.open_version(anchor, version) as file:
-                yield file
-            if not self._remote:  # With no checksum, only this shows a write in place.
-                self._env.open_version(anchor, version).close()
-        except AbortedError as error:
-            raise AbortedError(
-                f"cannot read {uri}: it was overwritten or deleted after the checkpoint was "
-                "opened; load it again",
-                filename=uri,
-            ) from error
-
     def read(self, names: Iterable[str]) -> dict[str, NDArray[Any]]:
-        self.fetch_headers(names := list(names))
+        self.fetch_entries(names := list(names))
         entries = {name: self.entry(name) for name in names}
         return self._read({name: (entry, entry.shape, 0) for name, entry in entries.items()})
 
@@ -151,16 +122,3 @@ def _weight_map(uri: str, file: RandomAccessFile) -> dict[str, str]:
     except (ValueError, RecursionError) as error:
         raise DataLossError(f"the index {uri} is damaged: {error}", filename=uri) from error
     return places
-
-
-def _versions(env: Env, uris: list[str]) -> list[FileStatistics | None]:
-    """None for a shard that is missing. The others' tensors can still be read."""
-
-    def find(uri: str) -> FileStatistics | None:
-        with contextlib.suppress(NotFoundError):
-            return env.stat(uri)
-        return None
-
-    with contextlib.suppress(NotFoundError):
-        return [*stat_all(env, uris)]
-    return list(parallel_map(find, uris))

@@ -13,6 +13,7 @@ from tfvfs.formats import (
     load_saved_model,
 )
 from tfvfs.formats._internal import (
+    V1_SHARD,
     FileSearch,
     Index,
     Kind,
@@ -20,6 +21,7 @@ from tfvfs.formats._internal import (
     anchored,
     choose_graph,
     file_of,
+    find_v1,
     identify,
     read_meta_graphs,
     split,
@@ -66,7 +68,7 @@ def find_model(
     files = FileSearch(env)
     if not uri.endswith("/") and (file := files.open(uri)):
         with file:
-            if identify(file) is not Kind.SAVED_MODEL:
+            if identify(file) not in (Kind.SAVED_MODEL, Kind.V1_CHECKPOINT):
                 kind, graphs, data = read_meta_graphs(uri, file, "a graph")
                 if kind is not Kind.SAVED_MODEL:
                     if tags is not None:
@@ -75,6 +77,8 @@ def find_model(
                     if chosen is None and found.meta_graph.HasField("saver_def"):
                         chosen = _beside(uri, env)
                     return found, chosen
+            elif identify(file) is Kind.V1_CHECKPOINT and env.path_exists(meta := _meta_of(uri)):
+                return find_model(meta, tags, checkpoint, env)
     try:
         model = load_saved_model(uri, tags=tags, env=env)
     except NotFoundError as error:
@@ -83,8 +87,8 @@ def find_model(
         # A checkpoint's prefix or folder stands for the .meta file that was saved with it.
         if not env.path_exists(uri + ".meta") and (latest := latest_checkpoint(uri, env=env)):
             uri = latest if is_inside(latest, uri) else uri
-        if not uri.endswith(".meta") and env.path_exists(uri + ".meta"):
-            return find_model(uri + ".meta", None, checkpoint, env)
+        if not uri.endswith(".meta") and env.path_exists(_meta_of(uri)):
+            return find_model(_meta_of(uri), None, checkpoint, env)
         raise NotFoundError(
             f"no SavedModel, GraphDef or .meta file at {error.filename}", filename=error.filename
         ) from None
@@ -92,11 +96,17 @@ def find_model(
     return model, own if chosen is None else chosen
 
 
+def _meta_of(prefix: str) -> str:
+    return (shards[1] if (shards := V1_SHARD.fullmatch(prefix)) else prefix) + ".meta"
+
+
 def _beside(uri: str, env: Env) -> Checkpoint | None:
     index, files = uri.removesuffix(".meta") + ".index", FileSearch(env)
     if file := files.open(index):
         with file:
             return Checkpoint(Index(index, file), env)
+    if old := find_v1(uri.removesuffix(".meta"), files, env):
+        return Checkpoint(old, env)
     files.raise_if_denied("a checkpoint", index)
     return None
 

@@ -180,6 +180,8 @@ class _Planner:
         # TensorFlow updates a reference variable in place, and reads that do not wait for the
         # update come before it in practice.
         late = {name for name, op in self._ops.items() if _kernel(op.name).refs}
+        # Nodes run one at a time, so a dequeue must not wait for an enqueue of the same run.
+        late |= {name for name, op in self._ops.items() if op.name.startswith("QueueDequeue")}
         scheduled: dict[Frame, list[str | Frame]] = {(): list(self._nodes)}
         if late or any(seen.values()):
             scheduled = schedule(self._order, sources, runs, late)

@@ -62,8 +62,8 @@ class Session:
     Under a ``GradientTape``, ``run`` and ``call`` give handles in place of arrays.
 
     One from ``load`` pickles as its URI, its ``Env``, the version that was opened, and only those
-    variables and tables that have changed since. The copy loads on first use, and raises ABORTED if
-    the files are no longer the same.
+    variables, tables and queues that have changed since. The copy loads on first use, and raises
+    ABORTED if the files are no longer the same.
     """
 
     def __init__(
@@ -229,6 +229,21 @@ class Session:
             key: tuple(next(results) for _ in info.components) if info.components else next(results)
             for key, info in found.outputs.items()
         }
+
+    def enqueue_named_tensor(
+        self, tensor_id: int, tensor: Any, *, cancellation: CancellationManager | None = None
+    ) -> None:
+        """Runs the node ``fifo_queue_enqueue_<id>`` with ``tensor`` fed to
+        ``arg_tensor_enqueue_<id>``, as TensorFlow's C API does. It waits for room in the queue."""
+        feeds = {f"arg_tensor_enqueue_{tensor_id}": tensor}
+        self.run(f"fifo_queue_enqueue_{tensor_id}", feeds, cancellation=cancellation)
+
+    def dequeue_named_tensor(
+        self, tensor_id: int, *, cancellation: CancellationManager | None = None
+    ) -> Any:
+        """Fetches ``fifo_queue_dequeue_<id>``. It waits while the queue is empty, and raises
+        OUT_OF_RANGE once it is also closed."""
+        return self.run(f"fifo_queue_dequeue_{tensor_id}:0", cancellation=cancellation)
 
     def save(self, prefix: Uri, *, overwrite: bool = False) -> str:
         """``save_checkpoint`` of what the model's own saver would write, under the same keys."""

@@ -17,12 +17,12 @@ _FIXED = {
     for dtype, ops in {
         "bool": "All Any ApproximateEqual Equal Greater GreaterEqual InTopK InTopKV2 IsFinite "
         "IsInf IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr NotEqual",
-        "int32": "Bucketize Rank Shape Size NonMaxSuppressionV2 NonMaxSuppressionV3 "
-        "NonMaxSuppressionV4 NonMaxSuppressionV5",
+        "int32": "Bucketize Rank Shape Size NonMaxSuppression NonMaxSuppressionV2 "
+        "NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
         "int64": "ArgMax ArgMin Multinomial StringToHashBucket StringToHashBucketFast Where",
-        "uint8": "DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng",
+        "uint8": "DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng",
         "float32": "Angle AudioSpectrogram ComplexAbs CropAndResize DecodeWav Dequantize Imag Mfcc "
-        "Real ResizeArea ResizeBicubic ResizeBilinear StringToNumber",
+        "Real ResizeArea ResizeBicubic ResizeBilinear ScaleAndTranslate StringToNumber",
         "complex64": "Complex",
         "object": "AsString ReadFile ReduceJoin StringJoin",
     }.items()

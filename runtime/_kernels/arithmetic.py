@@ -167,6 +167,9 @@ def add_n(*terms: Array) -> Any:
     return functools.reduce(np.add, terms)
 
 
+kernel("AccumulateNV2", ignores="shape")(add_n)
+
+
 @kernel("ClipByValue")
 def clip(x: Array, low: Array, high: Array) -> Any:
     same_type(x, low, high)

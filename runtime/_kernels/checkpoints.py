@@ -9,12 +9,26 @@ import numpy as np
 
 from tfvfs._system import escape
 from tfvfs.formats import Checkpoint
-from tfvfs.formats._internal import Index, create_parent, index_of, overwrite, shard_uri, split
+from tfvfs.formats._internal import (
+    FileSearch,
+    Index,
+    create_parent,
+    find_v1,
+    index_of,
+    overwrite,
+    shard_uri,
+    split,
+)
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._slices import assemble, parse_slice
 from tfvfs.runtime._step import Step
 from tfvfs.runtime._values import Array, type_name
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    UnimplementedError,
+)
 
 _BATCH_BYTES = 32 << 20
 """A restore that can be cancelled looks up from its reading this often."""
@@ -27,7 +41,13 @@ def _texts(strings: Array) -> list[str]:
 def _open(step: Step, prefix: str) -> Checkpoint:
     """Exactly that prefix: a state file could point outside what is allowed."""
     env, uri = step.files.env, step.files.readable(prefix + ".index")
-    with env.new_random_access_file(uri) as file:
+    try:
+        file = env.new_random_access_file(uri)
+    except NotFoundError:
+        if old := find_v1(prefix, FileSearch(env), env, step.files.readable):
+            return Checkpoint(old, env)
+        raise
+    with file:
         index = Index(uri, file)
     for shard in range(min(index.shards, 100_000)):
         step.files.readable(shard_uri(prefix, shard, index.shards))
@@ -76,6 +96,14 @@ def restore(
     return results
 
 
+@kernel("Restore", "RestoreSlice", ignores="preferred_shard")
+def restore_one(
+    step: Step, prefix: Array, name: Array, part: Array | None = None, *, dt: Any
+) -> Array:
+    part = np.array(b"", object) if part is None else part
+    return restore(step, prefix, name, part, dtypes=(dt,))[0]
+
+
 def _write(step: Step, prefix: str, arrays: Mapping[str, Array]) -> None:
     # As TensorFlow's op, it replaces what is there and leaves the state file alone.
     for uri in (shard_uri(prefix, 0, 1), prefix + ".index"):
@@ -92,6 +120,18 @@ def save(step: Step, prefix: Array, names: Array, slices: Array, *tensors: Array
         _write(step, os.fsdecode(prefix.item()), assemble(parts))
     else:
         step.saved += parts
+
+
+@kernel("SaveSlices", outputs="", stateful=True)
+def save_slices(step: Step, *inputs: Array) -> None:
+    if step.saved is None:
+        raise UnimplementedError("the V1 format is not written; use Session.save")
+    save(step, *inputs)
+
+
+@kernel("Save", outputs="", stateful=True)
+def save_whole(step: Step, prefix: Array, names: Array, *tensors: Array) -> None:
+    save_slices(step, prefix, names, np.full(names.shape, b"", object), *tensors)
 
 
 @kernel("MergeV2Checkpoints", outputs="", stateful=True)
@@ -127,6 +167,11 @@ def merge(
 @kernel("ShardedFilename")
 def sharded_filename(name: Array, shard: Array, count: Array) -> bytes:
     return b"%s-%05d-of-%05d" % (name.item(), int(shard), int(count))
+
+
+@kernel("ShardedFilespec")
+def sharded_filespec(name: Array, count: Array) -> bytes:
+    return b"%s-?????-of-%05d" % (name.item(), int(count))
 
 
 @kernel("ReadFile")

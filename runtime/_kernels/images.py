@@ -173,6 +173,11 @@ def suppress(boxes: Array, scores: Array, limit: Array, *thresholds: Any) -> Arr
     return _suppress(boxes, scores, limit, *thresholds)[0]
 
 
+@kernel("NonMaxSuppression")
+def suppress_at(boxes: Array, scores: Array, limit: Array, *, iou_threshold: float = 0.5) -> Array:
+    return suppress(boxes, scores, limit, np.float32(iou_threshold))
+
+
 @kernel("NonMaxSuppressionV4", outputs="selected_indices valid_outputs")
 def suppress_padded(*inputs: Array, pad_to_max_output_size: bool = False) -> tuple[Array, Array]:
     chosen = suppress(*inputs)

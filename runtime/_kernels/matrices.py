@@ -116,7 +116,45 @@ def solve(x: Array, rhs: Array, *, adjoint: bool = False) -> Array:
 
 @kernel("MatrixTriangularSolve")
 def triangular_solve(x: Array, rhs: Array, *, lower: bool = True, adjoint: bool = False) -> Array:
-    return solve(np.tril(x) if lower else np.triu(x), rhs, adjoint=adjoint)
+    """By substitution, so that a zero on one diagonal gives infinities in that matrix alone."""
+    same_type(x, rhs)
+    is_square = min(x.ndim, rhs.ndim) >= 2 and x.shape[-1] == x.shape[-2] == rhs.shape[-2]
+    require(is_square, "it takes square matrices, and right sides with as many rows")
+    a, size = _adjoint(floating(x), adjoint), x.shape[-1]
+    shape = np.broadcast_shapes(x.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
+    result = np.array(np.broadcast_to(floating(rhs), shape))
+    for at in range(size) if lower != adjoint else reversed(range(size)):
+        row, known = slice(at, at + 1), slice(at) if lower != adjoint else slice(at + 1, size)
+        result[..., row, :] -= a[..., row, known] @ result[..., known, :]
+        result[..., row, :] /= a[..., row, row]
+    return narrow(result, x)
+
+
+@kernel("Qr", outputs="q r")
+def qr(x: Array, *, full_matrices: bool = False) -> list[Array]:
+    q, r = np.linalg.qr(floating(x), "complete" if full_matrices else "reduced")
+    return [narrow(q, x), narrow(r, x)]
+
+
+@kernel("Svd", outputs="s u v")
+def svd(x: Array, *, compute_uv: bool = True, full_matrices: bool = False) -> list[Array]:
+    """Each pair of singular vectors is fixed only up to its sign, which may not be TensorFlow's."""
+    require(x.ndim >= 2, "it takes matrices")
+    finite: Any = np.isfinite(floating(x)).all((-2, -1), keepdims=True)
+    clean = np.where(finite, floating(x), 0)  # NumPy would refuse the whole batch.
+    if not compute_uv:
+        s = np.where(finite[..., 0], np.linalg.svd(clean, compute_uv=False), np.nan)
+        return [narrow(s, x), np.zeros(0, x.dtype), np.zeros(0, x.dtype)]
+    u, s, vh = np.linalg.svd(clean, full_matrices)
+    parts = zip((finite[..., 0], finite, finite), (s, u, _adjoint(vh, True)), strict=True)
+    return [narrow(np.where(kept, part, np.nan), x) for kept, part in parts]
+
+
+@kernel("Cross")
+def cross(a: Array, b: Array) -> Array:
+    same_type(a, b)
+    require(a.shape == b.shape and a.shape[-1:] == (3,), "it takes one shape, which ends in 3")
+    return narrow(np.cross(wide(a), wide(b)), a)
 
 
 @kernel("MatrixBandPart")

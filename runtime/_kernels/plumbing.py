@@ -14,7 +14,7 @@ def const(*, value: Any, dtype: Any = None) -> Callable[[], Array]:
     return lambda: array
 
 
-@kernel("Identity", "Snapshot", "StopGradient")
+@kernel("Identity", "Snapshot", "DeepCopy", "StopGradient")
 def identity(x: Any) -> Any:
     return x
 

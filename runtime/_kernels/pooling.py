@@ -1,11 +1,20 @@
-"""Max and average pooling, forwards and backwards, and image patches."""
+"""Max and average pooling, forwards and backwards, image patches, and dilation."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tfvfs.runtime._kernels.operands import extreme, floating, integers, narrow, wide
+from tfvfs.runtime._kernels.operands import (
+    INT64,
+    extreme,
+    floating,
+    integers,
+    narrow,
+    require,
+    same_type,
+    wide,
+)
 from tfvfs.runtime._kernels.windows import Ints, Layout, Windows
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._values import Array
@@ -111,3 +120,48 @@ def image_patches(x: Array, *, ksizes: Ints, strides: Ints, rates: Ints, padding
     windows = Windows(layout, layout.inward(x).shape, sizes, strides, padding, (), rates)
     depth = sizes[0] * sizes[1] * x.shape[3]
     return windows.view(windows.pad(x)).reshape(len(x), *windows.counts, depth)
+
+
+@kernel("MaxPoolWithArgmax", outputs="output argmax")
+def max_pool_with_places(
+    x: Array,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    Targmax: Any = INT64,
+    include_batch_in_index: bool = False,
+) -> tuple[Array, Array]:
+    layout = Layout("NHWC", 4)
+    windows = Windows(
+        layout, layout.inward(x).shape, layout.spatial("ksize", ksize), strides, padding
+    )
+    places = np.arange(x.size, dtype=Targmax).reshape(x.shape)
+    places = windows.pad(
+        places if include_batch_in_index else np.broadcast_to(places[:1], x.shape), -1
+    )
+    padded = windows.pad(x)
+    best = np.zeros((len(x), *windows.counts, x.shape[3]), x.dtype)
+    found = np.full(best.shape, -1, Targmax)
+    for _, index in windows.taps():
+        wins = (places[index] >= 0) & ((found < 0) | (padded[index] > best))
+        np.copyto(best, padded[index], where=wins)
+        np.copyto(found, places[index], where=wins)
+    return best, found
+
+
+@kernel("Dilation2D")
+def dilation(x: Array, weights: Array, *, strides: Ints, rates: Ints, padding: str) -> Array:
+    same_type(x, weights)
+    layout = Layout("NHWC", 4)
+    fits = weights.ndim == 3 and weights.shape[2] == layout.inward(x).shape[3]
+    require(fits, "the filter must have a height, a width and the input's channels")
+    windows = Windows(layout, x.shape, weights.shape[:2], strides, padding, (), rates)
+    import ml_dtypes  # Slow to import, and most graphs do without it.
+
+    lowest = (np.iinfo if x.dtype.kind in "iu" else ml_dtypes.finfo)(x.dtype).min
+    result = np.full((len(x), *windows.counts, x.shape[3]), lowest, x.dtype)
+    padded, inside = windows.pad(x), windows.pad(np.ones((1, *x.shape[1:3], 1), bool))
+    for tap, index in windows.taps():
+        np.fmax(result, padded[index] + weights[tap], out=result, where=inside[index])
+    return result

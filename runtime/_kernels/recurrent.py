@@ -1,4 +1,4 @@
-"""The fused LSTM ops, and decoding the output of a model trained with CTC."""
+"""The fused LSTM and GRU ops, and decoding the output of a model trained with CTC."""
 
 from typing import Any
 
@@ -61,6 +61,15 @@ def lstm_block(
         )
         cell, hidden = states[1, step], states[6, step]
     return list(states)
+
+
+@kernel("GRUBlockCell", outputs="r u c h")
+def gru_cell(*inputs: Array) -> list[Array]:
+    same_type(*inputs)
+    x, hidden, gate_weights, weights, gate_bias, bias = map(floating, inputs)
+    r, u = np.split(sigmoid(np.concatenate([x, hidden], 1) @ gate_weights + gate_bias), 2, 1)
+    c = np.tanh(np.concatenate([x, hidden * r], 1) @ weights + bias)
+    return [narrow(part, inputs[0]) for part in (r, u, c, u * (hidden - c) + c)]
 
 
 @kernel("CTCGreedyDecoder", outputs="decoded_indices decoded_values decoded_shape log_probability")

@@ -209,3 +209,22 @@ def difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Array, Ar
     removed = set(y.tolist())
     kept = np.array([at for at, item in enumerate(x.tolist()) if item not in removed], out_idx)
     return x[kept], kept
+
+
+@kernel("NthElement")
+def nth_element(x: Array, n: Array, *, reverse: bool = False) -> Array:
+    require(x.ndim and n.ndim == 0, "it takes at least one axis, and a scalar")
+    check_indices(n, x.shape[-1])
+    at = x.shape[-1] - 1 - integer(n) if reverse else integer(n)
+    return narrow(np.partition(wide(x), at, -1)[..., at], x)
+
+
+@kernel("HistogramFixedWidth")
+def histogram(x: Array, ends: Array, bins: Array, *, dtype: Any = INT32) -> Array:
+    same_type(x, ends)
+    require(ends.shape == (2,) and ends[0] < ends[1], "the range must be two rising numbers")
+    require((count := integer(bins)) > 0, "the number of bins must be positive")
+    require(not np.isnan(x).any(), "a value is NaN")
+    step = float(ends[1] - ends[0]) / count
+    places = np.minimum((np.maximum(x, ends[0]) - ends[0]).astype(float) / step, count - 1)
+    return np.bincount(places.astype(int).ravel(), minlength=count).astype(dtype)

@@ -302,3 +302,18 @@ def space_to_batch_square(x: Array, paddings: Array, *, block_size: int) -> Arra
 @kernel("BatchToSpace")
 def batch_to_space_square(x: Array, crops: Array, *, block_size: int) -> Array:
     return batch_to_space(x, np.full(2, block_size), crops)
+
+
+@kernel("Empty", ignores="init")
+def empty(shape: Array, *, dtype: Any) -> Array:
+    require(shape.ndim == 1, "the shape must be a vector")
+    return zeros(integers(shape), dtype)
+
+
+@kernel("ParallelConcat")
+def parallel_concat(*rows: Array, shape: Shape) -> Array:
+    same_type(*rows)
+    require(all(row.shape[:1] == (1,) for row in rows), "each input must have one row")
+    result = np.concatenate(rows)
+    require(fits(result.shape, shape), "the inputs do not make up the shape")
+    return result

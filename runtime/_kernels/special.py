@@ -15,6 +15,7 @@ _FAR = 10.5
 _ERF_SERIES = [
     2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(6)
 ]
+_DIGAMMA_SERIES = [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12]
 
 
 def _each(function: Callable[[float], float], x: Array) -> Array:
@@ -64,6 +65,20 @@ def _log_gamma(x: float) -> float:
         return math.inf
 
 
+def _digamma(x: Array) -> Any:
+    """A negative is reflected, and a small one is moved up to where the series holds."""
+    x = x.astype(float)
+    z = np.where(x <= 0, 1 - x, x)
+    result = -sum(1 / (z + step) for step in range(10))
+    z = z + 10
+    result = result + np.log(z) - 0.5 / z - _polynomial(_DIGAMMA_SERIES, np.asarray(1 / (z * z)))
+    reflected = np.where(
+        x == np.floor(x), np.nan, result - np.pi / np.tan(np.pi * (x - np.rint(x)))
+    )
+    return np.select([x == 0, x < 0], [np.copysign(np.inf, -x), reflected], result)
+
+
+on_floats("Digamma", _digamma)
 on_floats("Erf", _erf)
 on_floats("Erfc", _erfc)
 on_floats("Lgamma", lambda x: _each(_log_gamma, x))

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tfvfs.runtime._kernels.operands import require
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._step import Step
-from tfvfs.runtime._values import Array, Shape, VariableState, fits, type_name, updating
+from tfvfs.runtime._values import ANONYMOUS, Array, Shape, VariableState, fits, type_name, updating
 from tfvfs.status import InvalidArgumentError, UnimplementedError
-
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-"""The shared name by which TensorFlow asks for a resource that is not shared."""
 
 
 def state_of(variable: Any) -> VariableState:
@@ -32,7 +30,7 @@ def variable(
     node_name: str = "",
 ) -> VariableState:
     name, element = shared_name or node_name, dtype if isinstance(dtype, np.dtype) else None
-    if name in ("", _ANONYMOUS):
+    if name in ("", ANONYMOUS):
         return VariableState(debug_name or "Variable", element)
     if (key := ("variable", container, name)) not in step.resources:
         # An old graph's shape [] means any shape.
@@ -182,6 +180,25 @@ for _name, _combine in _COMBINERS.items():
     register_update(f"Scatter{_name}", f"ResourceScatter{_name}", _scattering(_combine))
     register_update(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", _scattering_nd(_combine))
 register_update("ScatterMul", "ResourceScatterMul", _scattering(np.multiply))
+
+
+def _scatter_divide(variable: Any, indices: Array, values: Array) -> Any:
+    if values.dtype.kind not in "iu":
+        return _scatter(variable, (indices,), values, np.divide)
+    require(values.all(), "an integer is divided by zero")
+    # Integers are rounded towards zero, so the sizes and the signs are worked out apart.
+    with updating.lock:
+        old = state_of(variable).read()
+        sizes, signs = VariableState(variable.name), VariableState(variable.name)
+        sizes.write(np.abs(old))
+        signs.write(np.sign(old))
+        _scatter(sizes, (indices,), np.abs(values), np.floor_divide)
+        _scatter(signs, (indices,), np.sign(values), np.multiply)
+        variable.write(sizes.read() * signs.read())
+    return variable
+
+
+register_update("ScatterDiv", "ResourceScatterDiv", _scatter_divide)
 
 
 @kernel("ResourceGather", ignores="dtype validate_indices", inline=True)

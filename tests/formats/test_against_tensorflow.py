@@ -22,7 +22,7 @@ from tfvfs.formats import (
     save_graph_def,
 )
 from tfvfs.formats._protos import bundle_pb2, model_pb2, tensor_pb2
-from tfvfs.status import DataLossError, InvalidArgumentError
+from tfvfs.status import DataLossError
 
 NUMBERS = [
     *("float16", "float32", "float64", "bfloat16", "complex64", "complex128", "bool"),
@@ -210,15 +210,6 @@ def test_a_state_file_with_escaped_unicode_is_followed(tf, tmp_path):
     saver = tf.train.CheckpointManager(state, str(folder), 2, checkpoint_name="é'x")
     prefixes = [saver.save() for _ in range(3)]
     assert latest_checkpoint(folder) == prefixes[-1]
-
-
-def test_a_sharded_v1_checkpoint_is_named(tf, tmp_path):
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        session.run(tf.compat.v1.get_variable("w", [3]).initializer)
-        tf.compat.v1.train.Saver(write_version=1, sharded=True).save(session, f"{tmp_path}/m")
-    for uri in (tmp_path, tmp_path / "m", tmp_path / "m-00000-of-00001"):
-        with pytest.raises(InvalidArgumentError, match="V1 checkpoint"):
-            load_checkpoint(uri)
 
 
 def test_graphs_with_functions_lose_nothing_as_binary_or_text(tf, tmp_path):

@@ -110,8 +110,6 @@ def test_graphs_are_the_same_after_they_are_saved_again(corpus, tmp_path, case):
 @pytest.mark.parametrize(
     ("case", "looks_like"),
     [
-        ("meta_v1_absolute_path", "V1 checkpoint"),
-        ("meta_v1_absolute_path/export", "V1 checkpoint"),
         ("rec_iris/iris_train.csv.tfrecords", "TFRecord"),
         ("gd_estimator_pbtxt/graph.pbtxt", "GraphDef"),
         ("meta_cond/cond_test.meta", "MetaGraphDef"),

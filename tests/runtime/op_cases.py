@@ -517,3 +517,57 @@ for scaled in BOTH:
         variance_epsilon=0.01,
         scale_after_normalization=scaled,
     )
+
+# Colours and warps
+PICTURES = positive(2, 5, 7, 3)
+FLAT_COLOURS = tensor([[[0.0, 0, 0], [1, 1, 1], [1, 0, 0], [0, 1, 1], [1, 0, 1], [0.2, 0.2, 0.9]]])
+for pictures in (PICTURES, FLAT_COLOURS, 255 * PICTURES[0], f(4, 4, 3)):
+    case("RGBToHSV HSVToRGB", pictures)
+    for amount in (0.0, 0.3, -0.8, 1.0, 2.5):
+        case("AdjustSaturation AdjustContrastv2", pictures, amount)
+        case("AdjustHue", pictures, min(amount, 1.0))
+case("RGBToHSV HSVToRGB", positive(3, dtype=F64))
+FILTERS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic"
+for attrs in grid(kernel_type=FILTERS.split(), antialias=BOTH):
+    case("ScaleAndTranslate", f(2, 9, 12, 2), [4, 17], [4 / 9, 17 / 12], [0.0, 0.0], **attrs)
+    case("ScaleAndTranslate", ints(1, 8, 8, 1), [5, 6], [0.5, 2.0], [1.25, -3.0], **attrs)
+WARPS = tensor([[0.9, 0.4, -9.3, -0.5, 1.1, 2.2, 0, 0], [3, 0, 0.5, 0.1, -4, 1, 0.02, -0.25]])
+FILLS = ["CONSTANT", "NEAREST", "REFLECT", "WRAP"]
+for attrs in grid(interpolation=["NEAREST", "BILINEAR"], fill_mode=FILLS):
+    case("ImageProjectiveTransformV3", PICTURES, WARPS, [9, 8], 0.25, **attrs)
+    case("ImageProjectiveTransformV3", f(2, 1, 1, 1), WARPS[:1], [3, 3], 7.0, **attrs)
+    bytes_ = ints(2, 6, 6, 1, low=0, high=255, dtype=np.uint8)
+    case("ImageProjectiveTransformV2", bytes_, [[1, 0, -2.5, 0, 2, 0.25, 0, 0]], [7, 7], **attrs)
+
+# The rarer ops
+case("Digamma", 9 * f(30))
+case("Digamma", 30 * positive(9, dtype=F64))
+case("Digamma", [0.0, -1.0, -0.5, 1.0, 1e6, np.inf])
+for x in (f(2, 3), ints(2, 3), f(3, dtype=F64)):
+    case("AccumulateNV2", (x, 2 * x, x * x), shape=x.shape)
+    case("Cross", x, x[..., ::-1] + 1)
+    case("ParallelConcat", (x[None], 2 * x[None]), shape=(2, *x.shape))
+    case("Empty", list(x.shape), dtype=x.dtype, init=True)
+    for n, reverse in itertools.product((0, 2), BOTH):
+        case("NthElement", x, n, reverse=reverse)
+case("HistogramFixedWidth", 3 * f(9, 9), [-2.0, 3.0], 7)
+case("HistogramFixedWidth", [0.0, 0.1, 0.3, 1.0, -np.inf, np.inf], [0.0, 1.0], 10, dtype=I64)
+case("HistogramFixedWidth", ints(50), [-5, 6], 4)
+for attrs in grid(padding=["SAME", "VALID"], strides=[[1, 1, 1, 1], [1, 2, 3, 1]]):
+    for x in (f(2, 6, 7, 3), ints(2, 6, 7, 3, low=-3, high=0).astype(F32)):
+        for batch in BOTH:
+            case("MaxPoolWithArgmax", x, ksize=[1, 3, 2, 1], include_batch_in_index=batch, **attrs)
+    for rates in ([1, 1, 1, 1], [1, 2, 3, 1]):
+        case("Dilation2D", f(2, 7, 8, 3), f(3, 2, 3), rates=rates, **attrs)
+        case("Dilation2D", ints(1, 7, 8, 1), ints(2, 2, 1), rates=rates, **attrs)
+case("GRUBlockCell", f(2, 3), f(2, 4), f(7, 8), f(7, 4), f(8), f(4))
+for attrs in ({}, {"iou_threshold": 0.1}):
+    case("NonMaxSuppression", positive(30, 4), f(30), 12, **attrs)
+for x in (f(4, 4), f(2, 5, 3), f(3, 5, dtype=F64), z(4, 3)):
+    for full in BOTH:
+        case("Qr", x, full_matrices=full)
+        case("Svd", x, full_matrices=full, compute_uv=True)
+    case("Svd", x, compute_uv=False)
+SINGULAR = tensor([[[2.0, 3], [1, 4]], [[1, 2], [3, 0]], [[0, 2], [3, 1]]])
+for attrs in grid(lower=BOTH, adjoint=BOTH):
+    case("MatrixTriangularSolve", SINGULAR, positive(3, 2, 2), **attrs)

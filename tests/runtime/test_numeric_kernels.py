@@ -12,8 +12,8 @@ from tfvfs.runtime._attributes import decode
 from tfvfs.runtime._registry import find_gradient, find_kernel, kernel_names
 from tfvfs.runtime._values import is_inexact
 
-FAMILIES = """activations arithmetic convolutions images indexing matrices normalization pooling
-quantization recurrent reductions sampling shapes signals special"""
+FAMILIES = """activations arithmetic colours convolutions images indexing matrices normalization
+pooling quantization recurrent reductions sampling shapes signals special warping"""
 DIFFERENTIABLE = sorted(op for op in CASES if find_gradient(op))
 WITH_LAYOUT = sorted(
     op for op in CASES if "data_format" in find_kernel(op).declared and "Bias" not in op
@@ -36,6 +36,11 @@ def theirs(tf, case, flat):
     ]
     function = getattr(tf.raw_ops, case.op)
     keywords = list(inspect.signature(function).parameters)[: len(names)]
+    if case.op in ("ParallelConcat", "AccumulateNV2"):  # TensorFlow has these only in a graph.
+        arrays = [x.numpy() for x in flat]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            result = session.run(function(**{keywords[0]: arrays}, **case.attrs))
+        return [tf.constant(result)]
     if "seed" in case.attrs:
         tf.random.set_seed(0)  # Drops the kernels that TensorFlow keeps, with their counters.
     attrs = {
@@ -51,6 +56,8 @@ def ours(case, flat):
 
 def meaningful(case, results):
     """Batch norm's other outputs are scratch space, which each device fills in its own way."""
+    if case.op == "Svd":  # The vectors are fixed only up to a sign; another test has them.
+        return results[:1]
     return results[:3] if case.op.startswith("FusedBatchNorm") else results
 
 
@@ -291,3 +298,14 @@ def test_an_attribute_value_that_we_lack_is_unimplemented(op, inputs, attrs):
 def test_random_numbers_without_a_seed_differ_each_time():
     first, second = (context.execute("RandomUniform", [[8]], {"dtype": np.float32}) for _ in "ab")
     assert not np.array_equal(first[0], second[0])
+
+
+@pytest.mark.parametrize("case", [c for c in CASES["Svd"] if c.attrs["compute_uv"]], ids=str)
+def test_singular_vectors_are_tensorflows_up_to_their_signs(case, tf):
+    x, rank = case.flat[0], min(case.flat[0].shape[-2:])
+    s, u, v = map(np.asarray, context.execute("Svd", [x], case.attrs))
+    for got, wanted in zip((u, v), tf.raw_ops.Svd(input=x, **case.attrs)[1:], strict=True):
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(abs(got[..., :rank]), abs(wanted[..., :rank]), atol=1e-4)
+    product = u[..., :rank] * s[..., None, :] @ v[..., :rank].conj().swapaxes(-1, -2)
+    np.testing.assert_allclose(product, x, atol=1e-4)

@@ -12,7 +12,9 @@ from tfvfs.runtime import _registry
 RNG = np.random.default_rng(0)
 START, ROWS = (RNG.normal(size=shape).astype(np.float32) for shape in [(4, 3), (3, 3)])
 UPDATES = ["Update", "Add", "Sub", "Min", "Max"]
-SCATTERS = [f"Scatter{kind}" for kind in [*UPDATES, "Mul"]] + [f"ScatterNd{k}" for k in UPDATES]
+SCATTERS = [f"Scatter{kind}" for kind in [*UPDATES, "Mul", "Div"]] + [
+    f"ScatterNd{k}" for k in UPDATES
+]
 
 
 @pytest.fixture
@@ -55,6 +57,16 @@ def test_a_scatter_updates_as_tensorflows_does(tf, compare, op, kind):
         handle = resource(tf, step, "v", START)
         step(scatter(**{"ref" if "Nd" in op else "resource": handle}, **change))
         return [tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)]
+
+    compare(build)
+
+
+def test_integers_are_divided_towards_zero_and_a_deep_copy_keeps_its_value(tf, compare):
+    def build(step):
+        variable = tf.raw_ops.VariableV2(shape=[3], dtype=tf.int32)
+        variable = tf.raw_ops.Assign(ref=variable, value=[-37, 37, 5])
+        step(before := tf.raw_ops.DeepCopy(x=variable))
+        return [before, tf.raw_ops.ScatterDiv(ref=variable, indices=[0, 1, 0], updates=[2, -4, 4])]
 
     compare(build)
 
