@@ -19,20 +19,37 @@ def open(
     follow: bool = False,
     env: Env | None = None,
 ) -> IO[Any]:
-    """An ``io`` object for a file on any scheme. See ``Env.open``."""
+    """Opens a file on any scheme, as the built-in ``open`` does a local one.
+
+    The mode is r, w, a or x, with b for bytes. Text is UTF-8 unless ``encoding`` says otherwise. A
+    reader keeps the version that it opened, unless it is to ``follow`` a growing file. With "w" and
+    "x" the file appears whole when it is closed, and not at all if the ``with`` block raises.
+
+        with tfvfs.open("s3://bucket/notes.txt", "w") as file:
+            file.write("hello")
+
+    Raises a ``StatusError``, such as ``NotFoundError``, which is also a ``FileNotFoundError``.
+    """
     return (env or default_env()).open(
         uri, mode, encoding=encoding, errors=errors, newline=newline, follow=follow
     )
 
 
 def read_bytes(uri: Uri, *, env: Env | None = None) -> bytes:
-    """The whole of a file's newest version."""
+    """The whole of a file's newest version. It is downloaded only if the cache lacks that version.
+
+    Raises NOT_FOUND if it is missing, and FAILED_PRECONDITION for a directory.
+    """
     return (env or default_env()).read_bytes(uri)
 
 
 def write_bytes(
     uri: Uri, data: "ReadableBuffer", *, if_match: str | None = None, env: Env | None = None
 ) -> None:
-    """Creates or replaces a file, all or nothing. See ``Env.write_bytes``."""
+    """Creates or replaces a file. Others see the old content or the new, never a part.
+
+    With ``if_match``, it replaces only the version that has this signature, as ``Env.stat`` gave
+    it, and otherwise raises ABORTED. That is UNIMPLEMENTED on a store that cannot check it.
+    """
     condition = {} if if_match is None else {"if_match": if_match}  # For a subclass without it.
     (env or default_env()).write_bytes(uri, data, **condition)

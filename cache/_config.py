@@ -18,6 +18,16 @@ def require_not_negative(**values: float) -> None:
 
 @dataclass(frozen=True)
 class CacheConfig:
+    """The settings of an Env's cache, as in ``Env(cache=CacheConfig(disk_dir="/scratch/tfvfs"))``.
+
+    ``max_bytes`` caps the memory. ``disk_dir`` adds a folder that processes share, which
+    ``disk_max_bytes`` caps. ``read_ahead_max_bytes`` caps what readers fetch before it is asked
+    for. With ``revalidate_after``, an open trusts for that many seconds that a file has not
+    changed.
+
+    An Env without one reads the same settings from ``TFVFS_CACHE_MAX_BYTES`` and so on.
+    """
+
     max_bytes: int = 512 << 20
     """The cap on blocks in memory, over all schemes. 0 keeps none from one open to the next."""
 

@@ -83,7 +83,7 @@ class DiskFolder:
             try:
                 content = os.read(descriptor, most + 5)
                 with contextlib.suppress(OSError):
-                    os.utime(descriptor, ns=(time.time_ns(),) * 2)  # Eviction goes by this.
+                    os.utime(descriptor, ns=(time.time_ns(),) * 2)  # It marks the last use.
             finally:
                 os.close(descriptor)
         except FileNotFoundError:

@@ -17,7 +17,8 @@ D = TypeVar("D")
 
 
 class ExpiringLRUCache(Generic[K, V]):
-    """Threads may share it.
+    """A map whose entries expire after ``max_age`` seconds, and that drops the least recently used
+    beyond ``max_entries``. Threads may share it.
 
     ``max_age`` 0 stores nothing, and ``max_entries`` 0 means no bound. An entry that is exactly
     ``max_age`` seconds old is still a hit. A lookup makes an entry recent, but not younger.
@@ -37,6 +38,7 @@ class ExpiringLRUCache(Generic[K, V]):
         process.after_fork(self, ExpiringLRUCache._after_fork)
 
     def insert(self, key: K, value: V) -> None:
+        """Stores the value under the key, with an age of zero."""
         with self._lock:
             self._computing.pop(key, None)
             if self._max_age:
@@ -80,6 +82,7 @@ class ExpiringLRUCache(Generic[K, V]):
                     del self._computing[key]
 
     def clear(self) -> None:
+        """Drops every entry."""
         with self._lock:
             self._entries = self._empty()
             self._computing.clear()

@@ -195,7 +195,7 @@ class BlockStore:
                     del file.filling[signature]
 
     def mark_hot(self, name: Hashable) -> None:
-        """Its blocks then outlast several cachefuls of others without being used."""
+        """Keeps a small file that is opened often cached while a large data set streams past."""
         if (file := self._files.get(name)) is not None:
             file.hot = True
 
@@ -254,7 +254,8 @@ class BlockStore:
     def _keep(
         self, file: _File, name: Hashable, signature: Hashable, index: int, data: Block, asked: int
     ) -> bool:
-        """``asked`` is when it was wanted. In a scan, later blocks are used before it arrives."""
+        """Adds blocks, if there is a place for them. They count as used when they were ``asked``
+        for, since in a scan later blocks may be used before these arrive."""
         size = len(data)
         indices = range(index, index - (-size // self.block_size))
         with self._lock:
@@ -274,7 +275,7 @@ class BlockStore:
             while self.size + size > self.max_bytes:
                 self._evict(self._victim())
             blocks, new = file.held.setdefault(signature, {}), dict.fromkeys(indices, entry)
-            # No call in between, so Ctrl-C cannot part these.
+            # Python notices Ctrl-C only at a call, so these three happen together.
             self._order[entry] = None
             self.size += size
             blocks |= new

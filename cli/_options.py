@@ -50,8 +50,12 @@ def env_options() -> list[click.Parameter]:
             metavar="[SCHEME.]KEY=VALUE",
             help="Set an option of that scheme, or of those in the command's URIs.",
         ),
-        option(
-            ["--stats"], is_flag=True, help="Afterwards, show requests and cache use on stderr."
+        click.Option(
+            ["--stats"],
+            is_flag=True,
+            expose_value=False,
+            callback=lambda context, parameter, given: _collect(context, parameter, (given,)),
+            help="Afterwards, show requests and cache use on stderr.",
         ),
     ]
 

@@ -17,10 +17,12 @@ class Suite:
     """
 
     def pytest_generate_tests(self, metafunc: Any) -> None:
+        """Makes a test of each case. pytest calls it."""
         if "conformance_case" in metafunc.fixturenames:
             metafunc.parametrize("conformance_case", CASES, ids=[case.name for case in CASES])
 
     def test_conformance(self, target: Target | Uri, conformance_case: Case) -> None:
+        """Runs one case on the target."""
         import pytest
 
         if not isinstance(target, Target):

@@ -80,14 +80,17 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
+        """The results that make the run fail."""
         return [result for result in self.results if result.outcome == "failed"]
 
     @property
     def skipped(self) -> list[Result]:
+        """The results of cases that need a capability which the driver lacks."""
         return [result for result in self.results if result.outcome == "skipped"]
 
     @property
     def expected_failures(self) -> list[Result]:
+        """The results that failed, and that ``expect_failure`` excuses."""
         return [result for result in self.results if result.outcome == "expected_failure"]
 
     def to_json(self) -> str:

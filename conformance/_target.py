@@ -14,7 +14,9 @@ TIMEOUT = 60.0
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """What only a store's author can do to it. A case is left out without the hook it needs."""
+    """Functions that do to a store what no operation can: ``make_link(link, target)`` makes a
+    symbolic link, and ``stop()`` and ``start()`` make an outage. A case is left out without the
+    hook that it needs."""
 
     make_link: Callable[[str, str], object] | None = None
     """``make_link(link, target)`` makes a symbolic link. Both are URIs; the target may be

@@ -35,7 +35,11 @@ class FileStatistics:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One child of a directory. For a symbolic link, ``is_directory`` describes the target."""
+    """One child of a directory, as a listing gives it.
+
+    For a symbolic link, ``is_directory`` describes what it leads to. ``is_special`` marks a pipe, a
+    socket or a device. A driver sets ``stat`` where its listing tells that much.
+    """
 
     name: str
     is_directory: bool = False
@@ -56,7 +60,12 @@ class Page:
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    """What a read or a write expects to find. At most one field is set."""
+    """What a read or a write expects to find. At most one field is set.
+
+    ``if_match``: the file must have this signature, or the call is ABORTED. ``if_none_match``: a
+    read may answer None if the file still has this signature. ``if_absent``: a write is
+    ALREADY_EXISTS if a file is there.
+    """
 
     if_match: str | None = None
     """Only if the file has this signature; otherwise ABORTED."""
@@ -90,7 +99,18 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Capabilities:
-    """What a driver promises. The conformance suite tests each promise."""
+    """What a driver promises, as in ``capabilities = Capabilities(atomic_writes=True)``. The
+    conformance suite tests each promise.
+
+    ``consistent_reads``: every change to a file changes its ``stat``. ``conditional_reads``:
+    ``read`` reports the version that it read. ``atomic_writes``: content appears whole at
+    ``commit``. ``exclusive_create`` and ``conditional_writes``: ``commit`` honours ``if_absent``
+    and ``if_match``. ``best_effort_conditions``: it only looks at the file just before it writes.
+
+    ``object_store``: keys are literal, and a prefix is a directory. ``no_empty_directories``: such
+    a store keeps no markers. ``buckets``: a path starts with a bucket or a host. ``read_only``:
+    every change is UNIMPLEMENTED. ``cacheable``: reads go through the block cache.
+    """
 
     read_only: bool = False
     """Every change is UNIMPLEMENTED. Implied by a driver that has no ``open_write``."""
@@ -200,6 +220,8 @@ class Reader:
     seekable = True
 
     def read_into(self, offset: int, view: memoryview) -> int:
+        """Fills ``view`` from ``offset``, and gives the count, which is short only at the end of
+        the file."""
         raise NotImplementedError
 
     def read(self, offset: int, size: int) -> bytes:
@@ -241,13 +263,16 @@ class Reader:
         return memoryview(self.read(0, -1))
 
     def size(self) -> int:
+        """The length of the file."""
         return self.stat.length
 
     def available(self, offset: int, size: int) -> int:
+        """How many of ``size`` bytes from ``offset`` the file has. A negative size asks for all."""
         left = max(self.stat.length - offset, 0)
         return left if size < 0 else min(size, left)
 
     def close(self) -> None:
+        """Lets go of the handle."""
         pass
 
 
@@ -271,7 +296,8 @@ class BytesReader(Reader):
 
 
 class Writer:
-    """The new content of one file. One thread uses it at a time."""
+    """The new content of one file, as a driver's ``open_write`` gives it. A subclass writes
+    ``write``, ``commit`` and ``abort``. One thread uses it at a time."""
 
     start = 0
     """For ``open_in_place``: the length of the file before the first write."""
@@ -309,7 +335,8 @@ def discard(writer: Writer) -> None:
 
 
 class DriverContext:
-    """What an Env does for a version 2 driver. This class itself serves a driver that has none."""
+    """What an Env does for a version 2 driver, which gets one in ``attach``. This class itself does
+    nothing, and stands in until then."""
 
     def retry(self, call: Callable[[], T]) -> T:
         """Makes a request inside a longer call, such as a part of an upload, with the scheme's

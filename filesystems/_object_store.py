@@ -83,6 +83,7 @@ class ObjectStoreDriver(Driver):
             return None
 
     def has_keys_under(self, path: str) -> bool:
+        """Whether any key starts with ``path`` and a slash."""
         page = self.list_objects(_folder(path), "", True, None, 1)
         while not page.entries and page.token is not None:
             page = self.list_objects(_folder(path), "", True, page.token, 1)

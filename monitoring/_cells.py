@@ -39,6 +39,7 @@ class Histogram:
 
     @property
     def count(self) -> int:
+        """The number of samples."""
         return sum(self.counts)
 
     def __add__(self, other: "Histogram") -> "Histogram":

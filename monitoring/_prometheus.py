@@ -19,6 +19,7 @@ class PrometheusCollector:
         self._core = core
 
     def collect(self) -> Iterator[Any]:
+        """Gives the current values. Prometheus calls it at each scrape."""
         for name, (metric, values) in sorted(merged(live_metrics()).items()):
             family: Any
             if isinstance(metric, Sampler):

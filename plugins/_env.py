@@ -57,12 +57,18 @@ if TYPE_CHECKING:
 
 
 class Env:
-    """A registry of schemes, their options, and one block cache. Threads may share it, and it
-    goes on working in a forked child.
+    """The entry to every store: it holds the schemes, their options and one cache.
 
-    Every failure is a ``StatusError``. A path with a file among its ancestors is
-    FAILED_PRECONDITION, ahead of NOT_FOUND. Denied access or a backend that cannot be reached is
-    never reported as "missing" or "empty". Without ``cache``, ``TFVFS_CACHE_*`` applies.
+        with tfvfs.Env(options={"s3": {"endpoint_url": "https://minio.example.com"}}) as env:
+            data = env.read_bytes("s3://bucket/key")
+
+    ``options`` has the settings of each scheme. Without ``cache``, the variables ``TFVFS_CACHE_*``
+    apply. Threads may share an Env, it goes on working in a forked child, and it pickles as its
+    settings.
+
+    Every failure is a ``StatusError``, and the methods name its code. A path with a file among its
+    ancestors is FAILED_PRECONDITION, ahead of NOT_FOUND. Denied access or a store that cannot be
+    reached is never reported as "missing" or "empty".
     """
 
     def __init__(
@@ -101,6 +107,7 @@ class Env:
 
     @property
     def closed(self) -> bool:
+        """Whether ``close`` has been called."""
         return self._registry.closed
 
     def __enter__(self) -> Self:
@@ -263,7 +270,8 @@ class Env:
             file.append(data)
 
     def new_random_access_file(self, uri: Uri, *, follow: bool = False) -> RandomAccessFile:
-        """NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
+        """Opens the newest version of a file, to read at any offset. With ``follow``, it also reads
+        what is appended later. NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
         filesystem, text = self._route(uri)
         return RandomAccessFile(*filesystem.open_reader(text, follow))
 
@@ -286,13 +294,17 @@ class Env:
         return RandomAccessFile(*filesystem.open_version(text, stat))
 
     def new_read_only_memory_region(self, uri: Uri) -> ReadOnlyMemoryRegion:
-        """As ``new_random_access_file``, and INVALID_ARGUMENT if the file is empty."""
+        """A whole file as a ``memoryview``; a local one is mapped. It fails as
+        ``new_random_access_file`` does, and with INVALID_ARGUMENT if the file is empty."""
         return FileSystem.new_read_only_memory_region(*self._route(uri))
 
     def new_writable_file(self, uri: Uri, *, autopublish: bool = False) -> WritableFile:
-        """Truncates. NOT_FOUND if the parent is missing; FAILED_PRECONDITION for a directory.
+        """Creates or empties a file, to be written from start to end. Others see the content at
+        ``sync`` and ``close``. NOT_FOUND if the parent is missing; FAILED_PRECONDITION for a
+        directory.
 
-        With ``autopublish``, as in TensorFlow, ``flush``, dropping the file and exit publish it.
+        With ``autopublish``, as in TensorFlow, they also see it at ``flush``, when the file is
+        dropped, and at exit.
         """
         return FileSystem.new_writable_file(*self._route(uri), keep_on_drop=autopublish)
 
@@ -301,19 +313,21 @@ class Env:
         return FileSystem.new_appendable_file(*self._route(uri), keep_on_drop=autopublish)
 
     def delete_file(self, uri: Uri) -> None:
-        """NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
+        """Deletes one file. NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
         FileSystem.delete_file(*self._route(uri))
 
     def rename_file(self, source: Uri, target: Uri) -> None:
-        """Replaces the target. On failure no byte is lost; onto itself it changes nothing.
+        """Moves a file, and replaces any file at the target. On failure no byte is lost, and moving
+        a file onto itself changes nothing.
 
-        NOT_FOUND if the source or the target's parent is missing; FAILED_PRECONDITION if either
-        is a directory. On an object store, or across schemes, it is a copy and then a delete.
+        NOT_FOUND if the source or the target's parent is missing; FAILED_PRECONDITION if either is
+        a directory. On an object store, or across schemes, it is a copy and then a delete.
         """
         self._transfer(FileCopy(uri_text(source), uri_text(target))).rename()
 
     def copy_file(self, source: Uri, target: Uri) -> None:
-        """As ``rename_file``, but the source stays."""
+        """Copies a file, also across schemes, and replaces any file at the target. It fails as
+        ``rename_file`` does."""
         self._transfer(FileCopy(uri_text(source), uri_text(target))).copy()
 
     def _transfer(self, file: FileCopy) -> Transfer:
@@ -322,15 +336,18 @@ class Env:
     # Directories.
 
     def create_dir(self, uri: Uri) -> None:
-        """ALREADY_EXISTS if anything is there; NOT_FOUND if the parent is missing."""
+        """Makes one directory. ALREADY_EXISTS if anything is there; NOT_FOUND if the parent is
+        missing."""
         FileSystem.create_dir(*self._route(uri))
 
     def recursively_create_dir(self, uri: Uri) -> None:
-        """OK if the directory exists; FAILED_PRECONDITION if a file is there."""
+        """Makes a directory and its parents. It is no error if it exists; FAILED_PRECONDITION if a
+        file is there."""
         FileSystem.recursively_create_dir(*self._route(uri))
 
     def delete_dir(self, uri: Uri) -> None:
-        """NOT_FOUND if missing; FAILED_PRECONDITION for a file, or if not empty."""
+        """Deletes an empty directory. NOT_FOUND if missing; FAILED_PRECONDITION for a file, or if
+        it is not empty."""
         FileSystem.delete_dir(*self._route(uri))
 
     def delete_recursively(self, uri: Uri) -> None:
@@ -358,7 +375,7 @@ class Env:
         return plan_copy(*self._route(source), *self._route(target))
 
     def run_copy(self, file: FileCopy) -> None:
-        """``copy_file`` for one file of a plan, without the requests that its listings save."""
+        """Copies one file of a ``CopyPlan``. It skips the checks that the plan has made already."""
         self._transfer(file).copy()
 
     def sync(
@@ -412,7 +429,8 @@ class Env:
         return filesystem.scan(text, max_depth or (None if recursive else 1), stats, on_error)
 
     def get_children(self, uri: Uri) -> list[str]:
-        """Sorted names. NOT_FOUND if missing; FAILED_PRECONDITION for a file."""
+        """The sorted names in a directory. NOT_FOUND if it is missing, and FAILED_PRECONDITION if
+        it is a file."""
         return sorted({entry.name for entry in Env.scan(self, uri, stats=False)})
 
     def get_matching_paths(self, pattern: Uri) -> list[str]:
@@ -423,7 +441,8 @@ class Env:
     # Looking.
 
     def path_exists(self, uri: Uri) -> bool:
-        """False only where the path is missing, or has a file among its ancestors."""
+        """Whether a file or a directory is there. If the store cannot tell, as after a denial, it
+        raises."""
         return FileSystem.path_exists(*self._route(uri))
 
     def paths_exist(self, uris: Iterable[Uri]) -> list[bool]:
@@ -433,7 +452,8 @@ class Env:
         return list(parallel_map(self.path_exists, uris))
 
     def stat(self, uri: Uri) -> FileStatistics:
-        """NOT_FOUND if missing. It is never answered from a cache."""
+        """The length, time and signature of a file, or that it is a directory. It always asks the
+        store, and is NOT_FOUND if nothing is there."""
         return FileSystem.stat(*self._route(uri))
 
     def stat_link(self, uri: Uri) -> FileStatistics:
@@ -441,11 +461,11 @@ class Env:
         return FileSystem.stat_link(*self._route(uri))
 
     def is_directory(self, uri: Uri) -> bool:
-        """NOT_FOUND if missing."""
+        """True for a directory and False for a file. NOT_FOUND if missing."""
         return self.stat(uri).is_directory
 
     def get_file_size(self, uri: Uri) -> int:
-        """NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
+        """The length in bytes. NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
         return FileSystem.get_file_size(*self._route(uri))
 
     def canonical_uri(self, uri: Uri) -> str:

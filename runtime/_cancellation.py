@@ -15,9 +15,11 @@ class CancellationManager:
 
     @property
     def is_cancelled(self) -> bool:
+        """Whether ``cancel`` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:
+        """Makes the work that was given this manager raise CANCELLED. Any thread may call it."""
         self._cancelled = True
         for key in list(self._callbacks):
             self._fire(key)

@@ -44,7 +44,7 @@ def as_storage_call(call: Callable[..., T], *arguments: Any) -> T:
 
 def _writes_through_us(handler: Any) -> bool:
     """Its stream has a URI for a name, or it is the handler that makes this very call."""
-    if (lock := getattr(handler, "lock", None)) is None:  # As every library's NullHandler.
+    if (lock := getattr(handler, "lock", None)) is None:  # Such as a library's NullHandler.
         return False
     is_owned = getattr(lock, "_is_owned", None)
     name = getattr(getattr(handler, "stream", None), "name", "")

@@ -138,7 +138,8 @@ def any_s3(request, new_store):
 @pytest.fixture(scope="session")
 def corpus():
     if not CORPUS.is_dir():
-        missing("the corpus of real TensorFlow files is not at ../shared/corpus")
+        # It is not ours to ship, so even CI does without it.
+        pytest.skip("the corpus of real TensorFlow files is not at ../shared/corpus")
     return CORPUS
 
 

@@ -27,14 +27,17 @@ class GFile:
 
     @property
     def name(self) -> Path:
+        """The path, as it was given."""
         return self._name
 
     @property
     def mode(self) -> str:
+        """The mode, as it was given."""
         return self._mode
 
     @property
     def closed(self) -> bool:
+        """Whether ``close`` has been called."""
         return self._closed
 
     def size(self) -> int:
@@ -53,6 +56,7 @@ class GFile:
         return line.replace(b"\r", b"") if isinstance(line, bytes) else line.replace("\r", "")
 
     def readlines(self) -> list[Any]:
+        """All the lines that are left."""
         start = self._reading().tell()
         try:
             return list(self)
@@ -78,15 +82,19 @@ class GFile:
             raise self._error(OutOfRangeError, f"position {target} is past the end, at {end}")
 
     def tell(self) -> int:
+        """The position in bytes, in text mode too."""
         return self._reading().tell() if self._may("r") else self._writing().tell()
 
     def seekable(self) -> bool:
+        """Always true, as in TensorFlow, though only reading can seek."""
         return True
 
     def fileno(self) -> int:
+        """Raises ``io.UnsupportedOperation``."""
         raise io.UnsupportedOperation("a GFile has no file descriptor")
 
     def write(self, file_content: str | bytes) -> None:
+        """Adds text or bytes to the end of the file."""
         data = file_content.encode() if isinstance(file_content, str) else file_content
         view = memoryview(data)  # The TypeError for anything else comes before the truncation.
         self._writing().append(view)
@@ -97,6 +105,7 @@ class GFile:
             self._writer.flush()
 
     def close(self) -> None:
+        """Makes what was written visible, and closes the file."""
         if self._reader is not None:
             self._reader.close()
             self._reader = None

@@ -64,7 +64,9 @@ def modification_time(t: Trial) -> None:
     t.given({"file": b"content"})
     mtime = t.env.stat(t.uri("file")).mtime_nsec
     now = time.time_ns()
-    earliest = 3650 * _DAY_NSEC if t.immutable else now - _DAY_NSEC  # A zip may say 1980.
+    earliest = (
+        3650 * _DAY_NSEC if t.immutable else now - _DAY_NSEC
+    )  # A zip archive dates its files 1980 by default.
     plausible = isinstance(mtime, int) and (mtime == 0 or earliest < mtime < now + _DAY_NSEC)
     t.require(plausible, f"0, or an int near {now}", mtime)
 

@@ -177,7 +177,7 @@ def changing(t: Trial) -> None:
         wrote = t.attempt("write more", lambda: writer.write(memoryview(data)))
         codes = {name: t.attempt(f"change {name!r}", call) for name, _, call in changes}
     for name, exists, _ in changes:
-        if codes[name] in (Code.OK, Code.NOT_FOUND):  # Either would pass for done.
+        if codes[name] in (Code.OK, Code.NOT_FOUND):  # A caller would take either for success.
             found = t.other.path_exists(t.uri(name))
             t.expect(found, exists, f"since it was {codes[name].name}, that {name!r} exists")
     if wrote is Code.OK and t.attempt("commit", writer.commit) is Code.OK:

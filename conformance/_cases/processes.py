@@ -117,7 +117,7 @@ class _Child:
         self._t = t
         self._pipe, writing = os.pipe()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About forking with threads, which is the point.
+            warnings.simplefilter("ignore")  # Python warns of a fork with threads.
             self._pid = os.fork()
         if self._pid == 0:
             try:

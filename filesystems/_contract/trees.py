@@ -101,7 +101,8 @@ class Planner:
                     self.plan.files.append(
                         FileCopy(uri, under(target, name), entry.stat, found(name))
                     )
-        # A prefix needs a marker only if nothing will be under it, and a child makes its parents.
+        # On an object store only a folder that stays empty has to be made. Making a folder also
+        # makes its parents.
         needed = {"", *self.directories}
         needed = needed | parents if guards.strict else needed - parents
         needed -= {name.rpartition("/")[0] for name in needed if name}

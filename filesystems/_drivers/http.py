@@ -96,7 +96,7 @@ class HttpDriver(BackendDriver):
         return path if "?" in path and not self._literal else path.rstrip("/")
 
     def is_directory(self, path: str) -> bool:
-        return False  # Asked only after a read, which has told already.
+        return False  # A read has just failed, and would have shown a directory.
 
     def server(self, path: str) -> str:
         return path.partition("/")[0]

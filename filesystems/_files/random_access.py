@@ -28,7 +28,8 @@ def _count(value: int, name: str) -> int:
 
 
 class RandomAccessFile:
-    """One version of a file, to read at any offset. Threads may share it."""
+    """One version of a file, to read at any offset. ``Env.new_random_access_file`` makes one, and
+    threads may share it."""
 
     def __init__(self, reader: Reader, operation: Operation) -> None:
         self._reader = reader
@@ -86,6 +87,7 @@ class RandomAccessFile:
         return _Pieces(self, _count(offset, "offset"), _count(n, "n"))
 
     def close(self) -> None:
+        """Lets go of the file. A later read is FAILED_PRECONDITION."""
         self._closed = True
         self._reader.close()
 

@@ -39,6 +39,8 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     index: Found | None = (
         search.unnamed_in(folder) if named is None else search.named_in(folder, named)
     )
+    if index is None and named is None:
+        index = search.v1_in(folder)
     if index is not None:
         return index.prefix
     search.files.raise_if_denied("a checkpoint", folder)

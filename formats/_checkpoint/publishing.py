@@ -218,7 +218,8 @@ def overwrite(prefix: str, arrays: Mapping[str, ArrayLike], env: Env) -> None:
                 if shared.replace(found.serialized(Mark.OVERWRITING)):
                     break
         for _ in shared.tries():
-            # In this order, a rival whose shard lands after our look at it also writes after us.
+            # The index is read before the shard is checked. A rival who replaces the shard after
+            # that check will therefore also write its index after ours.
             found = read()
             if mind_rivals and file.signature not in (None, env.stat(uri).signature):
                 break

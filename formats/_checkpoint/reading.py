@@ -141,6 +141,7 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
     # The methods of TensorFlow's CheckpointReader.
 
     def has_tensor(self, name: str | bytes) -> bool:
+        """Whether there is a tensor of that name."""
         return _text(name) in self
 
     def get_tensor(self, name: str | bytes) -> Any:
@@ -149,6 +150,7 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         return array if array.ndim else array[()]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        """The shape of each tensor. No values are read."""
         return {name: list(entry.shape) for name, entry in self._entries().items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:

@@ -126,16 +126,19 @@ class SavedModel:
 
     @property
     def tags(self) -> frozenset[str]:
+        """The tags of the graph that was chosen."""
         return self._tags
 
     @property
     def meta_graph(self) -> model_pb2.MetaGraphDef:
+        """Its ``MetaGraphDef`` message."""
         if self._meta_graph is None:
             self._meta_graph = self._read_again()
         return self._meta_graph
 
     @property
     def graph_def(self) -> GraphDef:
+        """Its ``GraphDef`` message."""
         return self.meta_graph.graph_def
 
     @property
@@ -145,10 +148,12 @@ class SavedModel:
 
     @property
     def functions(self) -> dict[str, FunctionDef]:
+        """Each ``FunctionDef`` of its library, by name."""
         return {function.signature.name: function for function in self.graph_def.library.function}
 
     @property
     def signatures(self) -> dict[str, Signature]:
+        """The ways to call it, by name."""
         return {
             name: Signature(
                 tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name

@@ -16,20 +16,22 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def parse_example(record: bytes) -> Arrays:
-    """Each feature as a flat array of int64, float32, or ``bytes`` objects."""
+    """Parses a serialized ``tf.train.Example`` into a dict. Each feature is a flat array of int64,
+    float32, or ``bytes`` objects."""
     return _arrays(_parse(Example(), record, "an Example; is it a SequenceExample?").features)
 
 
 def parse_sequence_example(record: bytes) -> tuple[Arrays, dict[str, list[NDArray[Any]]]]:
-    """The context as ``parse_example`` gives it, and an array for each step of each list."""
+    """Parses a serialized ``tf.train.SequenceExample`` into ``(context, feature_lists)``. The
+    context is as ``parse_example`` gives it, and each list has an array for each step."""
     example = _parse(SequenceExample(), record, "a SequenceExample")
     lists = sorted(example.feature_lists.feature_list.items())
     return _arrays(example.context), {n: list(map(_array, steps.feature)) for n, steps in lists}
 
 
 def serialize_example(features: Mapping[str, Any]) -> bytes:
-    """The record for these values, flattened: integers and bools as int64, floats as float32, and
-    ``bytes`` or ``str`` (in UTF-8) as bytes."""
+    """A serialized ``tf.train.Example`` for a dict of values, each flattened. Integers and bools
+    become int64, floats become float32, and ``bytes`` or ``str`` (in UTF-8) become bytes."""
     example = Example()
     _store_all(example.features, features)
     return example.SerializeToString(deterministic=True)
@@ -38,7 +40,8 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
 def serialize_sequence_example(
     context: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]]
 ) -> bytes:
-    """As ``serialize_example``. Each item of a list, or row of an array, is one step."""
+    """A serialized ``tf.train.SequenceExample``, with values as for ``serialize_example``. Each
+    item of a list, or row of an array, is one step."""
     example = SequenceExample()
     _store_all(example.context, context)
     for name, steps in feature_lists.items():

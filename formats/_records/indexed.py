@@ -74,7 +74,9 @@ class RecordFile(Sequence[bytes]):
                 for record in itertools.chain.from_iterable(self._indexing()):
                     spool.writelines((header_for(len(record)), record, footer_for(record)))
                 spool.flush()
-                return default_env().new_random_access_file(spool.name)  # It outlives its name.
+                return default_env().new_random_access_file(
+                    spool.name
+                )  # The open file stays readable.
         except OSError as error:
             if isinstance(error, StatusError):
                 raise
@@ -109,6 +111,7 @@ class RecordFile(Sequence[bytes]):
         return RetryingMap(self.__getitem__, reversed(range(len(self))))
 
     def close(self) -> None:
+        """Lets go of the file, and of any temporary copy."""
         self._file.close()
 
     def __enter__(self) -> Self:

@@ -52,7 +52,10 @@ class _Inflater:
             except zlib.error as error:
                 if len(given) <= 1:
                     raise Damage(f"the {self._compression} stream is damaged ({error})") from None
-                self._stream, self._step = before, len(given) // 2  # Close in on the place.
+                self._stream, self._step = (
+                    before,
+                    len(given) // 2,
+                )  # Try less, to find where the damage is.
                 continue
             left = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
             self._input = left + self._input[len(given) :]

@@ -31,6 +31,7 @@ class RecordWriter:
         self._closed = False
 
     def write(self, record: "ReadableBuffer") -> None:
+        """Adds one record."""
         if isinstance(record, str):
             raise InvalidArgumentError("a record is bytes, not str; encode it first")
         if self._closed:
@@ -46,6 +47,7 @@ class RecordWriter:
         self._file.write(b"")
 
     def close(self) -> None:
+        """Finishes the file, and makes it visible."""
         if not self._closed:
             self._closed = True
             if self._deflater:

@@ -68,6 +68,7 @@ class ParallelDevice(Device):
 
     @property
     def devices(self) -> list[str]:
+        """The devices that hold the parts, in order."""
         return [part.name for part in self._parts]
 
     def pack(self, tensors: Sequence[Any]) -> TensorHandle:
@@ -171,6 +172,7 @@ class ParallelDevice(Device):
         )
 
     def is_alive(self) -> bool:
+        """Whether all of those devices are up."""
         return all(part.is_alive() for part in self._parts)
 
     def gradient_for(self, tensor: TensorHandle, term: TensorHandle) -> TensorHandle:
@@ -197,7 +199,7 @@ class ParallelDevice(Device):
             try:
                 results[index] = call(index)
             except Exception as error:
-                failures.append((index, error))  # Ahead of the failures that it causes.
+                failures.append((index, error))  # Noted before it cancels the other parts.
                 if cancellation is not None:
                     cancellation.cancel()
 

@@ -73,9 +73,11 @@ class Context:
     # Devices
 
     def list_devices(self) -> list[str]:
+        """The names of the devices that ops can be placed on."""
         return list(self._devices)
 
     def add_device(self, device: Device) -> None:
+        """Makes a device of your own available under its name."""
         if self._devices.setdefault(device.name, device) is not device:
             raise AlreadyExistsError(f"the context already has a device {device.name}")
 
@@ -128,9 +130,11 @@ class Context:
         return None if found is None else FunctionDef.FromString(found.SerializeToString())
 
     def list_functions(self) -> list[str]:
+        """The names of the functions that have been added."""
         return sorted(self._functions)
 
     def remove_function(self, name: str) -> None:
+        """Takes a function out again. NOT_FOUND if there is none of that name."""
         if self._functions.pop(name, None) is None:
             raise NotFoundError(f"there is no function named {name!r}")
         self._publish()

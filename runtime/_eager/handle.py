@@ -144,6 +144,7 @@ class TensorHandle(Operand):
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it."""
         return self._device.name
 
     @property
@@ -153,10 +154,12 @@ class TensorHandle(Operand):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its size along each axis."""
         return self._device.describe(self.device_value())[1]
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return len(self.shape)
 
     def is_ready(self) -> bool:

@@ -76,6 +76,7 @@ class GradientTape:
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
+        """Ops inside this ``with`` block are not recorded."""
         before = active.tapes
         active.tapes = [tape for tape in before if tape is not self]
         try:

@@ -11,10 +11,11 @@ from tfvfs.status import InvalidArgumentError
 
 
 class Variable(Operand):
-    """An op that is given one reads it; ``handle`` is for ops and functions that take a resource.
+    """A tensor that can be updated, as in ``Variable(context, [1.0, 2.0])``.
 
-    It lives on the context's current device. A tape follows it if it is trainable, which by
-    default floating ones are.
+    An op that is given a variable reads its value. ``handle`` is for ops and functions that take a
+    resource. It lives on the context's current device. A tape follows it if it is trainable, which
+    floating-point ones are by default.
     """
 
     __hash__ = object.__hash__
@@ -41,6 +42,7 @@ class Variable(Operand):
 
     @property
     def trainable(self) -> bool:
+        """Whether a tape follows it without being asked to."""
         return self._trainable
 
     @trainable.setter
@@ -51,10 +53,12 @@ class Variable(Operand):
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it."""
         return self.handle.device
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of its value."""
         return self._tensor().shape
 
     def __repr__(self) -> str:
@@ -65,9 +69,11 @@ class Variable(Operand):
         self._update("AssignVariableOp", value, validate_shape=True)
 
     def assign_add(self, value: Any) -> None:
+        """Adds to the value, in one step."""
         self._update("AssignAddVariableOp", value)
 
     def assign_sub(self, value: Any) -> None:
+        """Subtracts from the value, in one step."""
         self._update("AssignSubVariableOp", value)
 
     def _update(self, op: str, value: Any, **attrs: Any) -> None:

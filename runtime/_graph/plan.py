@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfvfs.runtime._attributes import FunctionRef
+from tfvfs.runtime._graph.waiting import Group, run_groups
 from tfvfs.runtime._registry import Kernel
 from tfvfs.runtime._step import Operation, Step, located
 from tfvfs.runtime._values import DEAD, as_value
@@ -55,6 +56,8 @@ class Plan:
     body: list[Instruction | Loop]
     results: list[tuple[str, int]]
     callees: list[FunctionRef]
+    groups: Sequence[Group] = ()
+    """What runs before ``body``, if several nodes may wait on queues."""
 
     @property
     def num_outputs(self) -> int:
@@ -68,6 +71,8 @@ class Plan:
         step.check_cancelled()
         slots = self.slots.copy()
         slots[: self.arguments] = inputs
+        if self.groups:
+            run_groups(self.groups, lambda body, step: _run(body, slots, step), step)
         _run(self.body, slots, step)
         for name, slot in self.results:
             if slots[slot] is DEAD:

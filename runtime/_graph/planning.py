@@ -1,5 +1,6 @@
 """Turning the nodes that a run needs into a ``Plan``."""
 
+import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from tfvfs.runtime._graph.pruning import (
     require_kernels,
 )
 from tfvfs.runtime._graph.tensor_types import wanted_text
+from tfvfs.runtime._graph.waiting import Group
 from tfvfs.runtime._library import Library
 from tfvfs.runtime._registry import Kernel, find_kernel
 from tfvfs.runtime._step import Operation, located
@@ -27,6 +29,7 @@ _MAKES_REFERENCE = frozenset({"Variable", "VariableV2", "TemporaryVariable"})
 _KEEPS_REFERENCE = frozenset(
     {"RefIdentity", "RefSwitch", "RefEnter", "RefExit", "RefMerge", "RefNextIteration"}
 )
+_MAY_WAIT = ("QueueEnqueue", "QueueDequeue")
 _TOKEN = -1
 
 
@@ -180,13 +183,25 @@ class _Planner:
         # TensorFlow updates a reference variable in place, and reads that do not wait for the
         # update come before it in practice.
         late = {name for name, op in self._ops.items() if _kernel(op.name).refs}
-        # Nodes run one at a time, so a dequeue must not wait for an enqueue of the same run.
-        late |= {name for name, op in self._ops.items() if op.name.startswith("QueueDequeue")}
         scheduled: dict[Frame, list[str | Frame]] = {(): list(self._nodes)}
         if late or any(seen.values()):
             scheduled = schedule(self._order, sources, runs, late)
         loops = {frame: Loop() for frame in {*scheduled, *seen.values()}}
-        self._emit((), scheduled, loops, seen)
+        waiting = {name for name, op in self._ops.items() if op.name.startswith(_MAY_WAIT)}
+        groups: list[Group] = []
+        if len(waiting) < 2:
+            self._emit((), scheduled, loops, seen)
+        else:
+            top = {name: runs[name][:1] or name for name in self._nodes}
+            numbers = {item: number for number, item in enumerate(scheduled[()])}
+            after = collections.defaultdict[str | Frame, set[int]](set)
+            for name, item in top.items():
+                after[item] |= {numbers[top[source]] for source in sources[name]} - {numbers[item]}
+            waits = {top[name] for name in waiting}
+            for item in scheduled[()]:
+                self._emit((), {**scheduled, (): [item]}, loops, seen)
+                groups.append(Group(loops[()].body, frozenset(after[item]), item in waits))
+                loops[()].body = []
 
         body, results = loops[()].body, []
         for text in fetches:
@@ -199,7 +214,7 @@ class _Planner:
                 results.append((text, self._read(self._slot(tensor), text, body)))
         _free_after_last_use(body, {slot for _, slot in results})
         name = self._function or "the graph"
-        return Plan(name, len(self._fed), self._slots, body, results, self._callees)
+        return Plan(name, len(self._fed), self._slots, body, results, self._callees, groups)
 
     def _emit(
         self,

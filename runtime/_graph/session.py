@@ -142,6 +142,7 @@ class Session:
 
     @property
     def signatures(self) -> dict[str, Signature]:
+        """The ways to ``call`` the model, by name."""
         return dict(self._signatures)
 
     @property
@@ -169,6 +170,7 @@ class Session:
 
     @property
     def trainable_variables(self) -> dict[str, Variable]:
+        """Those of ``variables`` that the model marks as trainable."""
         return {name: variable for name, variable in self.variables.items() if variable.trainable}
 
     def run(

@@ -4,10 +4,13 @@ simplejpeg is libjpeg-turbo, as in TensorFlow, and unlike Pillow it can select t
 TensorFlow uses by default. Pillow unpacks PNG and GIF.
 """
 
+import collections
 import contextlib
 import importlib
 import io
+import re
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +26,18 @@ MAX_PIXELS = 80_000_000
 
 UINT8, UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _STARTS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP"}
+_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+# Where each pass of an interlaced PNG starts, and its steps.
+_ADAM7 = [
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+]
+_JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 
 
 def _library(name: str) -> Any:
@@ -58,6 +73,22 @@ def _opened(contents: Array, channels: int, *kinds: str) -> Iterator[tuple[str, 
         raise InvalidArgumentError(f"the {kind} image is damaged: {error}") from error
 
 
+def _jpeg_header(data: bytes) -> tuple[bytes, tuple[int, int, str]]:
+    """The file without stray bytes between its first segments, which some cameras write and
+    simplejpeg refuses; and its height, width and colour space."""
+    parts, at = [data[:2]], 2
+    while (found := _JPEG_SEGMENT.search(data, at)) and found[1] != b"\xda":
+        at = found.end(1) + max(int.from_bytes(found[2]), 2)
+        parts.append(data[found.start() : at])
+    data = b"".join([*parts, data[found.start() :] if found else b""])
+    try:
+        return data, _library("simplejpeg").decode_jpeg_header(data, strict=False)[:3]
+    except (KeyError, ValueError) as error:
+        if isinstance(error, KeyError) or "subsampling" in str(error):
+            raise UnimplementedError("the JPEG's colour is subsampled in a rare way") from error
+        raise
+
+
 def _jpeg(
     data: bytes,
     channels: int,
@@ -68,7 +99,7 @@ def _jpeg(
 ) -> Array:
     codec = _library("simplejpeg")
     require(channels != 4, "a JPEG cannot have 4 channels")
-    height, width, space, _ = codec.decode_jpeg_header(data, strict=False)
+    data, (height, width, space) = _jpeg_header(data)
     _check_size(height * width)
     has_ink = space in ("CMYK", "YCCK")
     is_gray = channels == 1 or (not channels and space == "Gray")
@@ -95,13 +126,37 @@ def _jpeg(
     return (ink[..., :3] * ink[..., 3:] // 255).astype(UINT8)
 
 
+def _checked_png(data: bytes) -> tuple[bytes, float]:
+    """Only the chunks that make the pixels, and the file's gamma. Pillow does not check that the
+    pixels are intact or all there, and it refuses a file for a fault in a comment."""
+    chunks: dict[bytes, list[bytes]] = collections.defaultdict(list)
+    kept, at = [data[:8]], 8
+    while b"IEND" not in chunks:
+        length, name = struct.unpack_from(">I4s", data, at)
+        chunk, at = data[at : at + length + 12], at + length + 12
+        if zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            chunks[name].append(chunk[8:-4])
+            kept += [chunk] * (name[:1].isupper() or name == b"tRNS")
+        elif name[:1].isupper():
+            raise ValueError(f"its {name.decode('latin1')} chunk is cut or fails its checksum")
+    width, height, depth, kind, interlaced = struct.unpack(">IIBB2xB", chunks[b"IHDR"][0])
+    _check_size(width * height)
+    bits, due = depth * _PNG_SAMPLES[kind], 0
+    for left, top, across, down in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
+        if columns := len(range(left, width, across)):
+            due += len(range(top, height, down)) * (1 + -(-columns * bits // 8))
+    if len(zlib.decompressobj().decompress(b"".join(chunks[b"IDAT"]), due)) < due:
+        raise ValueError("it has fewer rows than it claims")
+    stated = int.from_bytes(b"".join(chunks[b"gAMA"][:1]))
+    return b"".join(kept), (45455 if chunks[b"sRGB"] else stated or 100_000) / 100_000
+
+
 def _png(data: bytes, channels: int, dtype: DType) -> Array:
     """In 8 bits for uint8, and otherwise in 16."""
+    data, gamma = _checked_png(data)
     width, height, depth, kind = struct.unpack_from(">IIBB", data, 16)
-    _check_size(width * height)
     image = _library("PIL.PngImagePlugin").PngImageFile(io.BytesIO(data))
-    info, is_colour, has_alpha = dict(image.info), bool(kind & 2), bool(kind & 4)
-    key = info.get("transparency")
+    key, is_colour, has_alpha = image.info.get("transparency"), bool(kind & 2), bool(kind & 4)
     if kind == 3:
         pixels, has_alpha, key = np.asarray(image.convert("RGBA")), key is not None, None
     elif depth == 16:
@@ -120,7 +175,7 @@ def _png(data: bytes, channels: int, dtype: DType) -> Array:
     else:  # TensorFlow fills it with the highest value of the file's own depth.
         alpha = np.full_like(pixels[..., :1], (1 << depth) - 1)
     if channels < 3 and is_colour:
-        colour = _gray(colour, 0.45455 if "srgb" in info else info.get("gamma") or 1)
+        colour = _gray(colour, gamma)
     elif channels >= 3 and not is_colour:
         colour = colour.repeat(3, -1)
     pixels = np.concatenate([colour, alpha], -1) if channels % 2 == 0 else colour
@@ -148,11 +203,12 @@ def _deep_png(data: bytes, kind: int) -> Array:
 def _gray(colour: Array, gamma: float) -> Array:
     """By libpng's weights and rounding. It mixes in linear light if the file states its gamma."""
     top, weights = np.iinfo(colour.dtype).max, np.array([9797, 19234, 3737])
-    if abs(gamma - 1) <= 0.05:
+    inward, outward = (1 if abs(power - 1) <= 0.05 else power for power in (1 / gamma, gamma))
+    if inward == outward == 1:
         mixed = (colour @ weights + (16384 if top > 255 else 0)) >> 15
     else:
-        linear = np.rint(top * (np.arange(top + 1) / top) ** (1 / gamma)).astype(int)[colour]
-        mixed = np.rint(top * (((linear @ weights + 16384) >> 15) / top) ** gamma)
+        linear = np.rint(top * (np.arange(top + 1) / top) ** inward).astype(int)[colour]
+        mixed = np.rint(top * (((linear @ weights + 16384) >> 15) / top) ** outward)
         mixed = np.where((colour == colour[..., :1]).all(-1), colour[..., 0], mixed)
     return np.asarray(mixed, colour.dtype)[..., None]
 
@@ -170,7 +226,7 @@ def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], bytes]]:
 
     at = start = after_palette(13, data[10])
     control = b""
-    while data[at] != ord(";"):
+    while data[at : at + 1] not in (b";", b""):
         if data[at] == ord("!"):
             end = after_blocks(at + 2)
             control = data[at:end] if data[at + 1] == 0xF9 else control
@@ -197,9 +253,10 @@ def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], bytes]]:
 def _gif(data: bytes, channels: int, animated: bool) -> Array:
     """TensorFlow draws each frame over the last, whatever the file says about clearing it."""
     require(channels in (0, 3), f"a GIF has 3 channels, not {channels}")
-    frames = list(_gif_frames(data))[: None if animated else 1]
+    frames = list(_gif_frames(data))
     require(frames, "the GIF image has no frame")
     width, height = (max(box[axis] for box, _ in frames) for axis in (2, 3))
+    frames = frames if animated else frames[:1]
     _check_size(len(frames) * width * height)
     result = np.zeros((len(frames), height, width, 3), UINT8)
     for at, ((left, top, *_), alone) in enumerate(frames):
@@ -278,7 +335,7 @@ def decode_jpeg(
 @kernel("ExtractJpegShape")
 def jpeg_shape(contents: Array, *, output_type: Any = INT32) -> Array:
     with _opened(contents, 0, "JPEG") as (_, data):
-        height, width, space, _ = _library("simplejpeg").decode_jpeg_header(data, strict=False)
+        height, width, space = _jpeg_header(data)[1]
     return np.array([height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(space, 3)], output_type)
 
 

@@ -67,6 +67,8 @@ def lstm_block(
 def gru_cell(*inputs: Array) -> list[Array]:
     same_type(*inputs)
     x, hidden, gate_weights, weights, gate_bias, bias = map(floating, inputs)
+    fits = (gate_bias.shape, bias.shape) == (gate_weights.shape[1:], hidden.shape[1:])
+    require(fits, "a bias does not have one value for each unit")
     r, u = np.split(sigmoid(np.concatenate([x, hidden], 1) @ gate_weights + gate_bias), 2, 1)
     c = np.tanh(np.concatenate([x, hidden * r], 1) @ weights + bias)
     return [narrow(part, inputs[0]) for part in (r, u, c, u * (hidden - c) + c)]

@@ -225,6 +225,8 @@ def histogram(x: Array, ends: Array, bins: Array, *, dtype: Any = INT32) -> Arra
     require(ends.shape == (2,) and ends[0] < ends[1], "the range must be two rising numbers")
     require((count := integer(bins)) > 0, "the number of bins must be positive")
     require(not np.isnan(x).any(), "a value is NaN")
+    if x.dtype.kind in "iu":  # A difference may not fit their own type.
+        x, ends = x.astype(float), ends.astype(float)
     step = float(ends[1] - ends[0]) / count
     places = np.minimum((np.maximum(x, ends[0]) - ends[0]).astype(float) / step, count - 1)
     return np.bincount(places.astype(int).ravel(), minlength=count).astype(dtype)

@@ -75,7 +75,7 @@ def _digamma(x: Array) -> Any:
     reflected = np.where(
         x == np.floor(x), np.nan, result - np.pi / np.tan(np.pi * (x - np.rint(x)))
     )
-    return np.select([x == 0, x < 0], [np.copysign(np.inf, -x), reflected], result)
+    return np.select([x == 0, x < 0], [-np.inf, reflected], result)
 
 
 on_floats("Digamma", _digamma)

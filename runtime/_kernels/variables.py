@@ -134,9 +134,7 @@ register_update("AssignAdd", "AssignAddVariableOp", _accumulating(np.add))
 register_update("AssignSub", "AssignSubVariableOp", _accumulating(np.subtract))
 
 
-def _scatter(
-    variable: Any, where: tuple[Array, ...], values: Array, combine: np.ufunc | None
-) -> Any:
+def _scatter(variable: Any, where: tuple[Array, ...], values: Array, combine: Any) -> Any:
     with updating.lock:
         new = state_of(variable).read().copy()
         for index, size in zip(where, new.shape, strict=False):
@@ -154,7 +152,7 @@ def _scatter(
     return variable
 
 
-def _scattering(combine: np.ufunc | None) -> Callable[..., Any]:
+def _scattering(combine: Any) -> Callable[..., Any]:
     return lambda variable, indices, values: _scatter(variable, (indices,), values, combine)
 
 
@@ -182,23 +180,20 @@ for _name, _combine in _COMBINERS.items():
 register_update("ScatterMul", "ResourceScatterMul", _scattering(np.multiply))
 
 
-def _scatter_divide(variable: Any, indices: Array, values: Array) -> Any:
-    if values.dtype.kind not in "iu":
-        return _scatter(variable, (indices,), values, np.divide)
-    require(values.all(), "an integer is divided by zero")
-    # Integers are rounded towards zero, so the sizes and the signs are worked out apart.
-    with updating.lock:
-        old = state_of(variable).read()
-        sizes, signs = VariableState(variable.name), VariableState(variable.name)
-        sizes.write(np.abs(old))
-        signs.write(np.sign(old))
-        _scatter(sizes, (indices,), np.abs(values), np.floor_divide)
-        _scatter(signs, (indices,), np.sign(values), np.multiply)
-        variable.write(sizes.read() * signs.read())
-    return variable
+class _Dividing:
+    """For ``_scatter``. NumPy has no ufunc that rounds a quotient of integers towards zero."""
+
+    @staticmethod
+    def at(array: Array, where: tuple[Array, ...], values: Array) -> None:
+        if array.dtype.kind not in "iu":
+            return np.divide.at(array, where, values)
+        require(values.all(), "an integer is divided by zero")
+        for place in np.ndindex(where[0].shape):
+            row, divisor = where[0][place], values[place] if values.ndim else values
+            array[row] = (array[row] - np.fmod(array[row], divisor)) // divisor
 
 
-register_update("ScatterDiv", "ResourceScatterDiv", _scatter_divide)
+register_update("ScatterDiv", "ResourceScatterDiv", _scattering(_Dividing))
 
 
 @kernel("ResourceGather", ignores="dtype validate_indices", inline=True)

@@ -10,6 +10,7 @@ from importlib.metadata import version
 import ml_dtypes
 import numpy as np
 import pytest
+from google.protobuf.json_format import ParseDict
 
 from tests.formats.logs import write_log
 from tests.formats.samples import EXAMPLES, bundle, upload
@@ -64,7 +65,7 @@ def test_the_json_of_a_graph_knows_when_no_dimensions_meant_any(summary, tmp_pat
         {"name": "y", "op": "Neg", "input": ["parts:1"]},
         {"name": "init", "op": "NoOp"},
     ]
-    graph = GraphDef(node=nodes, versions={"producer": producer})
+    graph = ParseDict({"node": nodes, "versions": {"producer": producer}}, GraphDef())
     (tmp_path / "g").write_bytes(graph.SerializeToString())
     assert summary(tmp_path / "g") == {
         "kind": "graphdef",
@@ -122,7 +123,9 @@ def test_a_model_shows_versions_tags_signatures_functions_and_assets(tfvfs, summ
         "asset_file_def": [{"filename": "words.txt"}],
     }
     training = {"meta_info_def": {"tags": ["train", "gpu"]}, "graph_def": graph}
-    model = SavedModel(saved_model_schema_version=1, meta_graphs=[training, serving])
+    model = ParseDict(
+        {"saved_model_schema_version": 1, "meta_graphs": [training, serving]}, SavedModel()
+    )
     for number in ("9", "10"):
         save_checkpoint(tmp_path / number / "variables/variables", {f"v{number}": np.int32(1)})
         (tmp_path / number / "saved_model.pb").write_bytes(model.SerializeToString())

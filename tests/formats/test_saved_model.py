@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from google.protobuf.json_format import ParseDict
 
 from tests.formats.samples import EXAMPLES, put, save
 from tfvfs.formats import TensorInfo, load_checkpoint, load_graph_def, load_saved_model
@@ -19,11 +20,11 @@ from tfvfs.status import (
 
 def graph(node="x", tags=("serve",), **fields):
     nodes = [{"name": node, "op": "NoOp"}]
-    return {"meta_info_def": {"tags": tags}, "graph_def": {"node": nodes}, **fields}
+    return {"meta_info_def": {"tags": list(tags)}, "graph_def": {"node": nodes}, **fields}
 
 
 def export(store, folder, *graphs):
-    model = SavedModel(saved_model_schema_version=1, meta_graphs=graphs)
+    model = ParseDict({"saved_model_schema_version": 1, "meta_graphs": list(graphs)}, SavedModel())
     put(store, f"{folder}/saved_model.pb", model.SerializeToString())
     return store.uri(folder)
 

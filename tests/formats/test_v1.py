@@ -56,6 +56,8 @@ def test_a_folder_on_s3_without_its_state_file_is_read_lazily(saved, s3):
     checkpoint = tfvfs.load_checkpoint(s3.root, env=s3.new_env())
     assert checkpoint["complex64"].shape == (2, 3) and s3.proxy.bytes_out < 3 << 20
     assert_same(checkpoint, ARRAYS)
+    assert tfvfs.latest_checkpoint(s3.root, env=s3.env) == checkpoint.prefix
+    assert runtime.load(s3.root, env=s3.env).run("step") == 7
 
 
 def test_a_meta_file_restores_it_and_saves_it_anew(saved, tmp_path):

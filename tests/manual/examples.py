@@ -16,7 +16,7 @@ from tests.requirements import ROOT
 
 BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 ELSEWHERE = re.compile(r"\b(gs|gcs|abfss?|az|s?ftp|https?|tcp|hdfs)://")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -42,7 +42,7 @@ def test_the_examples_run(page, s3, tmp_path):
     for path in (ROOT / "examples/data").rglob("*"):
         if path.is_file():
             s3.env.copy_file(path, f"s3://{s3.bucket}/{path.relative_to(ROOT / 'examples/data')}")
-    (tmp_path / "vault.py").write_text(blocks(ROOT / "docs/plugins.md", "python")[0])
+    (tmp_path / "vault.py").write_text(blocks(ROOT / "docs/guides/plugin.md", "python")[0])
 
     def ours(text):
         return text.replace("s3://bucket", f"s3://{s3.bucket}")
@@ -58,6 +58,12 @@ def test_the_examples_run(page, s3, tmp_path):
             text=True,
         )
         assert result.returncode == 0, f"{arguments}\n{result.stdout}\n{result.stderr}"
+
+
+def test_a_job_that_is_killed_resumes_to_the_same_weights(tmp_path):
+    command = [sys.executable, ROOT / "examples/kill_and_resume.py"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "resuming from s3://demo/killed/epoch-" in output and "the same weights" in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -542,7 +542,7 @@ for attrs in grid(interpolation=["NEAREST", "BILINEAR"], fill_mode=FILLS):
 # The rarer ops
 case("Digamma", 9 * f(30))
 case("Digamma", 30 * positive(9, dtype=F64))
-case("Digamma", [0.0, -1.0, -0.5, 1.0, 1e6, np.inf])
+case("Digamma", [0.0, -0.0, -1.0, -0.5, 1.0, 1e6, np.inf])
 for x in (f(2, 3), ints(2, 3), f(3, dtype=F64)):
     case("AccumulateNV2", (x, 2 * x, x * x), shape=x.shape)
     case("Cross", x, x[..., ::-1] + 1)
@@ -552,6 +552,7 @@ for x in (f(2, 3), ints(2, 3), f(3, dtype=F64)):
         case("NthElement", x, n, reverse=reverse)
 case("HistogramFixedWidth", 3 * f(9, 9), [-2.0, 3.0], 7)
 case("HistogramFixedWidth", [0.0, 0.1, 0.3, 1.0, -np.inf, np.inf], [0.0, 1.0], 10, dtype=I64)
+case("HistogramFixedWidth", [-5, 0, 5], [-2 * 10**9, 2 * 10**9], 4)
 case("HistogramFixedWidth", ints(50), [-5, 6], 4)
 for attrs in grid(padding=["SAME", "VALID"], strides=[[1, 1, 1, 1], [1, 2, 3, 1]]):
     for x in (f(2, 6, 7, 3), ints(2, 6, 7, 3, low=-3, high=0).astype(F32)):

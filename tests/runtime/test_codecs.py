@@ -63,7 +63,11 @@ PNGS += [png(depth, 0, (b"tRNS", b"\0\1")) for depth in (1, 2, 4)]
 PNGS += [png(depth, 2, (b"tRNS", bytes(6))) for depth in (8, 16)]
 PNGS += [png(8, 3, (b"tRNS", RNG.bytes(100))), png(2, 3, (b"tRNS", b"\0"))]
 PNGS += [png(8, 2, (b"gAMA", struct.pack(">I", 45455))), png(8, 6, (b"sRGB", b"\0"))]
+PNGS += [png(8, 2, (b"gAMA", struct.pack(">I", 95100))), png(8, 2, (b"tEXt", b"interlace\0yes"))]
+PNGS += [png(8, 2, size=(7, 9)), PNGS[3][:-12], PNGS[3][:-13] + b"x" + PNGS[3][-12:]]
+JPEGS += [JPEGS[0].replace(b"\xff\xc0", b"abc\xff\xc0", 1)]
 GIFS = [saved("GIF"), saved("GIF", "L", interlace=True), gif(), gif(transparency=2, disposal=2)]
+GIFS += [GIFS[2][:-1]]
 BMPS = [saved("BMP", mode) for mode in ("RGB", "RGBA", "L", "P", "1")]
 ALL = [*JPEGS, *PNGS, *GIFS, *BMPS, b"", b"not an image"]
 
@@ -159,3 +163,10 @@ def test_a_model_that_takes_image_bytes_gives_tensorflows_answers_from_s3(tf, s3
     s3.env.sync(tmp_path / "model", s3.uri("model"))
     got = runtime.load(s3.uri("model"), env=s3.env).call(inputs={"image_bytes": images})
     np.testing.assert_allclose(got["scores"], serve(images)["scores"], rtol=1e-4)
+
+
+def test_no_flipped_bit_of_a_png_gives_other_pixels():
+    data = PNGS[5]
+    for at in range(len(data)):
+        with pytest.raises(tfvfs.InvalidArgumentError):
+            context.execute("DecodePng", [data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]])

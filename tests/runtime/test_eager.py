@@ -25,7 +25,7 @@ def _gated(x):
 
 @runtime.kernel("EagerTestScale", "EagerTestScaleWithoutGradient")
 def _scale(x, *, factor=2.0):
-    return x * factor
+    return x * x.dtype.type(factor)
 
 
 @runtime.gradient("EagerTestScale")

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import random
 import time
@@ -110,6 +111,22 @@ def test_one_run_may_enqueue_what_it_dequeues_and_a_feed_is_copied(session):
     session.run("put", {"a": b"", "b": (fed := np.array([3, 4], np.int32))})
     fed[:] = 0
     assert pickle.loads(pickle.dumps(session)).run("take:1").tolist() == [3, 4]
+
+
+def test_the_nodes_of_one_run_may_wait_for_each_other_in_any_order(tf):
+    with tf.Graph().as_default() as graph:
+        first, second = (tf.queue.FIFOQueue(1, tf.int32, [()]) for _ in range(2))
+        first.enqueue_many([[1, 2]], name="put")
+        for name in ("move", "move_too"):
+            total = tf.while_loop(lambda x: x < 9, lambda x: [x + 10], [first.dequeue()])[0]
+            second.enqueue(total, name=name)
+        tf.reduce_sum(second.dequeue_many(2), name="sum")
+        tf.identity(tf.constant([1])[first.size() + 5], name="failure")
+    session = runtime.Session(graph.as_graph_def())
+    for names in itertools.permutations(["put", "move", "move_too", "sum"]):
+        assert session.run(names)[names.index("sum")] == 23
+    with pytest.raises(tfvfs.InvalidArgumentError):
+        session.run(["sum", "move", "failure"])
 
 
 def test_a_model_that_is_fed_by_a_queue_gives_tensorflows_answers_from_s3(tf, s3, tmp_path):

@@ -64,9 +64,9 @@ def test_a_scatter_updates_as_tensorflows_does(tf, compare, op, kind):
 def test_integers_are_divided_towards_zero_and_a_deep_copy_keeps_its_value(tf, compare):
     def build(step):
         variable = tf.raw_ops.VariableV2(shape=[3], dtype=tf.int32)
-        variable = tf.raw_ops.Assign(ref=variable, value=[-37, 37, 5])
+        variable = tf.raw_ops.Assign(ref=variable, value=[-(2**31), 37, 5])
         step(before := tf.raw_ops.DeepCopy(x=variable))
-        return [before, tf.raw_ops.ScatterDiv(ref=variable, indices=[0, 1, 0], updates=[2, -4, 4])]
+        return [before, tf.raw_ops.ScatterDiv(ref=variable, indices=[0, 1, 0], updates=[3, -4, 4])]
 
     compare(build)
 

@@ -65,7 +65,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._first_marker = threading.RLock()
         self._written = collections.OrderedDict[str, tuple[str | None, dict[str, Any]]]()
         """The signature and attributes of recent writes, so that a log's flush needs no HEAD."""
-        # What this server has not turned out to lack.
+        # Each stays true until the server refuses such a request.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
 
@@ -104,7 +104,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         doubtful = not self._marker_checked
         stat, reply = download.head(self._client, path)
         if doubtful and not stat.length:
-            with self._first_marker:  # It may be that marker, which is gone once this is had.
+            with self._first_marker:  # Wait for make_dir, which may be about to remove this.
                 if self.capabilities.no_empty_directories:
                     stat, reply = download.head(self._client, path)
         metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
@@ -266,7 +266,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return upload.kept_attributes(self._require(source, stat), in_place)
 
     def make_dir(self, path: str) -> None:
-        with self._first_marker:  # Until it is checked, a marker may be a file in another's way.
+        # Some servers store a marker as a file. Other threads wait until the first one shows that.
+        with self._first_marker:
             if not (self._marker_checked or self._client.is_amazon()):
                 self._put_marker(path)
                 self._check_marker(path)

@@ -83,7 +83,9 @@ class MultipartUpload:
             call = functools.partial(self._client.call, "upload_part_copy", PartNumber=number)
             reply = self._retry(lambda: call(**parameters, **self._name))
             if not (etag := reply.get("CopyPartResult", {}).get("ETag")):
-                raise UnimplementedError("the server does not copy parts")  # As rclone answers.
+                raise UnimplementedError(
+                    "the server does not copy parts"
+                )  # rclone answers in this way.
             return str(etag)
 
         self._add(copy, 0)
@@ -115,7 +117,7 @@ class MultipartUpload:
                 return self._ending.get(timeout=_POOL_SECONDS)
             number, (oldest, _) = next(iter(self._in_flight.items()))
             stopping.check()
-            oldest.run()  # If the pool is busy, or gone.
+            oldest.run()  # Run it here if no pool thread has.
             if oldest.done():
                 return number
 

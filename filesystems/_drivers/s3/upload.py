@@ -84,7 +84,7 @@ class S3Writer(Writer):
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
-        constant = type(data.obj) is bytes and len(data.obj) == len(data)  # So it needs no copy.
+        constant = type(data.obj) is bytes and len(data.obj) == len(data)  # Then it cannot change.
         while data:
             sent = self._upload.count if self._upload else 0
             room = part_size(options.part_size, options.equal_parts, sent) - self._used
