@@ -31,7 +31,7 @@ from tfvfs.formats._tensors import listed_values
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, FailedPreconditionError, UnimplementedError
 
-V1_SHARD = re.compile(r"(.*)-(?:\d{5}|\?{5})-of-(\d{5})", re.DOTALL)
+V1_SHARD = re.compile(r"(.*(?<!\.data))-(?:\d{5}|\?{5})-of-(\d{5})", re.DOTALL)
 """A shard's name, or the pattern by which TensorFlow names them all."""
 
 _FORMAT_VERSION = 1

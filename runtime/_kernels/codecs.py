@@ -80,7 +80,9 @@ def _jpeg_header(data: bytes) -> tuple[bytes, tuple[int, int, str]]:
     while (found := _JPEG_SEGMENT.search(data, at)) and found[1] != b"\xda":
         at = found.end(1) + max(int.from_bytes(found[2]), 2)
         parts.append(data[found.start() : at])
-    data = b"".join([*parts, data[found.start() :] if found else b""])
+    if not found:
+        raise ValueError("it ends before its pixels")
+    data = b"".join([*parts, data[found.start() :]])
     try:
         return data, _library("simplejpeg").decode_jpeg_header(data, strict=False)[:3]
     except (KeyError, ValueError) as error:
@@ -134,7 +136,7 @@ def _checked_png(data: bytes) -> tuple[bytes, float]:
     while b"IEND" not in chunks:
         length, name = struct.unpack_from(">I4s", data, at)
         chunk, at = data[at : at + length + 12], at + length + 12
-        if zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+        if at <= len(data) and zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
             chunks[name].append(chunk[8:-4])
             kept += [chunk] * (name[:1].isupper() or name == b"tRNS")
         elif name[:1].isupper():

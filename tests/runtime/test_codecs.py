@@ -125,7 +125,7 @@ def test_a_cut_image_is_an_error_and_a_damaged_one_never_a_crash(data):
                 "DecodeImage", [data[:at] + rng.randbytes(1) + data[at + 1 :]]
             )
             assert image.dtype == np.uint8
-        except tfvfs.InvalidArgumentError:
+        except (tfvfs.InvalidArgumentError, tfvfs.UnimplementedError):
             pass
 
 
