@@ -3,7 +3,7 @@
 import functools
 import sys
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import crc32c
@@ -15,6 +15,12 @@ _MASK_DELTA = 0xA282EAD8
 
 class Damage(Exception):
     """Bytes that break their format. Whoever knows the file's name turns this into DATA_LOSS."""
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items the two start with in common."""
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:

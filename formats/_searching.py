@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Sequence
 
 from tfvfs._system import parallel_map, scheme_of, under
 from tfvfs.filesystems import FileStatistics, RandomAccessFile
+from tfvfs.formats._coding import shared_length
 from tfvfs.formats._paths import has_scheme, split
 from tfvfs.plugins import Env
 from tfvfs.status import (
@@ -80,7 +80,8 @@ class FileSearch:
 def stat_all(env: Env, uris: Sequence[str]) -> list[FileStatistics]:
     """``env.stat`` of each. On an object store, a listing of their folder gives most at once."""
     listed: dict[str, FileStatistics] = {}
-    folder, wanted = split(os.path.commonprefix(list(uris)))[0], set(uris)  # noqa: RUF071
+    first, last = min(uris, default=""), max(uris, default="")
+    folder, wanted = split(first[: shared_length(first, last)])[0], set(uris)
     has_bucket = has_scheme(folder) and not folder.endswith("://")
     if len(wanted) > 2 and has_bucket and env.capabilities(scheme_of(folder)).object_store:
         deep = any("/" in uri[len(folder) :] for uri in wanted)

@@ -1,10 +1,11 @@
 """Finding plugins: entry points, modules and ``.py`` files."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import TypeVar
 
@@ -137,7 +138,8 @@ def _import_file(path: str) -> ModuleType:
 def run_source(name: str, path: str, source: bytes) -> ModuleType:
     """The module keeps its source, so that it can go to a machine that lacks the file."""
     if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
+        spec = ModuleSpec(name, SourceFileLoader(name, path), origin=path)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         vars(module).update({"__file__": path, SOURCE: (path, source)})
         try:
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))

@@ -4,13 +4,20 @@ A table is its data blocks, a block of metadata, a block that lists the data blo
 that points to the last two. A block is followed by its compression type and a checksum.
 """
 
-import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
 
 import cramjam
 
-from tfvfs.formats._coding import Damage, check_crc, extend_crc, mask_crc, read_varint, varint
+from tfvfs.formats._coding import (
+    Damage,
+    check_crc,
+    extend_crc,
+    mask_crc,
+    read_varint,
+    shared_length,
+    varint,
+)
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER = 48
@@ -143,7 +150,7 @@ def _build_block(entries: list[tuple[bytes, bytes]], restart_every: int) -> byte
         if count and count % restart_every == 0:
             restarts.append(len(block))
             previous = b""
-        shared = len(os.path.commonprefix([previous, key]))  # noqa: RUF071
+        shared = shared_length(previous, key)
         block += varint(shared) + varint(len(key) - shared) + varint(len(value))
         block += key[shared:] + value
         previous = key

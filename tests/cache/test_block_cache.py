@@ -170,6 +170,8 @@ def test_an_interrupt_at_any_call_leaves_the_store_usable():
                 store.remove_file("f1")
 
     def interrupt(moment, calls, frame, event, argument):
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # Python lets no signal in between a lock's __enter__ and its block.
         if event in ("call", "c_return") and next(calls) == moment:
             raise KeyboardInterrupt
 
