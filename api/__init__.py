@@ -1,4 +1,20 @@
-"""tfvfs: a pluggable filesystem and a never-stale cache for ML programs."""
+"""tfvfs: a pluggable filesystem and a never-stale cache for ML programs.
+
+Every function takes a local path or a URI, such as ``s3://bucket/key``::
+
+    tfvfs.write_bytes("memory://note", b"hello")
+    with tfvfs.open("memory://note") as file:
+        print(file.read())
+
+Ask ``help`` about the name for your job:
+
+- Files: ``open``, ``read_bytes`` and ``write_bytes``. An ``Env`` lists, copies, syncs and deletes.
+- Data sets: ``FileSet``, ``read_records`` and ``RecordWriter``.
+- Checkpoints: ``load_checkpoint``, ``save_checkpoint`` and ``latest_checkpoint``.
+- Other libraries: ``install`` gives them our schemes, and ``local_path`` a real path.
+- A store of your own: ``Driver``, and the module ``tfvfs.conformance`` to test it.
+- TensorFlow's models without TensorFlow: the module ``tfvfs.runtime``.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -13,7 +13,7 @@ from tfvfs.conformance._target import Target
 class Suite:
     """Subclass it as ``Test...``, with a fixture ``target`` that gives a ``Target`` or a URI.
 
-    Each case becomes a test, which on an object store runs in both modes.
+    Each case becomes a test. On an object store it runs with and without the option ``strict``.
     """
 
     def pytest_generate_tests(self, metafunc: Any) -> None:

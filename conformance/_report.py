@@ -17,27 +17,30 @@ _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The outcome of one case in one mode."""
+    """The outcome of one case. ``str`` gives it as the command prints it.
+
+    ``rule`` is the part of the contract that the case tests, or the one that broke. On an object
+    store a case runs twice, with ``mode`` "default" and "strict"; elsewhere that is empty.
+
+    After a failure, ``expected`` and ``seen`` differ, and ``calls`` are those that led to it.
+    ``trace`` adds the driver's own calls and replies, indented. ``where`` is the file and line at
+    which an exception began, and ``excuse`` the reason that was given with ``expect_failure``.
+
+    After a skip, ``lacks`` is the capability that the driver lacks: "writes" if it is read-only.
+    """
 
     case: str
     rule: str
-    """The part of the contract that the case tests; after a failure, the one that broke."""
     outcome: Literal["passed", "failed", "skipped", "expected_failure"]
     mode: str = ""
-    """On an object store "default" or "strict"; otherwise empty."""
     expected: str = ""
     seen: str = ""
     calls: tuple[str, ...] = ()
-    """After a failure, the calls that led to it, each with its outcome."""
     lacks: str = ""
-    """After a skip, the capability that the driver lacks: "writes" if it is read-only."""
     seconds: float = 0
     trace: tuple[str, ...] = ()
-    """``calls``, each followed by the driver's own calls and replies, which are indented."""
     where: str = ""
-    """After a failure by an exception, the file and line at which that began."""
     excuse: str = ""
-    """The reason that was given with ``expect_failure``."""
 
     def __str__(self) -> str:
         lines = [
@@ -63,15 +66,17 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """Every result of a run. ``str`` gives the failures, what was not run, and the totals."""
+    """Every result of a run. ``str`` gives the failures, what was not run, and the totals.
+
+    ``capabilities`` is None if the driver did not start. ``left_out`` names each case that the
+    run's settings left out, with the reason.
+    """
 
     uri: str
     capabilities: Capabilities | None
-    """None if the driver did not start."""
     seed: int
     results: tuple[Result, ...]
     left_out: tuple[tuple[str, str], ...] = ()
-    """The name of each case that the run's settings left out, with the reason."""
 
     @property
     def passed(self) -> bool:

@@ -90,6 +90,7 @@ class Body(Protocol):
 class Chunk:
     """The answer to a read: the bytes, and the statistics of the very version they are from.
 
+    ``data`` is bytes, or a stream with ``read(size)`` and ``close()`` if they are still arriving.
     ``stat`` is required of a driver that declares ``conditional_reads``, and ignored otherwise.
     """
 
@@ -172,10 +173,10 @@ def read_up_to(body: Body, size: int) -> bytes:
 
 
 class BufferBody:
-    """A Body that can also fill a buffer, with no copy in between.
+    """A base class for a stream in ``Chunk.data`` that can also fill a buffer, saving a copy.
 
-    It is a class to derive from, not a method that is looked for: a body may inherit or forward
-    such a method, which would then bypass what its ``read`` does to the bytes.
+    tfvfs calls ``read_into`` only on a subclass of this. Another stream may have inherited a
+    method of that name, which would bypass what its ``read`` does to the bytes.
     """
 
     def read_into(self, view: memoryview) -> int:
@@ -297,10 +298,12 @@ class BytesReader(Reader):
 
 class Writer:
     """The new content of one file, as a driver's ``open_write`` gives it. A subclass writes
-    ``write``, ``commit`` and ``abort``. One thread uses it at a time."""
+    ``write``, ``commit`` and ``abort``. One thread uses it at a time.
+
+    One from ``open_in_place`` sets ``start`` to the length of the file before its first write.
+    """
 
     start = 0
-    """For ``open_in_place``: the length of the file before the first write."""
 
     def sync(self) -> None:
         """For ``open_in_place``: makes what was written durable. The writer stays open."""
@@ -366,16 +369,22 @@ class Driver:
 
     The keyword parameters of ``__init__`` are the scheme's options. One named ``scheme`` is
     given the scheme that the driver serves.
+
+    A subclass may set these attributes:
+
+    - ``schemes``: those that it serves when its module is loaded as a plugin.
+    - ``capabilities``: what it promises. It may assign new ones at any time, if it finds that its
+      server breaks a promise.
+    - ``api_version``: 1 or 2. Only with 2 does it get the calls that are marked as version 2,
+      such as ``walk`` and ``close``.
+    - ``counts_requests`` (version 2): it calls ``count_request`` itself. Otherwise each call
+      counts as one request.
+    - ``direct`` (version 2): its calls are neither retried nor counted, as suits a local disk.
     """
 
     api_version: int = 1
-    """1 or 2. A version 1 driver gets none of the calls that are marked as version 2."""
-
     schemes: Sequence[str] = ()
-    """The schemes that it serves when its module is loaded as a plugin."""
-
     capabilities: Capabilities = Capabilities()
-    """A driver that finds that its server breaks a promise assigns new ones, at any time."""
 
     # Required.
 
@@ -471,10 +480,8 @@ class Driver:
     # Version 2. Each is optional.
 
     counts_requests = False
-    """It calls ``count_request`` itself. Otherwise each call counts as one request."""
 
     direct = False
-    """Nothing that it does is worth a retry or a count, so its calls get neither."""
 
     @classmethod
     def describe(cls, options: Mapping[str, object]) -> str:

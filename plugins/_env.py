@@ -276,8 +276,11 @@ class Env:
         return RandomAccessFile(*filesystem.open_reader(text, follow))
 
     def find_file(self, uri: Uri, *, fresh: bool = False) -> RandomAccessFile | None:
-        """The file, or None if none is there, without a request to tell a directory from nothing.
-        With ``fresh`` it is the newest version, whatever ``revalidate_after`` says."""
+        """Opens a file for reading, or gives None if it is missing or is a directory. That saves
+        the request by which ``new_random_access_file`` tells those two apart.
+
+        With ``fresh`` it is the newest version, whatever ``revalidate_after`` says.
+        """
         if not fresh and type(self).new_random_access_file is not Env.new_random_access_file:
             with contextlib.suppress(*ABSENT):  # A subclass goes on seeing every open.
                 return self.new_random_access_file(uri)

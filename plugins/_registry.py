@@ -148,7 +148,8 @@ class Registry:
                 if holder and holder.origin not in (FSSPEC, _CONTESTED) and not replace:
                     raise AlreadyExistsError(
                         f"{name}:// is claimed twice: it is served by {holder.origin}, and "
-                        f"{origin} claims it too; choose another scheme, or pass replace=True"
+                        f"{origin} claims it too; choose another scheme, remove one of them, or "
+                        "in Python pass replace=True"
                     )
             self._replaced += [old for name in new if (old := self._schemes.get(name))]
             self._schemes.update(new)

@@ -120,7 +120,9 @@ def kernel(
 
     Its positional parameters are the inputs, as NumPy arrays, with lists flattened. It must not
     write to them, and may return them or views of them. Its keyword-only parameters are the
-    attributes (see ``_attributes``), with TensorFlow's defaults, since graphs may leave those out.
+    attributes, with TensorFlow's defaults, since graphs may leave those out. A string comes as
+    ``str``, a list as a tuple, a type as a NumPy dtype, and a tensor as a read-only array.
+
     It raises ``UnimplementedError`` for a value that it does not support. NumPy's warnings are off,
     and its errors become INVALID_ARGUMENT with the node's name.
 
@@ -175,11 +177,14 @@ def kernel(
 def gradient(*ops: str) -> Callable[[F], F]:
     """Register the gradient function of ``ops``. ALREADY_EXISTS if one has one.
 
-    It is called as ``function(op, *upstream)``, with a ``Recorded`` and one handle for each output
-    (None for an output that the target does not depend on; never all). It returns a sequence with
-    one gradient for each input, or None for an input that has none; trailing Nones may be left out,
-    and a lone gradient needs no sequence. It computes only with ``op.run`` and the handles'
-    operators, so that an outer tape records it and it runs on any device.
+    It is called as ``function(op, *upstream)``, with one handle for each output (None for an output
+    that the target does not depend on; never all). ``op`` has the handles ``inputs`` and
+    ``outputs``, the ``attrs``, and ``needs``, which says whose gradients will be used.
+
+    The function returns one gradient for each input, or None for an input that has none. Trailing
+    Nones may be left out, and a lone gradient needs no sequence. It computes only with the handles'
+    operators and ``op.run(name, *inputs, **attrs)``, so that an outer tape records it and it runs
+    on any device.
 
     An op with no floating or complex output needs no gradient function.
     """

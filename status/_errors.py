@@ -14,8 +14,9 @@ _ESCAPES = {
 class StatusError(Exception):
     """A failure with a TensorFlow status code.
 
-    ``filename`` is the URI that it concerns, if any. ``undeleted_files`` and ``undeleted_dirs``
-    are what a failed ``delete_recursively`` left behind, and 0 on any other error.
+    ``code`` is its ``Code``, and ``message`` its text. ``filename`` is the URI that it concerns,
+    if any. ``undeleted_files`` and ``undeleted_dirs`` are what a failed ``delete_recursively``
+    left behind, and 0 on any other error.
     """
 
     code: ClassVar[Code] = Code.UNKNOWN

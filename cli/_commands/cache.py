@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfvfs._system import under
+from tfvfs._system import under, user_cache_folder
 from tfvfs.cache import CacheConfig
 from tfvfs.cli._options import NAME
 from tfvfs.cli._output import Failures, byte_size, counted, json_option, print_json, printable
@@ -83,7 +83,10 @@ def _config(env: Env, folder: str | None) -> CacheConfig:
     if folder is not None:
         return dataclasses.replace(env.cache_config, disk_dir=folder)
     if env.cache_config.disk_dir is None:
-        raise click.UsageError("Pass --dir, or set TFVFS_CACHE_DISK_DIR.")
+        raise click.UsageError(
+            "Pass --dir, or set TFVFS_CACHE_DISK_DIR. Without a disk cache, local_path keeps its "
+            f"copies in {printable(user_cache_folder())}."
+        )
     return env.cache_config
 
 

@@ -18,14 +18,15 @@ from tfvfs.status._internal import ABSENT, reworded
 
 @dataclass(frozen=True)
 class FileCopy:
-    """One file of a ``CopyPlan``, with what the plan's listings have told about it."""
+    """One file of a ``CopyPlan``, with what the plan's listings have told about it.
+
+    ``stat`` is the source as it was listed. ``found`` is what is at the target, if that is known.
+    """
 
     source: str
     target: str
     stat: FileStatistics | None = None
-    """The source as it was listed."""
     found: Literal["nothing", "a file"] | None = None
-    """What is at the target, if that is known."""
 
 
 class Transfer:

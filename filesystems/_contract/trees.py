@@ -27,12 +27,14 @@ from tfvfs.status._internal import NotDirectoryError, reworded
 @dataclass
 class CopyPlan:
     """What copying a tree takes. Once ``directories`` are made with ``recursively_create_dir``,
-    ``files`` may go to ``Env.run_copy`` in any order, at once, or in other processes."""
+    ``files`` may go to ``Env.run_copy`` in any order, at once, or in other processes.
+
+    ``refusals`` has an error for each entry of the tree that cannot be copied.
+    """
 
     directories: list[str] = field(default_factory=list)
     files: list[FileCopy] = field(default_factory=list)
     refusals: list[StatusError] = field(default_factory=list)
-    """Why each thing that is left out is."""
 
 
 def plan_copy(origin: FileSystem, source: str, destination: FileSystem, target: str) -> CopyPlan:

@@ -28,6 +28,8 @@ class WritableFile:
 
     After a failure nothing more is published, and ``close`` raises that failure again. As a
     context manager it closes, or aborts if the block raised.
+
+    After ``close``, ``signature`` is that of the published version, if the store gave one.
     """
 
     def __init__(self, sink: Writer, operation: Operation, *, keep_on_drop: bool = False) -> None:
@@ -37,7 +39,6 @@ class WritableFile:
         )  # There is nothing to publish or to lose.
         self._length = sink.start
         self.signature: str | None = None
-        """That of the version which ``close`` published, if the store gave one."""
         self._operation = operation
         self._keep_on_drop = keep_on_drop
         self._lock = threading.RLock()
@@ -62,7 +63,7 @@ class WritableFile:
         return self._length
 
     def flush(self) -> None:
-        """Reports any failure so far. It publishes only a file that has TensorFlow's habits."""
+        """Reports any failure so far. It publishes only if opened with ``autopublish``."""
         if self._keep_on_drop and not self._in_place:
             self.sync()
         self._check()

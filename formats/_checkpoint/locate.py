@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from tfvfs._system import Uri, one_slash_before_name, scheme_of
+from tfvfs._system import Uri, logger, one_slash_before_name, scheme_of
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute, read_state
@@ -30,7 +30,8 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     """The prefix of the checkpoint that ``load_checkpoint(folder)`` opens.
 
     None means that there is none, so training may start afresh. Any doubt is an error: a denial,
-    a damaged state file or index, or checkpoints that the state file does not name.
+    a damaged state file or index, or checkpoints that the state file does not name. A folder that
+    does not exist has none; if its bucket is missing too, that is logged as a warning.
     """
     folder = given(folder)
     folder = one_slash_before_name(folder) if folder.endswith("/") else folder
@@ -53,8 +54,11 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
             f"{folder} is a checkpoint's prefix; latest_checkpoint takes the folder that holds it",
             filename=folder,
         )
-    index = search.behind_doubled_slash(folder)
-    return index.prefix if index else None
+    if index := search.behind_doubled_slash(folder):
+        return index.prefix
+    if bucket := search.missing_bucket(folder):
+        logger().warning("no checkpoint in %s, because there is no bucket %s", folder, bucket)
+    return None
 
 
 def find_index(uri: str, env: Env) -> Found:
@@ -285,7 +289,17 @@ class _Search:
         if inside:
             return f"; that folder has no .index file, only {_listed(inside)}"
         beside = self.prefixes_in(split(uri)[0])
-        return f"; that folder has {_listed(beside)}" if beside else ""
+        if beside:
+            return f"; that folder has {_listed(beside)}"
+        return f"; there is no bucket {bucket}" if (bucket := self.missing_bucket(uri)) else ""
+
+    def missing_bucket(self, uri: str) -> str | None:
+        """The URI of the bucket that ``uri`` is in, if the store says that there is none."""
+        promises = self._env.capabilities(scheme_of(uri))
+        if not (promises.object_store and promises.buckets) or promises.read_only:
+            return None
+        bucket = "/".join(uri.split("/")[:3])
+        return None if bucket.endswith("://") or self.files.may_be_directory(bucket) else bucket
 
 
 def _numeric_order(name: str) -> list[str]:

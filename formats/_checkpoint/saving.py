@@ -1,5 +1,7 @@
 """Saving a checkpoint, alone or from many workers. ``publishing`` decides among rivals."""
 
+from __future__ import annotations  # Or help() spells ArrayLike out, in 400 characters.
+
 import contextlib
 import uuid
 from collections.abc import Iterable, Mapping

@@ -43,7 +43,7 @@ def read_events(
     """The events of a file, or of each ``*tfevents*`` file directly in a folder, in name order.
 
     With ``follow`` it never ends: it waits for more events, and for new files in the folder.
-    Sidecars and the temporary files of programs that copy logs are passed over.
+    Files that lie beside a log, such as checksums or half-made copies, are passed over.
     """
     env, uri = env or default_env(), given(uri)
     if not env.is_directory(uri):

@@ -44,9 +44,11 @@ class Device(abc.ABC):
         return fetched.dtype, fetched.shape
 
     def is_ready(self, value: Any) -> bool:
+        """Whether one of its values has been computed, or has failed."""
         return True
 
     def is_alive(self) -> bool:
+        """Whether it can still run ops."""
         return True
 
     def gradient_for(self, tensor: Any, term: Any) -> Any:

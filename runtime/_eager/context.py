@@ -37,10 +37,9 @@ class Context:
     With ``asynchronous``, ``execute`` queues the op and returns handles that are not ready yet.
     It has ``cpus`` local devices, and one for each worker of ``client``, a Dask client.
 
-    The seams for other kinds of device are ``Device``, ``add_device``, and ``TensorHandle``'s
-    constructor and ``device_value``. An op runs on the device that it is given, or else that of the
-    enclosing ``with context.device(...)``, or else that of its first input that is not on the CPU.
-    Inputs from elsewhere are fetched and copied in.
+    An op runs on the device that it is given, or else that of the enclosing
+    ``with context.device(...)``, or else that of its first input that is not on the CPU. Inputs
+    from elsewhere are fetched and copied in.
     """
 
     def __init__(
@@ -77,7 +76,7 @@ class Context:
         return list(self._devices)
 
     def add_device(self, device: Device) -> None:
-        """Makes a device of your own available under its name."""
+        """Makes a device available under its name. A ``ParallelDevice`` adds itself."""
         if self._devices.setdefault(device.name, device) is not device:
             raise AlreadyExistsError(f"the context already has a device {device.name}")
 

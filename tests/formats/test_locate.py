@@ -131,6 +131,16 @@ def test_latest_checkpoint_is_none_where_there_is_none(store):
         assert latest_checkpoint(store.uri(name), env=store.env) is None
 
 
+def test_a_missing_bucket_is_named(s3, caplog):
+    assert latest_checkpoint(s3.uri("run"), env=s3.env) is None
+    assert not caplog.records
+    assert latest_checkpoint("s3://mistyped/run", env=s3.env) is None
+    assert "there is no bucket s3://mistyped" in caplog.text
+    for uri in ("s3://mistyped/run", "s3://mistyped"):
+        with pytest.raises(NotFoundError, match=r"there is no bucket s3://mistyped$"):
+            load_checkpoint(uri, env=s3.env)
+
+
 @pytest.mark.parametrize("text", [b"", b"\0" * 40, b'model_checkpoint_path: "c-1', b"model_check"])
 def test_a_damaged_state_file_is_data_loss(local, text):
     steps(local, {"run/c-1": 1})
