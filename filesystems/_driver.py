@@ -480,7 +480,6 @@ class Driver:
     # Version 2. Each is optional.
 
     counts_requests = False
-
     direct = False
 
     @classmethod
