@@ -8,12 +8,13 @@ from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._trial import Trial, with_parents
 from tfvfs.filesystems import Condition, Writer
 from tfvfs.filesystems._internal import as_body, read_into, same_version
-from tfvfs.status import Code
+from tfvfs.status import Code, UnimplementedError
 
 cases = Cases()
 
 _TREE = {"a": b"1", "a.b": b"", "e": None, "sub/b": b"22", "sub/deep/c d%41": b"333", "sub0": b"4"}
 _NEIGHBOURS = {"d2/theirs": b"5", "d.txt": b"6"}
+_ONE_BYTE = (0, 100_001, 199_999)
 
 
 def _under(folder: str) -> dict[str, bytes | None]:
@@ -166,3 +167,51 @@ def open_in_place(t: Trial) -> None:
     for writer, end in zip(writers, ("commit", "abort"), strict=False):
         t.direct(end, getattr(writer, end))
     t.expect_tree({"log": content})
+
+
+@cases.add("shortcuts", "Files that differ in any byte never share a checksum.", WRITES, once=True)
+def checksum(t: Trial) -> None:
+    data = t.random.randbytes(200_000)
+    contents = [data] + [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in _ONE_BYTE]
+    driver, _ = t.driver("file")
+    owners: dict[str, int] = {}
+    # Each content under a name of its own, and then all of them in turn under one name.
+    for name in ("file{}", "file"):
+        for number, content in enumerate(contents):
+            t.put(name.format(number), content)
+            stat = t.env.stat(t.uri(name.format(number)))
+            if (found := t.direct("checksum", functools.partial(driver.checksum, stat))) is None:
+                return
+            t.require(owners.setdefault(found, number) == number, "a new checksum", found)
+
+
+@cases.add(
+    "shortcuts",
+    "A writer of open_rewrite starts empty, and at commit replaces only the version it was given.",
+    WRITES,
+    once=True,
+)
+def open_rewrite(t: Trial) -> None:
+    t.given({"file": b"the old content"})
+    driver, path = t.driver("file")
+
+    def rewriting() -> Writer:
+        stat = t.env.stat(t.uri("file"))
+        writer = t.direct("open_rewrite", lambda: driver.open_rewrite(path, stat), lambda _: "OK")
+        t.direct("write", lambda: writer.write(memoryview(b"ours")))
+        return writer
+
+    try:
+        t.direct("abort", rewriting().abort)
+    except UnimplementedError:
+        return
+    t.expect_tree({"file": b"the old content"})
+    t.direct("commit", rewriting().commit)
+    t.expect_tree({"file": b"ours"})
+    if t.capabilities.conditional_writes:
+        late = rewriting()
+        t.put("file", b"theirs")
+        with t.raises(Code.ABORTED):
+            t.direct("commit", late.commit)
+        t.attempt("abort", late.abort)
+        t.expect_tree({"file": b"theirs"})

@@ -460,6 +460,34 @@ class DeletesAnyVersion(Modern):
         self.delete(path)
 
 
+@caught_by("shortcuts/checksum", "any byte")
+class SumsTheEndsOfAFile(Modern):
+    def checksum(self, stat):
+        [data] = [data for data, found in self.files.values() if found == stat]
+        return str(zlib.crc32(data[:65536] + data[-65536:]))
+
+
+@caught_by("shortcuts/checksum", "any byte")
+class KeepsTheFirstChecksumOfAName(Modern):
+    def checksum(self, stat):
+        [(path, data)] = [(p, data) for p, (data, found) in self.files.items() if found == stat]
+        return vars(self).setdefault("sums", {}).setdefault(path, str(zlib.crc32(data)))
+
+
+@caught_by("shortcuts/open_rewrite", "only the version")
+class RewritesAnyVersion(Modern):
+    def open_rewrite(self, path, stat):
+        return self.open_write(path, Condition())
+
+
+@caught_by("shortcuts/open_rewrite", "starts empty")
+class RewritesAfterTheOldContent(Modern):
+    def open_rewrite(self, path, stat):
+        writer = self.open_write(path, Condition(if_match=stat.signature))
+        writer.write(memoryview(self.file(path)[0]))
+        return writer
+
+
 @caught_by("shortcuts/buffer_body", "next bytes")
 class ReadsAheadOfItsBuffer(Modern):
     class Body(io.BytesIO, BufferBody):
