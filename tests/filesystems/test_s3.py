@@ -24,6 +24,14 @@ def test_the_endpoint_and_credentials_come_from_the_environment(s3, monkeypatch,
     assert "Credential=from-profile/" in s3.proxy.requests[0].headers["authorization"]
 
 
+def test_another_env_does_not_parse_botocores_data_again(s3, monkeypatch):
+    s3.put("f", b"data")
+    loaded = []
+    monkeypatch.setattr("botocore.loaders.JSONFileLoader.load_file", loaded.append)
+    assert s3.new_env().read_bytes(s3.uri("f")) == b"data"
+    assert loaded == []
+
+
 @pytest.mark.slow
 def test_anonymous_access_reads_a_public_object_and_no_other(new_store):
     store = new_store("minio")

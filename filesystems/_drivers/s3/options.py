@@ -91,6 +91,7 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
         if name in botocore.config.Config.OPTION_DEFAULTS:
             settings[name] = "when_required"
     session = botocore.session.Session(profile=options.profile)
+    session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
     session.get_component("response_parser_factory").set_parser_defaults(
         timestamp_parser=parse_timestamp
     )
@@ -111,6 +112,14 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
         return client, session.get_credentials()
     keys = options.access_key_id, options.secret_access_key, options.session_token
     return client, botocore.credentials.Credentials(*keys)
+
+
+@functools.cache
+def _loader(search_path: str | None) -> Any:
+    """Clients share botocore's descriptions of S3 and its regions, which are slow to parse."""
+    import botocore.loaders
+
+    return botocore.loaders.create_loader(search_path)
 
 
 def have_changed(options: S3Options, credentials: Any) -> bool:
