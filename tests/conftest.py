@@ -1,6 +1,8 @@
 import contextlib
+import gc
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,6 +25,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+frozen_at = 0
 
 
 def pytest_addoption(parser):
@@ -59,6 +62,16 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """Keeps what has been imported out of each later collection, which would take a second."""
+    global frozen_at
+    if len(sys.modules) > frozen_at + 100:
+        gc.collect()
+        gc.freeze()
+        frozen_at = len(sys.modules)
 
 
 @pytest.fixture(scope="session")
