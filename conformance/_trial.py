@@ -3,7 +3,9 @@
 import bisect
 import contextlib
 import functools
+import os
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -255,6 +257,7 @@ class Trial:
 
         def run(call: Callable[[], object]) -> None:
             try:
+                _leave_batch_scheduling()
                 barrier.wait()
                 call()
             except BaseException as error:
@@ -267,6 +270,13 @@ class Trial:
             thread.join()
         if errors:
             raise errors[0]
+
+
+def _leave_batch_scheduling() -> None:
+    """For this thread. Under that policy one that wakes waits its turn, and so misses a race."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_BATCH:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _aborting(writer: Writer) -> contextlib.ExitStack:

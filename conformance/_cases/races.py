@@ -251,7 +251,7 @@ def replacing_a_file(t: Trial) -> None:
 
 @cases.add("races", _ONE_STEP, *_ATOMIC, once=True)
 def replacing_a_file_of_many_parts(t: Trial) -> None:
-    _replacing(t, range(3), 17 * _MIB)
+    _replacing(t, rounds(t, most=3), 17 * _MIB)
 
 
 @cases.add("races", _ONE_STEP, *_ATOMIC, THOROUGH, once=True)

@@ -1,8 +1,12 @@
 """``conformance.run``: its report, its folder, read-only drivers, hangs and interruptions."""
 
+import itertools
 import json
+import os
 import signal
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -226,3 +230,37 @@ def test_ctrl_c_stops_the_case_and_removes_the_folder():
     finally:
         signal.signal(signal.SIGINT, handler)
     assert driver.entries() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the batch policy is Linux's")
+def test_threads_race_under_the_usual_policy_even_in_a_batch_job():
+    policies = set()
+
+    class Watched(Versioned):
+        def store(self, path, data, condition):
+            policies.add(os.sched_getscheduler(0))
+            return super().store(path, data, condition)
+
+    def job():
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        report = conformance.run("lab://", env=serving(Watched), only="races/replacing_a_file")
+        return report.passed, os.sched_getscheduler(0)
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(job).result() == (True, os.SCHED_BATCH)
+    assert os.SCHED_OTHER in policies
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("thorough", "rounds"), [(False, 3), (True, 30)])
+def test_a_thorough_run_also_races_a_file_of_many_parts_for_longer(thorough, rounds):
+    commits = itertools.count()
+
+    class Counted(Versioned):
+        def store(self, path, data, condition):
+            next(commits)
+            return super().store(path, data, condition)
+
+    only = "races/replacing_a_file_of_many_parts"
+    assert conformance.run("lab://", env=serving(Counted), only=only, thorough=thorough).passed
+    assert next(commits) == 1 + rounds
