@@ -68,7 +68,7 @@ def _object(path: str) -> str:
 
 
 def _field(item: Mapping[str, Any], name: str) -> Any:
-    if name not in item:
+    if item.get(name) is None:
         raise FailedPreconditionError(f"the server's reply has no {name}, which GCS always gives")
     return item[name]
 

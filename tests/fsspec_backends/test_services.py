@@ -106,7 +106,7 @@ def test_a_denial_tells_if_gcsfs_fell_back_to_no_credentials(site, monkeypatch):
 
 
 @on(["gs"])
-@pytest.mark.parametrize("item", [{}, {"size": "1"}])
+@pytest.mark.parametrize("item", [{}, {"size": "1"}, {"size": "1", "generation": None}])
 def test_a_gcs_reply_that_lacks_a_field_is_a_clear_error(site, item):
     site.proxy.inject(status=200, body=as_json(item))
     with pytest.raises(tfvfs.FailedPreconditionError, match=r"reply has no (size|generation)"):
