@@ -325,6 +325,8 @@ def test_an_object_and_a_prefix_may_share_a_name(s3):
     s3.put("p/child", b"child")
     assert s3.env.stat(s3.uri("p")).length == 6 and s3.env.get_children(s3.uri("p")) == ["child"]
     assert s3.env.get_children(s3.root) == ["p"]
+    with pytest.raises(NotADirectoryError, match="both an object and a prefix"):
+        s3.env.rename_dir(s3.uri("p"), s3.uri("q"))
     s3.env.write_bytes(s3.uri("p"), b"new")
     s3.env.delete_file(s3.uri("p"))
     assert s3.keys() == ["p/child"]
