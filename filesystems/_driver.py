@@ -151,6 +151,11 @@ DIRECTORY = FileStatistics(is_directory=True)
 ALWAYS = Condition()
 
 
+def takes_if_absent(promises: Capabilities) -> bool:
+    """Whether mode "x" works, at least for a lone writer."""
+    return promises.exclusive_create or promises.best_effort_conditions
+
+
 def same_version(a: FileStatistics, b: FileStatistics) -> bool:
     """Whether nothing shows that the file changed between two looks at it."""
     if a.is_directory or b.is_directory or a.length != b.length:

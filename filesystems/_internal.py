@@ -16,6 +16,7 @@ from tfvfs.filesystems._driver import (
     read_into,
     read_up_to,
     same_version,
+    takes_if_absent,
 )
 from tfvfs.filesystems._drivers.choosing import fsspec_driver, fsspec_protocols, s3_driver
 from tfvfs.filesystems._drivers.local.driver import LocalDriver

@@ -21,10 +21,11 @@ from tfvfs.filesystems._driver import (
     Reader,
     changed,
     same_version,
+    takes_if_absent,
 )
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
-from tfvfs.filesystems._files.staging import StagedWriter, takes_if_absent
+from tfvfs.filesystems._files.staging import StagedWriter
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import (
     AbortedError,
@@ -196,7 +197,7 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             if exclusive:
-                if not takes_if_absent(self.driver):
+                if not takes_if_absent(self.driver.capabilities):
                     raise UnimplementedError('this scheme cannot promise one winner for mode "x"')
                 # Only to fail early: the commit decides, also for a role that may not look.
                 with contextlib.suppress(PermissionDeniedError):

@@ -18,6 +18,7 @@ from tfvfs.filesystems._driver import (
     Writer,
     discard,
     same_version,
+    takes_if_absent,
 )
 from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError, UnimplementedError
 
@@ -50,10 +51,6 @@ def write_whole(
     except BaseException:
         discard(writer)
         raise
-
-
-def takes_if_absent(driver: Driver) -> bool:
-    return driver.capabilities.exclusive_create or driver.capabilities.best_effort_conditions
 
 
 def _is_still(published: FileStatistics, found: FileStatistics) -> bool:
@@ -139,7 +136,7 @@ class StagedWriter(Writer):
         self._appending, self._published = True, stat
         if stat is None:
             self._copy = _OwnCopy()
-            return self.replacing(Condition(if_absent=takes_if_absent(self._driver)))
+            return self.replacing(Condition(if_absent=takes_if_absent(self._driver.capabilities)))
         self.start = self._length = stat.length
         return self
 

@@ -12,6 +12,7 @@ from typing import Literal
 from numpy.typing import ArrayLike
 
 from tfvfs._system import Uri, logger, one_slash_before_name, parallel_map, scheme_of
+from tfvfs.filesystems._internal import takes_if_absent
 from tfvfs.formats._checkpoint import publishing
 from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
@@ -90,8 +91,7 @@ def _save_safetensors(uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool
     if env.path_exists(uri + ".index"):
         raise _in_another_format(uri)
     create_parent(uri, env)
-    promises = env.capabilities(scheme_of(uri))
-    exclusive = not overwrite and (promises.exclusive_create or promises.best_effort_conditions)
+    exclusive = not overwrite and takes_if_absent(env.capabilities(scheme_of(uri)))
     try:
         if not (overwrite or exclusive) and env.path_exists(uri):
             raise AlreadyExistsError()
@@ -127,8 +127,7 @@ def _create(
     uri: str, arrays: Mapping[str, ArrayLike], shard: int, env: Env
 ) -> dict[bytes, bytes] | None:
     """Writes a shard under its usual name, and gives its entries. None if that name is taken."""
-    promises = env.capabilities(scheme_of(uri))
-    if promises.exclusive_create or promises.best_effort_conditions:
+    if takes_if_absent(env.capabilities(scheme_of(uri))):
         try:
             with env.open(uri, "xb") as file:
                 return write_shard(file, arrays, shard)

@@ -11,6 +11,7 @@ from google.protobuf import text_format
 
 from tfvfs._system import scheme_of
 from tfvfs.filesystems import Capabilities, RandomAccessFile
+from tfvfs.filesystems._internal import takes_if_absent
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._paths import anchored, has_scheme, join, split
@@ -64,8 +65,7 @@ class SharedFile(Generic[T]):
 
     def replace(self, data: bytes) -> bool:
         """False if the file has changed since it was read."""
-        promises = self._capabilities
-        if not self._exists and (promises.exclusive_create or promises.best_effort_conditions):
+        if not self._exists and takes_if_absent(self._capabilities):
             try:
                 with self._env.open(self.uri, "xb") as file:
                     file.write(data)
