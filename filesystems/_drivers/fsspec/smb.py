@@ -12,7 +12,7 @@ import smbclient
 from smbprotocol import exceptions
 from smbprotocol.header import NtStatus
 
-from tfvfs._system import paths
+from tfvfs._system import logger, paths
 from tfvfs.filesystems._driver import read_up_to
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.status import Code, InvalidArgumentError, UnavailableError
@@ -76,8 +76,11 @@ class SmbDriver(FsspecDriver):
             "connection_cache": fs.client,
         }
         # smbprotocol notices a silent server only after 10 minutes, and has no argument for it.
-        session = smbclient.register_session(fs.host, **fs.each_call)
-        session.connection._receive_timeout = fs.timeout / 2
+        connection = smbclient.register_session(fs.host, **fs.each_call).connection
+        if hasattr(connection, "_receive_timeout"):
+            connection._receive_timeout = fs.timeout / 2
+        else:
+            logger().info("this smbprotocol keeps its own timeout for a server that is silent")
         return fs
 
     def _info(self, fs: Any, name: str) -> Mapping[str, Any]:
