@@ -3,6 +3,8 @@ import gc
 import os
 import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,6 +27,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(10_000)  # With the usual 700, imports alone spend seconds in the collector.
 frozen_at = 0
 
 
@@ -62,6 +65,8 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
+    # Each worker starts with one stretch of the tests, so only the first imports TensorFlow.
+    items.sort(key=lambda item: "tf" not in item.fixturenames)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -81,13 +86,20 @@ def moto():
 
 
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory):
+def server_folder():
+    """Makes folders for servers' and databases' own files. They are in memory if it has room, since
+    MinIO and SQLite spend much of their time syncing a disk. The local driver gets a real one."""
+    roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30
+    with tempfile.TemporaryDirectory(prefix="tfvfs-", dir="/dev/shm" if roomy else None) as top:
+        yield lambda: Path(tempfile.mkdtemp(dir=top))
+
+
+@pytest.fixture(scope="session")
+def minio(server_folder):
     if not servers.find_minio():
         missing("MinIO is not on PATH (conda-forge has it as minio-server)")
-    folder = tmp_path_factory.mktemp("minio")
-    with servers.minio_server(folder) as server:
+    with servers.minio_server(server_folder(), GOGC="400", MINIO_SCANNER_SPEED="slowest") as server:
         yield server
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +108,7 @@ def authority(tmp_path_factory):
 
 
 @pytest.fixture
-def new_store(request, tmp_path, authority, monkeypatch):
+def new_store(request, tmp_path, server_folder, authority, monkeypatch):
     """Makes a store of a kind: local, memory, plugin, moto or minio. Faults come over TLS."""
     with contextlib.ExitStack() as stack:
 
@@ -104,7 +116,7 @@ def new_store(request, tmp_path, authority, monkeypatch):
             if kind == "local":
                 return local_store(tmp_path)
             if kind == "plugin":
-                return PluginStore(tmp_path)
+                return PluginStore(server_folder())
             if kind == "memory":
                 store = memory_store()
                 stack.callback(store.env.delete_recursively, store.root)

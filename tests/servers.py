@@ -14,9 +14,7 @@ import threading
 import time
 import urllib.request
 from dataclasses import dataclass
-
-import botocore.config
-import botocore.session
+from pathlib import Path
 
 from tests.keys import ACCESS_KEY, SECRET_KEY
 
@@ -62,6 +60,9 @@ class Server:
         self.client = self.new_client("s3")
 
     def new_client(self, service):
+        import botocore.config  # Not before isolate_environment: it reads BOTO_DISABLE_CRT once.
+        import botocore.session
+
         return botocore.session.Session().create_client(
             service,
             endpoint_url=self.endpoint,
@@ -99,8 +100,8 @@ def serving(command, url, environ=None, context=None):
 @contextlib.contextmanager
 def moto_server():
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with serving(command, f"http://127.0.0.1:{port}/moto-api/"):
+    command = [sys.executable, "-P", Path(__file__).with_name("moto_server.py"), str(port)]
+    with serving(command, f"http://127.0.0.1:{port}/"):
         yield Server("moto", port)
 
 
@@ -109,7 +110,7 @@ def find_minio():
 
 
 @contextlib.contextmanager
-def minio_server(folder, authority=None):
+def minio_server(folder, authority=None, **settings):
     port = free_port()
     command = [find_minio(), "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
     environ = {
@@ -118,6 +119,7 @@ def minio_server(folder, authority=None):
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
         "MINIO_CI_CD": "on",
+        **settings,
     }
     server, context = Server("minio", port, authority and str(authority.bundle)), None
     if authority:

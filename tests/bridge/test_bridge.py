@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import urllib.request
@@ -19,23 +20,36 @@ from tfvfs.formats._protos.event_pb2 import Event
 
 PLUGIN = str(ROOT / "examples/sqlite-plugin/tfvfs_sqlite.py")
 PROGRAMS = str(ROOT / "tests/bridge/programs.py")
-BRIDGE = [sys.executable, "-m", "tfvfs.bridge", "--plugin", PLUGIN]
+BRIDGE = ["-m", "tfvfs.bridge", "--plugin", PLUGIN]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def tensorflow_is_installed():
     if not importlib.util.find_spec("tensorflow"):
         missing("TensorFlow is not installed (it is in the extra `oracle`)")
 
 
+@pytest.fixture(scope="module")
+def python():
+    """In place of ``[sys.executable]``, for a program that imports TensorFlow."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, ROOT / "tests/bridge/preloaded.py", f"{folder}/socket"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as listener:
+            try:
+                assert listener.stdout.readline() == b"ready\n"
+                yield command
+            finally:
+                listener.kill()
+
+
 @pytest.fixture(params=["minio", "sqlite"])
-def target(request, new_store, tmp_path, monkeypatch):
+def target(request, new_store, server_folder, monkeypatch):
     """An Env and a folder. The environment leads a new process to the same store."""
     if request.param == "minio":
         store = new_store("minio")
         monkeypatch.setenv("AWS_ENDPOINT_URL", store.endpoint)
         return store.env, store.root
-    monkeypatch.setenv("TFVFS_SQLITE_DATABASE", str(tmp_path / "files.db"))
+    monkeypatch.setenv("TFVFS_SQLITE_DATABASE", str(server_folder() / "files.db"))
     env = tfvfs.Env()
     env.load_plugin(PLUGIN)
     return env, "sqlite://root"
@@ -55,30 +69,31 @@ def assert_nothing_was_lost(env, root):
 
 
 def test_unchanged_tensorflow_code_works_and_exits_cleanly(target):
+    """Here the process imports TensorFlow by itself."""
     env, root = target
     names = ["all_of_gfile", "whole_files", "checkpoints", "saved_models", "datasets", "summaries"]
     names += ["a_doubled_slash", "garbage_during_a_callback", "a_failed_read_is_not_the_last_line"]
     names += ["a_tensor_that_tensorflow_reads_on_threads", "leave_things_open"]
-    result = run([*BRIDGE, PROGRAMS, root, *names])
+    result = run([sys.executable, *BRIDGE, PROGRAMS, root, *names])
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout) == dict.fromkeys(names)
     assert_nothing_was_lost(env, root)
 
 
-def test_an_uncaught_exception_ends_the_process_and_loses_nothing(target):
+def test_an_uncaught_exception_ends_the_process_and_loses_nothing(python, target):
     env, root = target
-    result = run([*BRIDGE, PROGRAMS, root, "leave_things_open", "crash"])
+    result = run([*python, *BRIDGE, PROGRAMS, root, "leave_things_open", "crash"])
     assert result.returncode == 1 and "nobody catches this" in result.stderr
     assert_nothing_was_lost(env, root)
 
 
-def test_two_workers_checkpoint_and_resume(target):
+def test_two_workers_checkpoint_and_resume(python, target):
     env, root = target
     for total in (6, 12):
         cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
         workers = [
             subprocess.Popen(
-                [*BRIDGE, PROGRAMS, root, "train_on_two_workers"],
+                [*python, *BRIDGE, PROGRAMS, root, "train_on_two_workers"],
                 env=os.environ
                 | {
                     "TF_CONFIG": json.dumps(
@@ -111,14 +126,14 @@ OUT_OF_REACH = {
 }
 
 
-def test_the_conformance_suite_passes_with_tensorflow_as_the_client(target):
-    result = run([sys.executable, "-m", "tests.bridge.tensorflow_client", target[1], PLUGIN])
+def test_the_conformance_suite_passes_with_tensorflow_as_the_client(python, target):
+    result = run([*python, "-m", "tests.bridge.tensorflow_client", target[1], PLUGIN])
     report = json.loads(result.stdout)
     assert {case: why for case, why in report["failures"].items() if case not in OUT_OF_REACH} == {}
     assert report["results"] > 150 and report["calls"] > 500
 
 
-def test_registration_errors_and_interrupts():
+def test_registration_errors_and_interrupts(python):
     program = """
         import os, signal, time
         import pytest, tensorflow as tf
@@ -166,12 +181,14 @@ def test_registration_errors_and_interrupts():
             time.sleep(10)
         assert finished
     """
-    result = run([sys.executable, "-c", textwrap.dedent(program)])
+    result = run([*python, "-c", textwrap.dedent(program)])
     assert result.returncode == 0, result.stderr
     assert "TensorFlow was told PERMISSION_DENIED" in result.stderr
 
 
-def test_the_first_record_on_s3_does_not_wait_for_the_whole_file(new_store, monkeypatch, tmp_path):
+def test_the_first_record_on_s3_does_not_wait_for_the_whole_file(
+    python, new_store, monkeypatch, tmp_path
+):
     store = new_store("minio")
     monkeypatch.setenv("AWS_ENDPOINT_URL", store.endpoint)
     for number, count in enumerate([4000, 2]):
@@ -209,11 +226,11 @@ def test_the_first_record_on_s3_does_not_wait_for_the_whole_file(new_store, monk
             assert [record.numpy() for record in second] == [b"\\1" * 10_000] * 2
     """
     paths = [store.uri("part-0"), store.uri("part-1"), str(tmp_path / "local")]
-    result = run([sys.executable, "-c", textwrap.dedent(program), *paths])
+    result = run([*python, "-c", textwrap.dedent(program), *paths])
     assert result.returncode == 0, result.stderr
 
 
-def test_a_patch_is_left_out_if_it_is_switched_off_or_does_not_fit():
+def test_a_patch_is_left_out_if_it_is_switched_off_or_does_not_fit(python):
     program = """
         import os
         import pytest, tensorflow as tf
@@ -235,7 +252,7 @@ def test_a_patch_is_left_out_if_it_is_switched_off_or_does_not_fit():
         tfvfs.write_bytes("memory://f", b"a")
         assert tf.io.gfile.GFile("memory://f").readline() == "a"
     """
-    result = run([sys.executable, "-c", textwrap.dedent(program)])
+    result = run([*python, "-c", textwrap.dedent(program)])
     assert result.returncode == 0, result.stderr
     assert "patch large_tensors does not fit" in result.stderr
 
@@ -246,7 +263,7 @@ def test_without_the_c_library_register_says_what_is_missing(monkeypatch, tmp_pa
         register("s3")
 
 
-def test_tensorboard_shows_a_run_on_s3_as_it_grows(new_store):
+def test_tensorboard_shows_a_run_on_s3_as_it_grows(python, new_store):
     store, port = new_store("minio"), free_port()
 
     def log(steps):
@@ -273,7 +290,7 @@ def test_tensorboard_shows_a_run_on_s3_as_it_grows(new_store):
         str(port),
         "--reload_interval=1",
     ]
-    command = [*BRIDGE, "-m", "tensorboard.main", *flags]
+    command = [*python, *BRIDGE, "-m", "tensorboard.main", *flags]
     with serving(command, f"http://127.0.0.1:{port}/data/runs", store.environ):
         for steps in (1, 3):
             log(steps)

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import threading
 import tracemalloc
@@ -156,3 +157,10 @@ def test_small_and_large_writes_work_where_botocore_signs_with_awscrt(new_store,
         print(botocore.compat.HAS_CRT)
     """)
     assert result.stdout == "True\n" and store.keys() == [], result.stderr
+
+
+def test_the_tests_sign_in_the_way_that_the_run_asked_for():
+    """botocore decides as it is imported, which must not be before the environment is set."""
+    import botocore.compat
+
+    assert (os.environ["BOTO_DISABLE_CRT"] == "false") == botocore.compat.HAS_CRT

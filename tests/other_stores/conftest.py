@@ -6,9 +6,10 @@ import pytest
 from tests.other_stores.servers import SERVERS
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    """Gives the real server of a kind, which starts on first use."""
+    """Gives the real server of a kind, which starts on first use. SeaweedFS is busy even when
+    nobody calls it, so none outlives its module."""
     running = {}
     with contextlib.ExitStack() as stack:
 

@@ -77,14 +77,14 @@ def serving(driver, **options):
 
 
 @pytest.mark.slow
-def test_the_released_example_keeps_the_contract_whatever_else_it_defines(tmp_path):
+def test_the_released_example_keeps_the_contract_whatever_else_it_defines(server_folder):
     """Here it also has attributes of its own under every name that version 2 uses."""
     called = []
     names = "attach close list_page walk_page stat_link is_directory open_read open_in_place"
     names += " delete_version rename_dir is_root same_file server walk direct counts_requests"
     names += " _secrets _direct _retry_policy open_rewrite checksum"
     own = {name: lambda *_, name=name: called.append(name) for name in names.split()}
-    driver = type("Own", (SqliteDriver,), own)(str(tmp_path / "db"))
+    driver = type("Own", (SqliteDriver,), own)(str(server_folder() / "db"))
     with serving(driver) as env:
         report = conformance.run("lab://", env=env)
         env.recursively_create_dir("lab://a/b")
