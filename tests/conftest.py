@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import gc
 import os
 import shutil
@@ -13,6 +14,7 @@ from tests import servers
 from tests.certificates import Authority
 from tests.proxy import Proxy
 from tests.requirements import CORPUS, ROOT, missing
+from tests.scheduling import batch_policy, in_batch
 from tests.stores import PluginStore, S3Store, local_store, memory_store
 
 servers.isolate_environment()
@@ -79,9 +81,15 @@ def spare_the_collector():
         frozen_at = len(sys.modules)
 
 
+@pytest.fixture
+def batch():
+    with batch_policy():
+        yield
+
+
 @pytest.fixture(scope="session")
 def moto():
-    with servers.moto_server() as server:
+    with in_batch(servers.moto_server()) as server:
         yield server
 
 
@@ -90,7 +98,18 @@ def server_folder():
     """Makes folders for servers' and databases' own files. They are in memory if it has room, since
     MinIO and SQLite spend much of their time syncing a disk. The local driver gets a real one."""
     roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30
-    with tempfile.TemporaryDirectory(prefix="tfvfs-", dir="/dev/shm" if roomy else None) as top:
+    home = Path("/dev/shm" if roomy else tempfile.gettempdir())
+    prefix = f"tfvfs-servers-{os.getuid()}-"
+    for left in home.glob(f"{prefix}*"):  # By a run that was killed.
+        with contextlib.suppress(OSError), open(left / "lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(left)
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, dir=home) as top,
+        open(f"{top}/new", "w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.rename(lock.name, f"{top}/lock")
         yield lambda: Path(tempfile.mkdtemp(dir=top))
 
 
@@ -98,7 +117,8 @@ def server_folder():
 def minio(server_folder):
     if not servers.find_minio():
         missing("MinIO is not on PATH (conda-forge has it as minio-server)")
-    with servers.minio_server(server_folder(), GOGC="400", MINIO_SCANNER_SPEED="slowest") as server:
+    settings = {"GOGC": "400", "MINIO_SCANNER_SPEED": "slowest"}
+    with in_batch(servers.minio_server(server_folder(), **settings)) as server:
         yield server
 
 

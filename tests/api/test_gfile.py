@@ -142,6 +142,7 @@ reads = st.one_of(
 writes = st.sampled_from([("write", "é"), ("write", b"b\n"), ("flush",), ("tell",), ("read",)])
 
 
+@pytest.mark.usefixtures("batch")
 def test_random_calls_on_a_file_give_the_same_results(compare):
     @settings(max_examples=30)
     @given(

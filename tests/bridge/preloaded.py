@@ -3,7 +3,8 @@
 ``preloaded.py ADDRESS`` imports it and listens. ``preloaded.py ADDRESS -c CODE ...`` and
 ``preloaded.py ADDRESS -m MODULE ...`` then behave as ``python`` would with those arguments. The
 program runs in a fork of the listener, with the caller's streams, environment and folder, and ends
-through the interpreter's own exit. Killing the caller kills it.
+through the interpreter's own exit. Killing the caller kills it. Variables that Python or
+TensorFlow read as they start have no effect, and death by signal N gives the status 128 + N.
 """
 
 import gc
@@ -14,6 +15,7 @@ import signal
 import socket
 import sys
 import threading
+import types
 
 
 def call(address, arguments):
@@ -69,7 +71,8 @@ def serve(address):
     if flag == "-m":
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     else:
-        exec(program, {"__name__": "__main__"})
+        sys.modules["__main__"] = main = types.ModuleType("__main__")
+        exec(program, vars(main))
 
 
 if __name__ == "__main__":

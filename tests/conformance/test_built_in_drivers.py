@@ -12,6 +12,7 @@ UNDECLARED = {
 }
 
 
+@pytest.mark.usefixtures("batch")
 def test_a_built_in_driver_passes_and_bystanders_are_untouched(store):
     store.env.create_dir(store.uri("0000"))
     bystanders = {"0000/file": b"one", "tfvfs-conformance-": b"two"}

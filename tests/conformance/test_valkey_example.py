@@ -49,6 +49,7 @@ def server(tmp_path):
     server.process.wait()
 
 
+@pytest.mark.usefixtures("batch")
 def test_the_example_keeps_the_contract(server):
     with tfvfs.Env(options={"valkey": {"url": f"valkey://127.0.0.1:{server.port}"}}) as env:
         env.load_plugin(ROOT / "examples/valkey-plugin/tfvfs_valkey.py")

@@ -66,6 +66,7 @@ def test_relative_local_patterns_give_relative_paths(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("batch")
 def test_among_3000_keys_a_glob_is_one_request_and_listings_are_paged(new_store):
     store = new_store("minio", proxied=True)
     names = [f"train-{number:05}" for number in range(3000)]

@@ -109,6 +109,7 @@ def machine(store, seen):
 @pytest.mark.parametrize(
     ("kind", "examples"), [("local", 80), ("memory", 80), ("moto", 12), ("minio", 20)]
 )
+@pytest.mark.usefixtures("batch")
 def test_a_driver_does_what_the_model_of_the_contract_does(new_store, kind, examples):
     seen = set()
     run_state_machine_as_test(

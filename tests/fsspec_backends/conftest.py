@@ -5,6 +5,7 @@ import pytest
 
 from tests.fsspec_backends.backends import Site, serve
 from tests.proxy import Proxy
+from tests.scheduling import in_batch
 
 for name in list(os.environ):
     if name.startswith(("AZURE_", "GOOGLE_", "GCSFS_", "FSSPEC_", "STORAGE_EMULATOR")):
@@ -20,7 +21,8 @@ def backend(tmp_path_factory):
 
         def get(kind):
             if kind not in running:
-                running[kind] = stack.enter_context(serve(kind, tmp_path_factory.mktemp(kind)))
+                folder = tmp_path_factory.mktemp(kind)
+                running[kind] = stack.enter_context(in_batch(serve(kind, folder)))
             return running[kind]
 
         yield get

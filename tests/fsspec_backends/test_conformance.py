@@ -7,6 +7,7 @@ BEYOND_THE_SERVICE = {"abfs": ["names/quotes"]}
 
 
 @pytest.mark.parametrize("kind", ["gs", "abfs", "ftp", "sftp"])
+@pytest.mark.usefixtures("batch")
 def test_a_backend_that_writes_keeps_the_contract(backend, kind):
     server = backend(kind)
     report = conformance.run(server.root(), env=server.env())
@@ -14,6 +15,7 @@ def test_a_backend_that_writes_keeps_the_contract(backend, kind):
     assert len(report.skipped) < len(report.results) / 10
 
 
+@pytest.mark.usefixtures("batch")
 def test_a_read_only_http_server_keeps_the_contract(backend):
     server = backend("http")
     env = server.env(literal_names=True)
@@ -21,6 +23,7 @@ def test_a_read_only_http_server_keeps_the_contract(backend):
     assert report.passed, str(report)
 
 
+@pytest.mark.usefixtures("batch")
 def test_the_driver_for_any_other_backend_keeps_the_contract(tmp_path):
     report = conformance.run(f"local://{tmp_path}")
     assert report.passed, str(report)

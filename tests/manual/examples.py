@@ -37,6 +37,7 @@ def commands(page):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda page: page.name
 )
+@pytest.mark.usefixtures("batch")
 def test_the_examples_run(page, s3, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for path in (ROOT / "examples/data").rglob("*"):

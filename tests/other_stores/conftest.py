@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.other_stores.servers import SERVERS
+from tests.scheduling import in_batch
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +18,7 @@ def real(tmp_path_factory):
             if kind not in running:
                 folder = tmp_path_factory.mktemp(kind)
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
-                running[kind] = stack.enter_context(SERVERS[kind](folder))
+                running[kind] = stack.enter_context(in_batch(SERVERS[kind](folder)))
             return running[kind]
 
         yield get

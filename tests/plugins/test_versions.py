@@ -77,6 +77,7 @@ def serving(driver, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("batch")
 def test_the_released_example_keeps_the_contract_whatever_else_it_defines(server_folder):
     """Here it also has attributes of its own under every name that version 2 uses."""
     called = []
@@ -100,6 +101,7 @@ def test_the_released_example_keeps_the_contract_whatever_else_it_defines(server
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("batch")
 def test_an_object_store_of_five_methods_keeps_the_contract():
     report = conformance.run("lab://bucket", env=serving(Flat))
     assert report.passed, str(report)
