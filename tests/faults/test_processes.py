@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from tests.proxy import Fault
+
 MIB = 1 << 20
 DATA = "random.Random(0).randbytes(12 << 20)"
 
@@ -146,3 +148,75 @@ def test_streaming_ten_times_the_cache_holds_the_cap_and_one_window(new_store):
     """)
     writing, reading = map(int, result.stdout.split())
     assert writing <= 112 and reading <= 32 + 72
+
+
+def test_no_child_inherits_a_lock_of_openssls(new_store, request):
+    """Each fork comes as new threads connect over TLS. It is a race, so --soak tries more often."""
+
+    def hang_up_afterwards(status, headers, body):
+        return status, {**headers, "Connection": "close"}, body
+
+    store = new_store("minio", proxied=True)
+    store.put("f", b"x")
+    store.proxy.choose = lambda request: Fault(rewrite=hang_up_afterwards)
+    result = store.run(f"""
+        import os, random, signal, ssl, threading, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        stop, done, rng = threading.Event(), threading.Semaphore(0), random.Random(0)
+
+        def read():
+            env.read_bytes(root + "/f")
+            done.release()
+            stop.wait()  # No hook can make a fork wait for OpenSSL's clean-up of a thread.
+
+        env.read_bytes(root + "/f")
+        hung = 0
+        for _ in range({request.config.getoption("soak") * 4}):
+            for _ in range(2):
+                threading.Thread(target=read, daemon=True).start()
+            time.sleep(rng.uniform(0, 0.002))
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                thread = threading.Thread(target=ssl.SSLContext, args=[ssl.PROTOCOL_TLS_CLIENT])
+                thread.start()
+                thread.join()
+                os._exit(0)
+            hung += os.waitpid(child, 0)[1] != 0
+            assert done.acquire(timeout=60) and done.acquire(timeout=60)
+        stop.set()
+        print(hung)
+    """)
+    assert_clean(result, ["0"])
+
+
+@pytest.mark.parametrize("scheme", ["s3", "the loop"])
+def test_a_fork_waits_for_a_thread_that_may_be_inside_openssl(store, scheme):
+    result = store.run(f"""
+        import os, ssl, threading, time, warnings
+        from tfvfs.filesystems._drivers.fsspec import loop
+        warnings.simplefilter("ignore", DeprecationWarning)
+        entered, left = threading.Event(), threading.Event()
+
+        def step(*arguments, handshake=ssl.SSLSocket.do_handshake):
+            if not entered.is_set():
+                entered.set()
+                time.sleep(0.1)
+                left.set()
+            if arguments:
+                handshake(*arguments)
+
+        async def nothing():
+            pass
+
+        if {scheme!r} == "s3":
+            ssl.SSLSocket.do_handshake = step
+            threading.Thread(target=env.stat, args=[root + "/f"]).start()
+        else:
+            loop.current().call_soon_threadsafe(step)
+        entered.wait()
+        if (child := os.fork()) == 0:
+            env.stat(root + "/f"), loop.run(nothing())
+            os._exit(0 if left.is_set() else 1)
+        print(os.waitpid(child, 0)[1], env.stat(root + "/f").length >> 20, loop.run(nothing()))
+    """)
+    assert_clean(result, ["0", "12", "None"])

@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import Any
 
-from tfvfs._system import logger
+from tfvfs._system import logger, no_fork
 from tfvfs.filesystems._drivers.s3.signing import content_md5
 
 
@@ -20,7 +20,7 @@ def adjust(client: Any, timeout: float) -> None:
     events.register("before-sign.s3", _send_body_at_once)
     events.register_first("before-parse.s3.ListObjectsV2", _parse_keys)
     _parse_ca_bundle_once(client)
-    _send_under_the_timeout(client, timeout)
+    _adjust_connections(client, timeout)
 
 
 def _take_accept_encoding(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
@@ -33,23 +33,32 @@ def _add_accept_encoding(request: Any, **_: Any) -> None:
         request.headers["Accept-Encoding"] = encoding
 
 
-def _send_under_the_timeout(client: Any, timeout: float) -> None:
-    """urllib3 would send a body under the short timeout that is meant for connecting."""
+def _adjust_connections(client: Any, timeout: float) -> None:
+    """urllib3 would send a body under the short timeout that is meant for connecting. And no
+    fork may come during a TLS handshake."""
 
-    def patient(pool: Any) -> type:
+    def adjusted(pool: Any) -> type:
         def send(connection: Any, data: Any) -> Any:
             if connection.sock is not None:
                 connection.sock.settimeout(timeout)
             return pool.ConnectionCls.send(connection, data)
 
-        connection = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), {"send": send})
+        def connect(connection: Any) -> None:
+            with no_fork:
+                pool.ConnectionCls.connect(connection)
+
+        methods = {"send": send, "connect": connect}
+        connection = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), methods)
         return type(pool.__name__, (pool,), {"ConnectionCls": connection})
 
     try:
         pools = client._endpoint.http_session._pool_classes_by_scheme
-        pools.update({scheme: patient(pool) for scheme, pool in pools.items()})
+        pools.update({scheme: adjusted(pool) for scheme, pool in pools.items()})
     except AttributeError:
-        logger().info("this botocore hides its connections, so an upload may stall for 4 s only")
+        logger().info(
+            "this botocore hides its connections, so an upload may stall for 4 s only, and a fork "
+            "does not wait for a handshake"
+        )
 
 
 def _parse_keys(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote
 
-from tfvfs._system import as_storage_call
+from tfvfs._system import as_storage_call, no_fork
 from tfvfs.filesystems._driver import Condition
 from tfvfs.filesystems._drivers.s3 import native
 from tfvfs.filesystems._drivers.s3.errors import reply_of, translated
@@ -233,7 +233,8 @@ class Client:
     def _start(self) -> None:
         from tfvfs.filesystems._drivers.s3.direct import DirectRequests
 
-        client, self._credentials = create_client(self.options)
+        with no_fork:
+            client, self._credentials = create_client(self.options)
         if self.options.native and native.is_available():
             self._direct = DirectRequests(client, self._credentials, self._count)
         self._botocore = client

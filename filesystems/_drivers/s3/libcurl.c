@@ -83,19 +83,38 @@ typedef struct {
   char error[256];
 } Connection;
 
-/* OpenSSL frees its state at exit, when a daemon thread may still be in a transfer. */
-static atomic_int threads_inside;
+/* An exit and a fork both wait until no thread is inside OpenSSL. An exit frees its state, and a
+ * child would inherit its locks with nobody to release them. No thread inside needs the GIL. */
+static atomic_int threads_inside, forks;
 static atomic_bool exiting;
 
 static void wait_for_threads(void) {
-  exiting = true;
-  for (int tries = 0; threads_inside && tries < 2000; tries++) usleep(1000);
+  for (int tries = 0; threads_inside && tries < 20000; tries++) usleep(100);
 }
 
-static void forget_threads(void) { threads_inside = 0; }
+static void before_exit(void) {
+  exiting = true;
+  wait_for_threads();
+}
+
+static void before_fork(void) {
+  forks++;
+  wait_for_threads();
+}
+
+static void in_parent(void) { forks--; }
+
+static void in_child(void) { threads_inside = forks = 0; }
+
+static void step_inside(void) {
+  for (threads_inside++; forks; threads_inside++) {
+    threads_inside--;
+    while (forks) usleep(100);
+  }
+}
 
 static bool enter(void) {
-  threads_inside++;
+  step_inside();
   if (exiting) threads_inside--;
   else return true;
   return false;
@@ -234,7 +253,7 @@ static void end_transfer(Connection *self) {
   } else if (self->started) {  /* Before 7.87, libcurl waits here for the lookup of a name. */
     self->busy = true;
     Py_BEGIN_ALLOW_THREADS
-    threads_inside++;
+    step_inside();
     lib.curl_multi_remove_handle(self->multi, self->easy);
     threads_inside--;
     Py_END_ALLOW_THREADS
@@ -409,7 +428,7 @@ static PyObject *load_trust(PyObject *module, PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
   if (!lib.SSL_CTX_ctrl) return PyErr_Format(PyExc_RuntimeError, "libcurl is not loaded");
   Py_BEGIN_ALLOW_THREADS
-  threads_inside++;
+  step_inside();
   store = lib.X509_STORE_new();
   loaded = store && lib.X509_STORE_load_locations(store, path, NULL);
   lib.ERR_clear_error();
@@ -434,8 +453,8 @@ static PyObject *load(PyObject *module, PyObject *arguments) {
     if (found.curl_global_init(GLOBAL_ALL) || !strstr(found.curl_version(), " OpenSSL/"))
       return PyErr_Format(PyExc_OSError, "%s does not start with OpenSSL", name);
     lib = found;
-    Py_AtExit(wait_for_threads);
-    pthread_atfork(NULL, NULL, forget_threads);
+    Py_AtExit(before_exit);
+    pthread_atfork(before_fork, in_parent, in_child);
   }
   return PyUnicode_FromString(lib.curl_version());
 }
