@@ -220,3 +220,44 @@ def test_a_fork_waits_for_a_thread_that_may_be_inside_openssl(store, scheme):
         print(os.waitpid(child, 0)[1], env.stat(root + "/f").length >> 20, loop.run(nothing()))
     """)
     assert_clean(result, ["0", "12", "None"])
+
+
+def test_a_stuck_connection_or_an_interrupt_does_not_spoil_later_forks(new_store):
+    result = new_store("local").run("""
+        import os, signal, threading, time, warnings
+        from tfvfs._system import forking, no_fork
+        warnings.simplefilter("ignore", DeprecationWarning)
+        entered, waits = threading.Event(), []
+
+        def connect():
+            with no_fork():
+                entered.set()
+                threading.Event().wait()
+
+        def fork():
+            if (child := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(child, 0)
+
+        def interrupted(seconds):
+            time.sleep = sleep
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        forking._LONGEST_STAY, sleep = 3, time.sleep
+        threading.Thread(target=connect, daemon=True).start()
+        entered.wait()
+        time.sleep = interrupted
+        try:
+            fork()
+            sleep(60)
+        except KeyboardInterrupt:
+            print("interrupted")
+        fork()
+        time.sleep = lambda seconds: waits.append(seconds)
+        fork()
+        entered.clear()
+        threading.Thread(target=connect, daemon=True).start()
+        print(entered.wait(60), len(waits))
+    """)
+    assert_clean(result, ["interrupted", "True", "0"])

@@ -44,7 +44,7 @@ def _adjust_connections(client: Any, timeout: float) -> None:
             return pool.ConnectionCls.send(connection, data)
 
         def connect(connection: Any) -> None:
-            with no_fork:
+            with no_fork() if pool.scheme == "https" else contextlib.nullcontext():
                 pool.ConnectionCls.connect(connection)
 
         methods = {"send": send, "connect": connect}

@@ -231,9 +231,9 @@ class Client:
             return self._botocore
 
     def _start(self) -> None:
-        from tfvfs.filesystems._drivers.s3.direct import DirectRequests
+        with no_fork():  # Nor could a child finish an import that is under way.
+            from tfvfs.filesystems._drivers.s3.direct import DirectRequests
 
-        with no_fork:
             client, self._credentials = create_client(self.options)
         if self.options.native and native.is_available():
             self._direct = DirectRequests(client, self._credentials, self._count)
