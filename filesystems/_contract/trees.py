@@ -175,8 +175,10 @@ def move_directory(origin: FileSystem, source: str, destination: FileSystem, tar
         origin.guards.writable()
         destination.guards.writable()
         if not origin.guards.stat(old).is_directory:
-            if origin.driver.capabilities.object_store and any(origin.guards.children(old)):
-                raise NotDirectoryError("is both an object and a prefix; rename the object first")
+            with contextlib.suppress(PermissionDeniedError):  # Listing may be denied.
+                if origin.driver.capabilities.object_store and any(origin.guards.children(old)):
+                    cause = "is both an object and a prefix; rename the object first"
+                    raise NotDirectoryError(cause)
             raise NotDirectoryError("is a file, not a directory")
         if one_driver and origin.driver.same_file(old, new):
             return

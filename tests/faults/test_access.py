@@ -107,6 +107,12 @@ def test_with_get_object_alone_reads_work_and_a_missing_key_is_denied(store):
             call(store.uri("missing"))
 
 
+def test_a_role_that_may_not_list_is_told_that_a_file_is_no_directory(store):
+    env = role(store, (["s3:GetObject"], "/*", None))
+    with pytest.raises(NotADirectoryError, match="is a file, not a directory"):
+        env.rename_dir(store.uri("team/run/checkpoint"), store.uri("team/moved"))
+
+
 def test_with_put_object_alone_writes_work_and_a_lost_reply_is_not_called_a_lost_race(store):
     env = role(store, (["s3:PutObject"], "/*", None))
     env.write_bytes(store.uri("f"), b"data")
