@@ -24,8 +24,8 @@ from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, siz
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
+from tfvfs.filesystems._drivers.statuses import required_field
 from tfvfs.status import (
-    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
@@ -67,10 +67,7 @@ def _object(path: str) -> str:
     return f"b/{bucket}/o/{quote(key, safe='')}"
 
 
-def _field(item: Mapping[str, Any], name: str) -> Any:
-    if item.get(name) is None:
-        raise FailedPreconditionError(f"the server's reply has no {name}, which GCS always gives")
-    return item[name]
+_field = functools.partial(required_field, "GCS")
 
 
 def _statistics(item: Mapping[str, Any]) -> FileStatistics:

@@ -1,6 +1,8 @@
-"""The code of an HTTP status, for every driver that speaks HTTP."""
+"""The code of an HTTP status or of a reply that lacks a part, for every driver that speaks HTTP."""
 
-from tfvfs.status import Code
+from typing import Any
+
+from tfvfs.status import Code, FailedPreconditionError
 
 _STATUSES = {
     301: Code.FAILED_PRECONDITION,
@@ -27,3 +29,11 @@ _STATUSES = {
 
 def status_code(status: int) -> Code:
     return _STATUSES.get(status, Code.UNAVAILABLE if status >= 500 else Code.UNKNOWN)
+
+
+def required_field(service: str, reply: Any, name: str) -> Any:
+    """A part of a reply that the service always gives."""
+    if reply.get(name) is None:
+        cause = f"the server's reply has no {name}, which {service} always gives"
+        raise FailedPreconditionError(cause)
+    return reply[name]

@@ -1,10 +1,11 @@
 """The status codes of S3's and botocore's errors."""
 
 import copy
+import functools
 import re
 from typing import Any
 
-from tfvfs.filesystems._drivers.statuses import status_code
+from tfvfs.filesystems._drivers.statuses import required_field, status_code
 from tfvfs.status import Code, StatusError, error_class
 
 _S3_CODES = {
@@ -71,12 +72,7 @@ def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 
 
-def field(reply: Any, name: str) -> Any:
-    """A part of a reply that S3 always gives."""
-    if reply.get(name) is None:
-        cause = f"the server's reply has no {name}, which S3 always gives"
-        raise error_class(Code.FAILED_PRECONDITION)(cause)
-    return reply[name]
+field = functools.partial(required_field, "S3")
 
 
 def not_s3() -> StatusError:
