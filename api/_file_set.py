@@ -26,7 +26,7 @@ from tfvfs._system import (
     under,
     uri_text,
 )
-from tfvfs.filesystems import Entry, FileStatistics
+from tfvfs.filesystems import Entry, FileStatistics, PendingEntry
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
 from tfvfs.status._internal import ABSENT
@@ -55,7 +55,13 @@ class FileSet(Sequence[bytes]):
 
     def __init__(self, folder_or_pattern: Uri, *, env: Env | None = None) -> None:
         self._env = env or default_env()
-        self._folder, entries = _list(self._env, uri_text(folder_or_pattern))
+        try:
+            self._fill(uri_text(folder_or_pattern), lazy=True)
+        except AbortedError:  # Files are being published in a large tree.
+            self._fill(uri_text(folder_or_pattern), lazy=False)
+
+    def _fill(self, text: str, lazy: bool) -> None:
+        self._folder, entries = _list(self._env, text, lazy)
         # A worker may have another working directory.
         is_bare = split_uri(self._folder)[1] == self._folder
         self._anchor = os.path.join(os.getcwd(), self._folder) if is_bare else self._folder
@@ -89,14 +95,20 @@ class FileSet(Sequence[bytes]):
         name, stat = self._table.row(self._rows[index])
         uri = under(self._anchor, name)
         try:
-            with self._env.open_version(uri, stat) as file:
-                return file.read(0, stat.length)
+            if spare := self._table.spares.get(name):
+                with contextlib.suppress(AbortedError):  # It may have moved to its plain name.
+                    return self._read(spare, stat)
+            return self._read(uri, stat)
         except AbortedError as error:
             raise AbortedError(
                 f"{redact(uri)} was replaced or deleted after this FileSet listed it; "
                 "make a new FileSet to read the files as they are now",
                 filename=redact(uri),
             ) from error
+
+    def _read(self, uri: str, stat: FileStatistics) -> bytes:
+        with self._env.open_version(uri, stat) as file:
+            return file.read(0, stat.length)
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Several files, fetched in parallel. A DataLoader asks for each batch this way."""
@@ -120,21 +132,21 @@ class FileSet(Sequence[bytes]):
         return f"<FileSet of {len(self._rows):,} files under {redact(self._folder)!r}>"
 
 
-def _list(env: Env, text: str) -> tuple[str, Iterable[Entry]]:
+def _list(env: Env, text: str, lazy: bool) -> tuple[str, Iterable[Entry]]:
     if not text:
         raise InvalidArgumentError('the path is empty; the working directory is "."')
     if not any(character in text for character in "*?[\\"):
-        return text, entries_under(env, text)
+        return text, entries_under(env, text, lazy=lazy)
     with contextlib.suppress(*ABSENT):
         if "*" not in text and env.is_directory(text):  # A folder may be named "run [1]".
-            return text, entries_under(env, text)
+            return text, entries_under(env, text, lazy=lazy)
     path = split_uri(text)[1]
     parts = patterns.parse(path + "**" * path.endswith("/"))  # Folders stand for their files.
     literal = [part.stem for part in itertools.takewhile(lambda part: not part.regex, parts)]
     rest = [part for part in parts[len(literal) :] if part.regex or part.stem]
     folder = text[: len(text) - len(path)] + "/".join([*literal, ""])
     if not rest:
-        return folder, entries_under(env, folder)
+        return folder, entries_under(env, folder, lazy=lazy)
     promises = env.capabilities(scheme_of(text))
     if promises.buckets and not literal:
         raise InvalidArgumentError("the name of a bucket or host cannot hold a wildcard")
@@ -143,7 +155,7 @@ def _list(env: Env, text: str) -> tuple[str, Iterable[Entry]]:
     def wanted(name: str) -> bool:
         return patterns.matches(rest, name.split("/"))
 
-    found = entries_under(env, folder or ".", None if deep else len(rest), wanted)
+    found = entries_under(env, folder or ".", None if deep else len(rest), wanted, lazy=lazy)
     files = (entry for entry in found if not entry.is_directory)
     if (first := next(files, None)) is None:
         raise NotFoundError(f"no file matches {redact(text)}", filename=redact(text))
@@ -159,12 +171,17 @@ class _Table:
         self._numbers = array("q")
         """For each row: where its name and its signature end in the text, its length, its mtime."""
         self._order: array[int] | None = None
+        self.spares: dict[str, str] = {}
+        """Where the files of a publication lie that has yet to be finished."""
 
     @classmethod
     def sorted_from(cls, entries: Iterable[Entry]) -> "_Table":
         table, last, in_order = cls(), "", True
         for entry in entries:
             table._add(entry.name, entry.stat or FileStatistics())
+            if isinstance(entry, PendingEntry):
+                is_bare = split_uri(entry.uri)[1] == entry.uri
+                table.spares[entry.name] = os.path.abspath(entry.uri) if is_bare else entry.uri
             in_order, last = in_order and last <= entry.name, entry.name
         if not in_order:
             # Sorting indices by a key would hold two objects for each row, and this holds one.

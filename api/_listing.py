@@ -16,12 +16,14 @@ def entries_under(
     wanted: Callable[[str], bool] = lambda name: True,
     start: str = "",
     entered: tuple[str, ...] = (),
+    lazy: bool = False,
 ) -> Iterator[Entry]:
-    """The ``wanted`` files and folders, each with its ``stat``. Pipes and devices are left out."""
+    """The ``wanted`` files and folders, each with its ``stat``. Pipes and devices are left out.
+    ``lazy`` is as for ``Env.scan_published``."""
     entered = (*entered, env.canonical_uri(folder))
     if entered[-1] in entered[:-1]:
         raise FailedPreconditionError(f"{redact(folder)} is a link to a folder that holds it")
-    for entry in env.scan(folder, True, max_depth=depth):
+    for entry in env.scan_published(folder, max_depth=depth, lazy=lazy):
         if not entry.is_special and wanted(start + entry.name):
             if entry.is_link and entry.stat == FileStatistics():
                 link = redact(under(folder, entry.name))
@@ -32,5 +34,5 @@ def entries_under(
             if left != 0:
                 inside = f"{start}{entry.name}/"
                 yield from entries_under(
-                    env, under(folder, entry.name), left, wanted, inside, entered
+                    env, under(folder, entry.name), left, wanted, inside, entered, lazy
                 )

@@ -2,17 +2,18 @@
 
 import contextlib
 import os
-import re
 import stat as modes
-import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tfvfs._listing import entries_under
+from tfvfs._local_watching import Watch
+from tfvfs._local_writing import Staging, writing
 from tfvfs._system import (
     Uri,
     is_plain,
-    logger,
+    liveness,
     parallel_map,
     redact,
     scheme_of,
@@ -21,50 +22,59 @@ from tfvfs._system import (
     under,
     uri_text,
     user_cache_folder,
-    without_final_slash,
 )
 from tfvfs.cache import CacheConfig
-from tfvfs.cache._internal import Copy, DiskFolder, disk_folder, remove_tree
-from tfvfs.filesystems import FileCopy, FileStatistics
+from tfvfs.cache._internal import Copy, DiskFolder, disk_folder
+from tfvfs.filesystems import FileStatistics, PendingEntry, Publication
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import (
     AbortedError,
     Code,
-    FailedPreconditionError,
     InvalidArgumentError,
     StatusError,
     UnimplementedError,
     error_class,
 )
-from tfvfs.status._internal import NotDirectoryError, builtin_code, reworded
+from tfvfs.status._internal import builtin_code
 
-_ATTEMPTS = 3
+_ATTEMPTS = 5
 _FILES_AT_ONCE = 16
-# The small files by which a reader finds the others.
-_INDEX = re.compile(r"(\.(json|index|metadata|pb)|/checkpoint)\Z")
 
-_Tree = dict[str, FileStatistics]
+
+@dataclass(frozen=True)
+class _File(FileStatistics):
+    uri: str = ""
+
+
+_Tree = dict[str, _File]
 
 
 @contextlib.contextmanager
-def local_path(uri: Uri, mode: str = "r", *, env: Env | None = None) -> Iterator[str]:
+def local_path(
+    uri: Uri, mode: str = "r", *, replace: bool = False, env: Env | None = None
+) -> Iterator[str]:
     """A path on this machine that stands for a file or a folder, during a ``with`` block.
 
     With "r" it is a read-only copy of the newest version, under its own name. The copy lies in
     the cache's ``disk_dir``, or else in the user's cache folder. All processes share it, and it is
     downloaded again only once it has changed. RESOURCE_EXHAUSTED if it does not fit under
-    ``disk_max_bytes``. A local URI gives its own path.
+    ``disk_max_bytes``. A local URI gives its own path, and the block ends with ABORTED if that
+    folder was published again meanwhile.
 
     With "w" nothing is at the path yet, or an empty folder if ``uri`` ends in a slash. If the block
-    ends without an exception, the file or tree that was made there is published, and so is
-    whatever was made beside it. Each file appears whole. Other files of an existing folder stay.
+    ends without an exception, the file or tree that was made there is published all at once, with
+    whatever was made beside it. Other files of an existing folder stay, unless ``replace``.
+    FAILED_PRECONDITION if no file was made, or the folder would hold two sets of weights. What was
+    made stays on this machine until it is published.
     """
     env, text = env or default_env(), uri_text(uri)
     if mode not in ("r", "w", "rb", "wb"):
         raise InvalidArgumentError(f'local_path takes the mode "r" or "w", not {mode!r}')
     if not text:
         raise InvalidArgumentError('the path is empty; the working directory is "."')
-    with (_reading if "r" in mode else _writing)(env, text) as path:
+    if replace and "r" in mode:
+        raise InvalidArgumentError('replace=True is for the mode "w"')
+    with _reading(env, text) if "r" in mode else _writing(env, text, replace) as path:
         yield path
 
 
@@ -102,9 +112,13 @@ def _on_this_disk(uri: str, folder: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _reading(env: Env, uri: str) -> Iterator[str]:
     if scheme_of(uri) == "file":
-        env.stat(uri)
-        yield split_uri(uri)[1]
-        return
+        if not env.is_directory(uri):
+            yield split_uri(uri)[1]
+            return
+        if watch := _watch_if_plain(env, uri):
+            with watch.guarding():
+                yield split_uri(uri)[1]
+            return
     disk = _disk(env)
     with _on_this_disk(uri, os.path.dirname(disk.path)):
         copy = _current_copy(env, uri, disk)
@@ -116,6 +130,22 @@ def _reading(env: Env, uri: str) -> Iterator[str]:
         copy.close()
         if copy.manifest() is None:
             disk.discard(copy)
+
+
+def _watch_if_plain(env: Env, uri: str) -> Watch | None:
+    """None if a local folder holds unfinished files, so that only a copy can show what counts."""
+    for attempt in range(_ATTEMPTS):
+        watch = Watch(split_uri(uri)[1])
+        pending = {folder: env.pending_files(folder) for folder in watch.folders_in_change}
+        if not (any(pending.values()) or watch.is_unborn or watch.is_disturbed()):
+            return watch
+        for folder, changes in pending.items():
+            if any(changes.values()):
+                with contextlib.suppress(StatusError):  # The folder may be read-only.
+                    # To claim the names of a commit is to see it to its end.
+                    env.publish(folder, Publication(claims=list(changes)))
+        liveness.pause(attempt + 2)
+    return None
 
 
 def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPTS) -> Copy:
@@ -135,7 +165,7 @@ def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPT
                 if base:
                     stack.callback(disk.discard, base)
                 copy = _reserved(env, tree, disk, place, base, versions)
-                _download(env, uri, tree, disk, copy, base, versions, store is not None)
+                _download(env, tree, disk, copy, base, versions, store is not None)
                 return copy
     except AbortedError:  # A file has changed since the listing.
         if attempts == 1:
@@ -146,15 +176,19 @@ def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPT
 def _listed(env: Env, uri: str) -> _Tree:
     """Each file and folder by its path in the copy. Folders come before their content."""
     top = _name_of(uri)
-    tree = {top: env.stat(uri)}
-    for entry in entries_under(env, uri) if tree[top].is_directory else ():
+    stat = env.stat(uri)
+    if not (stat.is_directory or stat.length) and env.is_directory(uri, or_marker=True):
+        stat = FileStatistics(is_directory=True)
+    tree = {top: _File(**asdict(stat), uri=uri)}
+    for entry in entries_under(env, uri) if stat.is_directory else ():
         name = f"{top}/{entry.name}"
         if name in tree or "\0" in name or not is_plain(name, empty_parts=False):
             cause = "is both a file and a folder" if name in tree else "is not a plain path"
             raise InvalidArgumentError(
                 f"no local folder can stand for {redact(uri)}: {entry.name!r} {cause}; rename it"
             )
-        tree[name] = entry.stat or FileStatistics()
+        place = entry.uri if isinstance(entry, PendingEntry) else under(uri, entry.name)
+        tree[name] = _File(**asdict(entry.stat or FileStatistics()), uri=place)
     return tree
 
 
@@ -210,7 +244,6 @@ def _reserved(
 
 def _download(
     env: Env,
-    uri: str,
     tree: _Tree,
     disk: DiskFolder,
     copy: Copy,
@@ -229,7 +262,7 @@ def _download(
             with contextlib.suppress(OSError):  # The disk may have no hard links.
                 return os.link(os.path.join(base.content, name), path)
         with (
-            client.open_version(under(uri, name.partition("/")[2]), stat) as source,
+            client.open_version(stat.uri, stat) as source,
             open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file,
         ):
             for piece in source.pieces(0, stat.length):
@@ -259,91 +292,19 @@ def _download(
 
 
 @contextlib.contextmanager
-def _writing(env: Env, uri: str) -> Iterator[str]:
+def _writing(env: Env, uri: str, replace: bool) -> Iterator[str]:
     if env.capabilities(scheme_of(uri)).read_only:
         raise UnimplementedError(f"write {redact(uri)}: this scheme is read-only")
-    if scheme_of(uri) == "file":  # The block may change the working directory.
-        uri = os.path.join(os.getcwd(), split_uri(uri)[1])
-    name, owner = _name_of(uri), os.getpid()
-    with _staging(env, uri) as staging:
-        path = os.path.join(staging, name)
-        if uri.endswith("/"):
-            os.mkdir(path)
-        yield path
-        if os.getpid() != owner:
-            return
-        try:
-            _publish(env, staging, name, without_final_slash(uri))
-        except StatusError as error:
-            if not os.listdir(staging):
-                raise
-            kept = tempfile.mkdtemp(prefix="tfvfs-unpublished-", dir=_home(env, uri))
-            os.chmod(staging, 0o700)
-            os.replace(staging, kept)
-            message = f"{error.message}; what was written is kept in {kept}"
-            raise reworded(error, message, error.filename) from error.__cause__
-
-
-def _home(env: Env, uri: str) -> str:
-    """Where the files wait: on the disk that a local target is on, or else in the cache."""
-    if scheme_of(uri) != "file":
-        return os.path.dirname(_disk(env).path)
-    return os.path.dirname(os.path.abspath(split_uri(uri)[1]))
-
-
-@contextlib.contextmanager
-def _staging(env: Env, uri: str) -> Iterator[str]:
-    home, owner = _home(env, uri), os.getpid()
+    # The files wait on the disk that a local target is on, or else in the cache's folder.
     if scheme_of(uri) == "file":
-        env.recursively_create_dir(home)
-        env.create_dir(staging := os.path.join(home, f".tfvfs-{os.urandom(8).hex()}.tmp"))
-        try:
-            yield staging
-        finally:
-            if os.getpid() == owner:
-                remove_tree(staging)
-        return
-    disk = _disk(env)
-    with _on_this_disk(uri, home), disk.copies.place("writing") as place:
-        for other in disk.copies.held(place):  # Those that are not in use have lost their process.
-            disk.discard(other)
-        copy = disk.new_copy(place, [], 0)
-    try:
-        yield copy.content
-    finally:
-        disk.discard(copy)
-
-
-def _publish(env: Env, staging: str, name: str, uri: str) -> None:
-    made = sorted(os.listdir(staging))
-    if not made:
-        raise FailedPreconditionError(f"nothing was made at the local path for {redact(uri)}")
-    parent = uri.removesuffix(name)
-    if made != [name] and (parent == uri or parent.endswith("://")):
-        raise InvalidArgumentError(f"files were made beside {redact(uri)}, which has no parent")
-    promises = env.capabilities(scheme := scheme_of(uri))
-    needs_folders = not promises.object_store or env.get_configuration(scheme, "strict")
-    if needs_folders and parent != uri and not parent.endswith("://"):
-        env.recursively_create_dir(parent)
-    files, folders = list[FileCopy](), list[str]()
-    for one in made:
-        source, target = os.path.join(staging, one), uri if one == name else parent + one
-        if not os.path.isdir(source):
-            files.append(FileCopy(source, target))
-            continue
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            if not env.is_directory(target):
-                raise NotDirectoryError(f"a folder was made for {redact(target)}, which is a file")
-        plan = env.plan_copy(source, target)
-        if plan.refusals:
-            raise plan.refusals[0]
-        files, folders = files + plan.files, folders + plan.directories
-    list(parallel_map(env.recursively_create_dir, folders))
-    for last in (False, True):
-        some = [file for file in files if bool(_INDEX.search(file.source)) is last]
-        list(parallel_map(env.run_copy, some, _FILES_AT_ONCE))
-    for index in (file.target for file in files if file.target.endswith(".index.json")):
-        with contextlib.suppress(StatusError):
-            if env.path_exists(whole := index.removesuffix(".index.json")):
-                message = "%s is left from an earlier save, and transformers prefers it to %s"
-                logger().warning(message, redact(whole), redact(index))
+        uri = os.path.join(os.getcwd(), split_uri(uri)[1])  # The block may change directory.
+        env.recursively_create_dir(home := os.path.dirname(os.path.abspath(uri)))
+        making: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    else:
+        making = _on_this_disk(uri, home := os.path.dirname(_disk(env).path))
+    with liveness.at_work() as writer:
+        staging = Staging(env, uri, home, writer)
+        with making:
+            staging.make()
+        with writing(env, uri, _name_of(uri), staging, replace) as path:
+            yield path

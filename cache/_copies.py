@@ -2,7 +2,8 @@
 
 Format 1, in ``<disk_dir>/copies-v1-<user id>/`` with mode 0700:
 
-    <place>/lock              held by whoever looks for a copy of that place, or makes one
+    <place>/lock              held by whoever looks for a copy of that place, or makes one. Its
+                              holder touches it each second, and is passed over if it stops
     <place>/<random>/lease    "<size> <own size> <base>". While the copy named base exists, the two
                               share files, and only the own size counts. Each user holds a shared
                               lock on the lease, and its mtime is the last use
@@ -14,13 +15,19 @@ A place is a hash of the store and the URI. The locks are ``flock``'s, which die
 
 import contextlib
 import fcntl
+import functools
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import stat as modes
 from collections.abc import Iterator
 from typing import Any
+
+from tfvfs._system import liveness, logger
+
+_STOPPED_SECONDS = 4
 
 
 def make_private(path: str) -> None:
@@ -97,32 +104,55 @@ class Copies:
 
     @contextlib.contextmanager
     def place(self, *identity: object) -> Iterator[str]:
-        """The folder for the copies of one URI. Other threads and processes wait for it."""
+        """The folder for the copies of one URI. Other threads and processes wait for it, unless the
+        one that has it has been stopped. All that they lose then is a shared download."""
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:40]
-        place, lock = os.path.join(self.path, name), None
-        while lock is None:
-            make_private(self.path)
-            os.makedirs(place, exist_ok=True)
-            lock = _locked(os.path.join(place, "lock"), fcntl.LOCK_EX, os.O_CREAT)
-        try:
+        place = os.path.join(self.path, name)
+        if (lock := self._wait_for(place)) is None:
             yield place
+            return
+        try:
+            os.utime(lock)
+            with liveness.Heartbeat(functools.partial(os.utime, f"{place}/lock"), 1):
+                yield place
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
             os.close(lock)
             self._tidy(place)
 
+    def _wait_for(self, place: str) -> int | None:
+        path, watch = os.path.join(place, "lock"), liveness.Watch(None)
+        for number in itertools.count():
+            make_private(self.path)
+            os.makedirs(place, exist_ok=True)
+            if (lock := _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT)) is not None:
+                return lock
+            with contextlib.suppress(FileNotFoundError):
+                watch.note(os.stat(path).st_mtime_ns)
+            if watch.silence > _STOPPED_SECONDS:
+                break
+            liveness.pause(number, 0.05)
+        logger().warning("another process has stopped in the middle of a download to %s", place)
+        return None
+
     def held(self, place: str) -> list[Copy]:
-        leases = {one: _locked(f"{one}/lease", fcntl.LOCK_SH) for one in _names(place)}
+        how = fcntl.LOCK_SH | fcntl.LOCK_NB
+        leases = {one: _locked(f"{one}/lease", how) for one in _names(place)}
         return [Copy(path, lease) for path, lease in leases.items() if lease is not None]
 
     def new(self, place: str, size: int, own: int, base: Copy | None) -> Copy:
-        os.makedirs((path := os.path.join(place, os.urandom(8).hex())) + "/content")
-        lease = _locked(f"{path}/lease", fcntl.LOCK_SH, os.O_CREAT)
-        assert lease is not None, (
-            "only the holder of the folder's lock removes a copy with no lease"
-        )
+        lease = None
+        while lease is None:  # An eviction takes a folder that has no lease yet for a crash's.
+            with contextlib.suppress(FileNotFoundError):
+                os.makedirs((path := os.path.join(place, os.urandom(8).hex())) + "/content")
+                lease = _locked(f"{path}/lease", fcntl.LOCK_SH | fcntl.LOCK_NB, os.O_CREAT)
         os.write(lease, f"{size} {own} {os.path.basename(base.path) if base else '-'}".encode())
         return Copy(path, lease)
+
+    def unfinished_space(self, place: str) -> int:
+        """What the downloads of stopped processes have reserved there."""
+        unfinished = (one for one in _names(place) if not os.path.exists(f"{one}/manifest.json"))
+        return sum(self._measure(path)[1] for path in unfinished)
 
     def scan(self) -> Iterator[tuple[int, int, str]]:
         return (self._measure(path) for place in _names(self.path) for path in _names(place))

@@ -37,7 +37,7 @@ _LOCK_SECONDS = 2.0
 _LARGEST_RESERVE = 2 << 30
 _KEPT_AFTER_EVICTION = 0.9
 _SAMPLE = 32
-_COPY_LOCK_SECONDS = 60.0
+_COPY_LOCK_SECONDS = 4.0
 
 
 def _space(size: int) -> int:
@@ -165,7 +165,8 @@ class DiskFolder:
         needed = sum(map(_space, own)) if base else whole
         if whole > cap:
             raise OSError(errno.ENOSPC, f"it needs {whole:,} bytes, and the cap is {cap:,}")
-        with self._changing(_COPY_LOCK_SECONDS):
+        cap += self.copies.unfinished_space(place)
+        with contextlib.suppress(TimeoutError), self._changing(_COPY_LOCK_SECONDS):
             used = self._used()
             if used is None:
                 used = self._evict(sys.maxsize)
@@ -178,6 +179,8 @@ class DiskFolder:
                 raise OSError(errno.ENOSPC, cause)
             self._record(used + needed)
             return self.copies.new(place, whole, needed, base)
+        # The ledger's holder has been stopped. The next eviction counts this copy.
+        return self.copies.new(place, whole, needed, base)
 
     def discard(self, copy: Copy) -> None:
         """Closes a copy, and removes it unless it is in use elsewhere."""

@@ -262,6 +262,10 @@ class CacheLayer(Layer):
         with self.changing(source, target):
             self.inner.rename(source, target)
 
+    def promote(self, staged: str, target: str) -> None:
+        with self.changing(staged, target):
+            self.inner.promote(staged, target)
+
     def rename_dir(self, source: str, target: str) -> None:
         try:
             self.inner.rename_dir(source, target)

@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 import click
 
 from tfvfs._system import redact, split_uri, stopping
-from tfvfs.cli._output import Failures, Progress
-from tfvfs.plugins import Env
 from tfvfs.status import (
     InvalidArgumentError,
     StatusError,
@@ -108,37 +106,34 @@ def _stop_job(job: str) -> None:
 
 
 def spread(
-    env: Env,
     client: Any,
     call: Callable[..., object],
     items: Sequence[tuple[Any, ...]],
-    failures: Failures,
     unit: str,
+    ended: Callable[[int, StatusError | None], object],
 ) -> None:
-    """``call(*item)`` for each, past any failures. Dask repeats a call whose worker died."""
+    """``call(*item)`` for each, past any failures. ``ended`` is given the number of each item that
+    has ended. Dask repeats a call whose worker died."""
     import distributed
 
     dask: Any = distributed
-    waiting, running = iter(items), dask.as_completed(loop=client.loop)
+    waiting, running = enumerate(items), dask.as_completed(loop=client.loop)
     job = os.urandom(12).hex()
 
     def submit(count: int) -> None:
-        for item in itertools.islice(waiting, count):
+        for number, item in itertools.islice(waiting, count):
             task = functools.partial(_outcome, job, call, item)
-            running.add(client.submit(task, key=f"{unit}-{os.urandom(12).hex()}"))
+            running.add(client.submit(task, key=f"{unit}-{job}-{number}"))
 
     try:
         submit(_SUBMITTED)
-        with Progress(env, len(items), unit) as progress:
-            while not running.is_empty():
-                if not running.has_ready():
-                    _wait(client, running)
-                    continue
-                if (error := _failure(next(running))) is not None:
-                    with progress.hidden():
-                        failures.report(error)
-                progress.advance()
-                submit(1)
+        while not running.is_empty():
+            if not running.has_ready():
+                _wait(client, running)
+                continue
+            future = next(running)
+            ended(int(future.key.rpartition("-")[2]), _failure(future))
+            submit(1)
     except KeyboardInterrupt:
         with contextlib.suppress(Exception):
             client.run(_stop_job, job, on_error="ignore")

@@ -1,6 +1,7 @@
 """Doing one thing to many files at once, past any failures."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from tfvfs._system import work_through
@@ -21,12 +22,22 @@ def for_each(
 ) -> None:
     """Shows progress, and reports each failure."""
 
-    def ended(failure: StatusError | None) -> None:
+    if items:
+        with reporting(env, len(items), unit, failures) as ended:
+            work_through(call, items, ended, width)
+
+
+@contextlib.contextmanager
+def reporting(
+    env: Env, total: int, unit: str, failures: Failures
+) -> Iterator[Callable[[object, StatusError | None], None]]:
+    """Gives the call for each item that has ended."""
+
+    def ended(item: object, failure: StatusError | None) -> None:
         if failure is not None:
             with progress.hidden():
                 failures.report(failure)
         progress.advance()
 
-    if items:
-        with Progress(env, len(items), unit) as progress:
-            work_through(call, items, ended, width)
+    with Progress(env, total, unit) as progress:
+        yield ended

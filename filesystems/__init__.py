@@ -1,8 +1,6 @@
 """The Driver interface, the file objects made from it, and the built-in drivers."""
 
-from tfvfs.filesystems._contract.syncing import SyncReport
 from tfvfs.filesystems._contract.transfer import FileCopy
-from tfvfs.filesystems._contract.trees import CopyPlan
 from tfvfs.filesystems._driver import (
     BufferBody,
     Capabilities,
@@ -19,9 +17,14 @@ from tfvfs.filesystems._driver import (
 )
 from tfvfs.filesystems._files.random_access import RandomAccessFile, ReadOnlyMemoryRegion
 from tfvfs.filesystems._files.writable import WritableFile
+from tfvfs.filesystems._folders.planning import CopyPlan
+from tfvfs.filesystems._folders.publication import Aftermath, Publication, Situation
+from tfvfs.filesystems._folders.snapshot import PendingEntry
+from tfvfs.filesystems._folders.syncing import SyncReport
 from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
 
 __all__ = [
+    "Aftermath",
     "BufferBody",
     "Capabilities",
     "Chunk",
@@ -35,9 +38,12 @@ __all__ = [
     "FileStatistics",
     "ObjectStoreDriver",
     "Page",
+    "PendingEntry",
+    "Publication",
     "RandomAccessFile",
     "ReadOnlyMemoryRegion",
     "Reader",
+    "Situation",
     "SpooledWriter",
     "SyncReport",
     "WritableFile",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from typing import IO, Protocol, TypeVar
 
-from tfvfs._system import filled, parallel_map, paths
+from tfvfs._system import filled, parallel_map, paths, stopping
 from tfvfs.status import (
     AbortedError,
     Code,
@@ -139,8 +139,8 @@ class Capabilities:
     """``open_write`` honours ``if_match`` at ``commit``, so no append is lost in a race."""
 
     best_effort_conditions: bool = False
-    """In place of those two, ``commit`` looks at the file just before it writes. That keeps mode
-    "x" working for a lone writer, and promises nothing in a race."""
+    """In place of those two, ``commit`` looks at the file just before it writes. Rivals take
+    turns, as they do on a driver that declares none of the three."""
     no_empty_directories: bool = False
     """An object store that cannot keep a marker: a directory exists only while it has a file."""
     cacheable: bool = True
@@ -151,9 +151,11 @@ DIRECTORY = FileStatistics(is_directory=True)
 ALWAYS = Condition()
 
 
-def takes_if_absent(promises: Capabilities) -> bool:
-    """Whether mode "x" works, at least for a lone writer."""
-    return promises.exclusive_create or promises.best_effort_conditions
+def taken(promises: Capabilities, condition: Condition) -> Condition:
+    """The part of a write's condition that a driver is given."""
+    if condition.if_absent and (promises.exclusive_create or promises.best_effort_conditions):
+        return condition
+    return condition if condition.if_match and promises.conditional_writes else ALWAYS
 
 
 def same_version(a: FileStatistics, b: FileStatistics) -> bool:
@@ -340,6 +342,25 @@ def discard(writer: Writer) -> None:
     """Aborts a writer on the way out of a failure, which stays the one to report."""
     with contextlib.suppress(Exception):
         writer.abort()
+
+
+def fill(writer: Writer, content: Iterable[bytes | memoryview]) -> str | None:
+    """Writes all the content and commits it, or else aborts."""
+    try:
+        for piece in content:
+            stopping.check()
+            writer.write(memoryview(piece))
+        stopping.check()
+        return writer.commit()
+    except BaseException:
+        discard(writer)
+        raise
+
+
+def write_whole(
+    driver: "Driver", path: str, condition: Condition, content: Iterable[bytes | memoryview]
+) -> str | None:
+    return fill(driver.open_write(path, condition), content)
 
 
 class DriverContext:
@@ -557,6 +578,19 @@ class Driver:
         """Moves a whole tree at once, to a name that is free or an empty directory.
         UNIMPLEMENTED selects moving it file by file."""
         raise UnimplementedError("no directory rename")
+
+    def honours(self, path: str, condition: Condition) -> bool:
+        """Whether a commit at ``path`` keeps this condition in a race. If not, writers take turns.
+
+        Override it if the capabilities alone cannot say, as when it depends on the mount.
+        """
+        promises = self.capabilities
+        return promises.exclusive_create if condition.if_absent else promises.conditional_writes
+
+    def promote(self, staged: str, target: str) -> None:
+        """``rename``, for a file that was written to take the target's place. Override it if a
+        write keeps something of the old file that a rename does not, such as its mode."""
+        self.rename(staged, target)
 
     def is_root(self, path: str) -> bool:
         """Whether it is the top of the store, or a bucket, which is never made or deleted."""

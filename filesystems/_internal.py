@@ -1,12 +1,10 @@
 """What other folders need of this one, and users do not."""
 
-from tfvfs.filesystems._contract.comparing import SyncRecord
 from tfvfs.filesystems._contract.errors import Operation
 from tfvfs.filesystems._contract.fetching import OPENING_BYTES, fetch, open_version
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._contract.syncing import Sync
 from tfvfs.filesystems._contract.transfer import Transfer
-from tfvfs.filesystems._contract.trees import move_directory, plan_copy
+from tfvfs.filesystems._contract.updating import Content, SharedFile
 from tfvfs.filesystems._driver import (
     Body,
     BytesReader,
@@ -16,7 +14,6 @@ from tfvfs.filesystems._driver import (
     read_into,
     read_up_to,
     same_version,
-    takes_if_absent,
 )
 from tfvfs.filesystems._drivers.choosing import fsspec_driver, fsspec_protocols, s3_driver
 from tfvfs.filesystems._drivers.local.driver import LocalDriver
@@ -25,6 +22,14 @@ from tfvfs.filesystems._files.opening import open_stream
 from tfvfs.filesystems._files.text_stream import text_reader
 from tfvfs.filesystems._files.writable import byte_view
 from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.filesystems._folders.comparing import SyncRecord
+from tfvfs.filesystems._folders.folder import Folder
+from tfvfs.filesystems._folders.moving import move_directory
+from tfvfs.filesystems._folders.planning import Planner
+from tfvfs.filesystems._folders.publishing import publish
+from tfvfs.filesystems._folders.running import Runner, Spread
+from tfvfs.filesystems._folders.snapshot import Lister, pending_in
+from tfvfs.filesystems._folders.syncing import Sync
 from tfvfs.filesystems._layers.backoff import DEFAULT_BUDGET, OUTAGE_BUDGET, RetryPolicy
 from tfvfs.filesystems._layers.layer import Layer, LayerWriter, Version1Layer
 from tfvfs.filesystems._layers.metrics import MetricsLayer, SchemeMetrics

@@ -2,8 +2,8 @@
 
 from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.index import Index
-from tfvfs.formats._checkpoint.publishing import overwrite
 from tfvfs.formats._checkpoint.reading import OBJECT_GRAPH, index_of
+from tfvfs.formats._checkpoint.saving import overwrite
 from tfvfs.formats._checkpoint.v1 import V1_SHARD, find_v1
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import dtype_name, numpy_dtype
@@ -28,5 +28,5 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._protos.tensor_pb2 import DT_VARIANT, TensorProto, TensorShapeProto
 from tfvfs.formats._records.reading import Share, read_shares
 from tfvfs.formats._records.source import compression_of
-from tfvfs.formats._searching import FileSearch, stat_all
+from tfvfs.formats._searching import FileSearch, settled, stat_all
 from tfvfs.formats._tensors import tensor_to_array

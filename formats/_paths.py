@@ -1,10 +1,13 @@
 """URIs as text: their scheme, their folder, and the names under them."""
 
 import os
+import re
 
 from tfvfs._system import Uri, scheme_of, split_uri, uri_text
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, NotFoundError
+
+_MAX_LISTED = 6
 
 
 def given(uri: Uri) -> str:
@@ -58,3 +61,19 @@ def create_parent(uri: str, env: Env) -> None:
 def anchored(uri: str) -> str:
     """A URI that means the same after the working directory changes."""
     return uri if has_scheme(uri) or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)
+
+
+def numeric_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def shown(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def listed(names: list[str]) -> str:
+    """The last few, as part of a message."""
+    some = [shown(name) for name in names[-_MAX_LISTED:]]
+    if len(names) > _MAX_LISTED:
+        some.append(f"{len(names) - _MAX_LISTED} more")
+    return " and ".join(filter(None, [", ".join(some[:-1]), some[-1]]))

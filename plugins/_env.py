@@ -29,19 +29,30 @@ from tfvfs.filesystems import (
     Entry,
     FileCopy,
     FileStatistics,
+    PendingEntry,
+    Publication,
     RandomAccessFile,
     ReadOnlyMemoryRegion,
     SyncReport,
     WritableFile,
 )
 from tfvfs.filesystems._internal import (
+    BytesReader,
+    Content,
     FileSystem,
+    Folder,
+    Lister,
+    Planner,
+    Runner,
+    SharedFile,
+    Spread,
     Sync,
     SyncRecord,
     Transfer,
     move_directory,
     open_stream,
-    plan_copy,
+    pending_in,
+    publish,
 )
 from tfvfs.monitoring._internal import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
@@ -49,7 +60,7 @@ from tfvfs.plugins._options import masked
 from tfvfs.plugins._pickling import SetupSteps, unpack
 from tfvfs.plugins._registry import Registry, SharingRegistry
 from tfvfs.plugins._scheme import Scheme
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError, StatusError
 from tfvfs.status._internal import ABSENT
 
 if TYPE_CHECKING:
@@ -98,6 +109,16 @@ class Env:
     def _route(self, uri: Uri) -> tuple[FileSystem, str]:
         text = uri_text(uri)
         return self._registry.find(paths.split_uri(text)[0]).filesystem(), text
+
+    def _filesystem(self, uri: str) -> FileSystem:
+        return self._route(uri)[0]
+
+    def _folder(self, uri: Uri, verb: str = "list") -> Folder:
+        filesystem, text = self._route(uri)
+        if not text:  # More likely an unset variable than the working directory.
+            with filesystem.operation(verb, text):
+                raise NotFoundError("no such file or directory")
+        return Folder(filesystem, text)
 
     def close(self) -> None:
         """Closes the drivers' connections and empties the cache in memory. Close files first:
@@ -261,13 +282,35 @@ class Env:
         """Creates or replaces a file, all or nothing.
 
         With ``if_match``, it replaces only the version that has this signature, and is otherwise
-        ABORTED. That is UNIMPLEMENTED on a scheme without ``conditional_writes``.
+        ABORTED.
         """
         if if_match is not None and not (if_match and isinstance(if_match, str)):
             raise InvalidArgumentError(f"if_match takes a file's signature, not {if_match!r}")
         filesystem, text = self._route(uri)
         with filesystem.new_atomic_file(text, if_match=if_match) as file:
             file.append(data)
+
+    def update_file(
+        self, uri: Uri, change: Callable[[RandomAccessFile | None], bytes | None]
+    ) -> None:
+        """Changes a file of up to 16 MiB that several writers share, so that no change is lost.
+
+        ``change`` is given the file, or None, and gives its new content, or None to leave it. It is
+        called again if another writer has come between. FAILED_PRECONDITION for a larger file.
+        """
+        filesystem, text = self._route(uri)
+
+        def changed(seen: Content | None) -> bytes | None:
+            reading = filesystem.operation("read", text)
+            data = change(
+                RandomAccessFile(BytesReader(seen.data, seen.stat), reading) if seen else None
+            )
+            if data is not None and seen is None:
+                with filesystem.operation("write", text):
+                    filesystem.guards.target(filesystem.path(text))
+            return data
+
+        SharedFile(filesystem, text, 16 << 20).update(changed)
 
     def new_random_access_file(self, uri: Uri, *, follow: bool = False) -> RandomAccessFile:
         """Opens the newest version of a file, to read at any offset. With ``follow``, it also reads
@@ -319,19 +362,28 @@ class Env:
         """Deletes one file. NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""
         FileSystem.delete_file(*self._route(uri))
 
-    def rename_file(self, source: Uri, target: Uri) -> None:
+    def rename_file(self, source: Uri, target: Uri, *, overwrite: bool = True) -> None:
         """Moves a file, and replaces any file at the target. On failure no byte is lost, and moving
         a file onto itself changes nothing.
 
         NOT_FOUND if the source or the target's parent is missing; FAILED_PRECONDITION if either is
-        a directory. On an object store, or across schemes, it is a copy and then a delete.
+        a directory. On an object store, or across schemes, it is a copy and then a delete. Without
+        ``overwrite``, a target that exists is ALREADY_EXISTS, and of rivals one wins.
         """
-        self._transfer(FileCopy(uri_text(source), uri_text(target))).rename()
+        transfer = self._transfer(FileCopy(uri_text(source), uri_text(target)))
+        if overwrite:
+            transfer.rename()
+        else:
+            transfer.only_to_a_free_name(transfer.rename)
 
-    def copy_file(self, source: Uri, target: Uri) -> None:
+    def copy_file(self, source: Uri, target: Uri, *, overwrite: bool = True) -> None:
         """Copies a file, also across schemes, and replaces any file at the target. It fails as
         ``rename_file`` does."""
-        self._transfer(FileCopy(uri_text(source), uri_text(target))).copy()
+        transfer = self._transfer(FileCopy(uri_text(source), uri_text(target)))
+        if overwrite:
+            transfer.copy()
+        else:
+            transfer.only_to_a_free_name(transfer.copy)
 
     def _transfer(self, file: FileCopy) -> Transfer:
         return Transfer(self._route(file.source)[0], self._route(file.target)[0], file)
@@ -365,21 +417,48 @@ class Env:
         """Moves a tree to a name that is free or an empty directory, also across schemes.
 
         Where the store cannot do that at once, every file is copied before any is deleted, and only
-        the versions that were copied are deleted. NOT_FOUND if the source or the target's parent
-        is missing; FAILED_PRECONDITION if either is a file, or the target is not empty.
+        the versions that were copied are deleted. Of two moves to one name, one wins. NOT_FOUND
+        if the source or the target's parent is missing; FAILED_PRECONDITION if either is a file,
+        or the target is not empty.
         """
-        move_directory(*self._route(source), *self._route(target))
+        move_directory(self._filesystem, uri_text(source), uri_text(target))
 
-    def plan_copy(self, source: Uri, target: Uri) -> CopyPlan:
-        """What it takes to copy the tree ``source`` to ``target``. Nothing is written yet."""
+    def plan_copy(self, source: Uri, target: Uri, *, is_new: bool = False) -> CopyPlan:
+        """What it takes to copy the tree ``source`` to ``target``. Nothing is written yet. With
+        ``is_new``, it takes the target to be empty, and does not look."""
         if f"{self.canonical_uri(target)}/".startswith(f"{self.canonical_uri(source)}/"):
             cause = f"cannot put {uri_text(source)} into itself, at {uri_text(target)}"
             raise InvalidArgumentError(redact(cause))
-        return plan_copy(*self._route(source), *self._route(target))
+        trees = self._folder(source), self._folder(target, "copy to")
+        return Planner(*trees, {} if is_new else None).plan
 
-    def run_copy(self, file: FileCopy) -> None:
-        """Copies one file of a ``CopyPlan``. It skips the checks that the plan has made already."""
-        self._transfer(file).copy()
+    def run_plan(
+        self,
+        make_plan: Callable[[], CopyPlan],
+        *,
+        progress: Callable[[int, int], object] | None = None,
+        on_error: Callable[[StatusError], object] | None = None,
+        spread: Spread | None = None,
+    ) -> None:
+        """Carries out a plan: pointers last, and the files of one model in one commit. It calls
+        ``make_plan`` again if a version that was listed has gone.
+
+        ``progress`` and ``on_error`` are as for ``sync``. ``spread(steps, ended)`` has other
+        processes call ``run_copy(*step)`` for each step, and then calls ``ended(step, error)``.
+        """
+        runner = Runner(self._filesystem, progress, on_error, spread)
+        runner.run(make_plan)
+        runner.raise_first_failure()
+
+    def run_copy(self, file: FileCopy, *others: FileCopy) -> None:
+        """Copies one file of a ``CopyPlan``, or several in one commit. ABORTED if the version that
+        was listed has gone, unless the file has only grown and is no part of a model."""
+        Runner(self._filesystem).run_step((file, *others))
+
+    def publish(self, folder: Uri, publication: Publication) -> None:
+        """Makes several files appear in a folder at once. After a crash at any moment, readers get
+        the old files or the new ones. Of rivals, the files of one remain."""
+        publish(self._folder(folder, "write in"), publication, self._filesystem)
 
     def sync(
         self,
@@ -406,9 +485,10 @@ class Env:
             cause = f"cannot sync {uri_text(source)} to {uri_text(target)}: one holds the other"
             raise InvalidArgumentError(redact(cause))
         patterns = [exclude] if isinstance(exclude, str) else exclude
-        job = Sync(*self._route(source), *self._route(target), patterns, delete)
         record = SyncRecord(self._cache.config.disk_dir or user_cache_folder(), ends)
-        return job.run(record, dry_run, progress, on_error)
+        self._folder(source)
+        trees = self._filesystem, uri_text(source), uri_text(target)
+        return Sync(*trees, patterns, delete, dry_run, record, progress, on_error).sync()
 
     def scan(
         self,
@@ -430,6 +510,23 @@ class Env:
             raise InvalidArgumentError(f"max_depth must be at least 1, not {max_depth}")
         filesystem, text = self._route(uri)
         return filesystem.scan(text, max_depth or (None if recursive else 1), stats, on_error)
+
+    def scan_published(
+        self, uri: Uri, *, max_depth: int | None = None, lazy: bool = False
+    ) -> Iterable[Entry]:
+        """A recursive ``scan`` that gives whole publications only, and none of our working files.
+
+        A file that still lies under a spare name is a ``PendingEntry``. NOT_FOUND if the folder's
+        first publication is unfinished. With ``lazy``, a large tree is not held in memory, and is
+        ABORTED if files are being published in it.
+        """
+        lister = Lister(self._folder(uri), max_depth)
+        return lister.lazily() if lazy else lister.whole().entries
+
+    def pending_files(self, folder: Uri, name: str | None = None) -> dict[str, PendingEntry | None]:
+        """The names in a folder that a publication has yet to bring up to date, each with the file
+        that counts, or None. With ``name``, it may pass over those of other checkpoints."""
+        return pending_in(self._folder(folder), name)
 
     def get_children(self, uri: Uri) -> list[str]:
         """The sorted names in a directory. NOT_FOUND if it is missing, and FAILED_PRECONDITION if
@@ -463,9 +560,12 @@ class Env:
         """``stat`` that takes a symbolic link for a file."""
         return FileSystem.stat_link(*self._route(uri))
 
-    def is_directory(self, uri: Uri) -> bool:
-        """True for a directory and False for a file. NOT_FOUND if missing."""
-        return self.stat(uri).is_directory
+    def is_directory(self, uri: Uri, *, or_marker: bool = False) -> bool:
+        """True for a directory and False for a file. NOT_FOUND if missing. With ``or_marker``, an
+        empty object that has keys under its name is a directory too."""
+        if (stat := self.stat(uri)).is_directory or stat.length or not or_marker:
+            return stat.is_directory
+        return self._folder(uri).has_keys()
 
     def get_file_size(self, uri: Uri) -> int:
         """The length in bytes. NOT_FOUND if missing; FAILED_PRECONDITION for a directory."""

@@ -7,7 +7,7 @@ import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tfvfs._system import converted, described, redact
 from tfvfs.filesystems._internal import DEFAULT_BUDGET
@@ -26,6 +26,10 @@ class Option:
 
 STACK_OPTIONS = {"strict": Option(bool, False), "retry_budget": Option(float, DEFAULT_BUDGET)}
 """Every scheme has these. They set up the layers, and the driver never sees them."""
+
+
+CONDITIONS = Option(Literal["auto", "ignored"], "auto")
+"""Every scheme has this too. A driver that has an option of that name is given its value."""
 
 
 def is_secret(key: str) -> bool:
@@ -74,6 +78,8 @@ class Schema:
                 if annotation is REQUIRED:
                     annotation = type(default) if type(default) in (bool, int, float) else Any
                 self.options[name] = Option(annotation, default)
+        self.takes_conditions = "conditions" in self.options
+        self.options.setdefault("conditions", CONDITIONS)
 
     def unknown(self, key: str, spelt: str = "") -> str:
         return (

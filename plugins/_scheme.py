@@ -207,6 +207,9 @@ class Scheme:
         given = self._values()
         values = {key: option.default for key, option in STACK_OPTIONS.items()} | given
         strict, budget = values.pop("strict"), values.pop("retry_budget")
+        takes_turns = values.get("conditions") != "ignored"
+        if not self._schema().takes_conditions:
+            values.pop("conditions", None)
         if self._driver is None:
             self._driver = self._start(values)
             self._namespace = next(_namespaces)
@@ -227,9 +230,9 @@ class Scheme:
             stack = MetricsLayer(stack, self.metrics, modern and driver.counts_requests)
             stack = RetryLayer(stack, policy)
         if not driver.capabilities.cacheable:
-            return FileSystem(stack, strict, context.secrets, None)
+            return FileSystem(stack, strict, context.secrets, None, takes_turns)
         cached = CacheLayer(stack, self._cache, self._namespace)
-        return FileSystem(cached, strict, context.secrets, cached)
+        return FileSystem(cached, strict, context.secrets, cached, takes_turns)
 
     def _retrying(self, secrets: list[str], error: StatusError) -> None:
         self.metrics.retries.add()

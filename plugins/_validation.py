@@ -13,6 +13,7 @@ _OPTIONAL = ("rename", "copy", "open_append", "classify", "resolve", "store_id",
 _VERSION_2 = (
     *("attach", "close", "list_page", "walk_page", "stat_link", "is_directory", "open_read"),
     *("open_in_place", "delete_version", "rename_dir", "is_root", "same_file", "server"),
+    *("honours", "promote"),
 )
 
 

@@ -1,6 +1,6 @@
 """What any folder may need of the process: tasks, hooks, buffers, paths, logs and secrets."""
 
-from tfvfs._system import paths, patterns, process, stopping
+from tfvfs._system import layouts, liveness, paths, patterns, process, stopping
 from tfvfs._system.buffers import HUGE_PAGE, ask_for_huge_pages, fault_in, filled
 from tfvfs._system.forking import no_fork, pause_for_forks
 from tfvfs._system.importing import when_imported

@@ -1,6 +1,7 @@
 """Asking work in other threads to stop, as at Ctrl-C, which only the main thread hears."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -36,6 +37,20 @@ def under(stop: Stop | None) -> Iterator[None]:
         yield
     finally:
         current.reset(token)
+
+
+class _Deadline(Stop):
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    @property
+    def requested(self) -> bool:
+        return time.monotonic() > self._end
+
+
+def briefly() -> contextlib.AbstractContextManager[None]:
+    """For a clean-up: it runs even though the work has been stopped, but waits out no outage."""
+    return under(_Deadline(3))
 
 
 def requested() -> bool:

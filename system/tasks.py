@@ -177,7 +177,7 @@ def parallel_map(
 def work_through(
     call: Callable[[T], object],
     items: Collection[T],
-    ended: Callable[[StatusError | None], object],
+    ended: Callable[[T, StatusError | None], object],
     width: int = 16,
 ) -> None:
     """Calls for each item, past any failures, and tells ``ended`` of each, one thread at a time.
@@ -201,7 +201,7 @@ def work_through(
                 failure = error
             with lock:
                 outages = outages + 1 if isinstance(failure, _OUTAGE) else 0
-                ended(failure)
+                ended(item, failure)
 
     others = [Task(work, stop).start() for _ in range(min(width, len(items)) - 1)]
     try:

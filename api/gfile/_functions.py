@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
-from tfvfs._system import Uri, Walk, as_saved, one_or_many, redact, spelt_uri, uri_text
+from tfvfs._system import Uri, Walk, as_saved, layouts, one_or_many, redact, spelt_uri, uri_text
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
@@ -50,7 +50,8 @@ def stat(path: Path, *, env: Env | None = None) -> FileStatistics:
 def listdir(path: Path, *, env: Env | None = None) -> list[str]:
     """The names in a directory, sorted. NOT_FOUND for anything that is not one."""
     with _invalid_is_missing(as_text(path)):
-        return (env or default_env()).get_children(as_text(path))
+        names = (env or default_env()).get_children(as_text(path))
+    return [name for name in names if not layouts.is_ours(name)]
 
 
 @contextlib.contextmanager
@@ -79,6 +80,7 @@ def walk(
             if onerror is not None:
                 onerror(error)
             return None
+        entries = [entry for entry in entries if not layouts.is_ours(entry.name)]
         directories = [entry.name for entry in entries if entry.is_directory]
         files = [entry.name for entry in entries if not entry.is_directory]
         return (uri, directories, files), (join(uri, name) for name in directories)
@@ -123,23 +125,20 @@ def rmtree(path: Path, *, env: Env | None = None) -> None:
 def copy(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Copies a file. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
     env, source = existing(src, env)
-    _refuse_to_overwrite(env, "copy", as_text(dst), overwrite)
-    env.copy_file(source, as_text(dst))
+    env.copy_file(source, as_text(dst), overwrite=overwrite)
 
 
 def rename(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Moves a file or a directory. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
     (env, source), target = existing(src, env), as_text(dst)
-    _refuse_to_overwrite(env, "rename", target, overwrite)
-    (env.rename_dir if env.is_directory(source) else env.rename_file)(source, target)
-
-
-def _refuse_to_overwrite(env: Env, operation: str, target: str, overwrite: bool) -> None:
+    if not env.is_directory(source):
+        return env.rename_file(source, target, overwrite=overwrite)
     if not overwrite and env.path_exists(target):
         raise AlreadyExistsError(
-            f"{operation} to {redact(target)}: it exists; pass overwrite=True to replace it",
+            f"rename to {redact(target)}: it exists; pass overwrite=True to replace it",
             filename=redact(target),
         )
+    env.rename_dir(source, target)
 
 
 def get_registered_schemes(*, env: Env | None = None) -> list[str]:

@@ -9,7 +9,7 @@ import click
 
 from tfvfs.cli._cluster import cluster, portable, spread
 from tfvfs.cli._output import Failures, counted, printable, say
-from tfvfs.cli._parallel import for_each
+from tfvfs.cli._parallel import for_each, reporting
 from tfvfs.formats._internal import anchored, given
 from tfvfs.plugins import Env
 from tfvfs.runtime import Session
@@ -56,8 +56,11 @@ def run_batch(
         elif missing:
             for uri in (files[0][0], folder):
                 portable(uri)
-            with cluster(scheduler, workers) as client:
-                spread(env, client, work, [(shard,) for shard in missing], failures, "shard")
+            with (
+                cluster(scheduler, workers) as client,
+                reporting(env, len(missing), "shard", failures) as ended,
+            ):
+                spread(client, work, [(shard,) for shard in missing], "shard", ended)
     earlier = len(shards) - len(missing)
     click.echo(f"{counted(len(shards), 'shard')} in {printable(folder)}, {earlier} from before")
 

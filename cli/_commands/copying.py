@@ -1,8 +1,12 @@
 """``tfvfs cp`` and ``mv``."""
 
+import contextlib
 import dataclasses
+import functools
 import select
 import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
@@ -10,10 +14,11 @@ from tfvfs._system import without_final_slash
 from tfvfs.cli._cluster import cluster, cluster_options, portable, spread
 from tfvfs.cli._commands.destination import Destination, plan_cp
 from tfvfs.cli._options import NAME, last_name, reading_once
-from tfvfs.cli._output import Failures
+from tfvfs.cli._output import Failures, Progress
 from tfvfs.cli._parallel import for_each
+from tfvfs.filesystems import FileCopy
 from tfvfs.plugins import Env
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError
+from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
 from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 
@@ -42,20 +47,33 @@ def cp(
             raise click.UsageError('"-" must be the only source; a file of that name is "./-".')
         _copy_input(env, target)
         return
-    plan = plan_cp(env, sources, target, recursive)
-    with Failures() as failures:
-        for refusal in plan.refusals:
-            failures.report(refusal)
-        for_each(env, env.recursively_create_dir, plan.directories, failures, "folder")
-        if scheduler is None and not workers:
-            for_each(env, env.run_copy, plan.files, failures)
-            return
-        files = [
-            (dataclasses.replace(one, source=portable(one.source), target=portable(one.target)),)
-            for one in plan.files
-        ]
-        with cluster(scheduler, workers) as client:
-            spread(env, client, env.run_copy, files, failures, "file")
+    destination = Destination(env, target, len(sources))
+
+    def failed(error: StatusError) -> None:
+        with bar.hidden():
+            failures.report(error)
+
+    with Failures() as failures, contextlib.ExitStack() as stack:
+        on_cluster = None
+        if scheduler is not None or workers:
+            client = stack.enter_context(cluster(scheduler, workers))
+            on_cluster = functools.partial(_spread_steps, env, client)
+        bar = stack.enter_context(Progress(env, None, "file"))
+        plan = functools.partial(plan_cp, env, sources, destination, recursive)
+        env.run_plan(plan, progress=bar.show, on_error=failed, spread=on_cluster)
+
+
+def _spread_steps(
+    env: Env,
+    client: Any,
+    steps: Sequence[tuple[FileCopy, ...]],
+    ended: Callable[[tuple[FileCopy, ...], StatusError | None], object],
+) -> None:
+    def sent(file: FileCopy) -> FileCopy:
+        return dataclasses.replace(file, source=portable(file.source), target=portable(file.target))
+
+    items = [tuple(map(sent, step)) for step in steps]
+    spread(client, env.run_copy, items, "file", lambda at, error: ended(steps[at], error))
 
 
 def _copy_input(env: Env, target: str) -> None:
@@ -93,7 +111,7 @@ def mv(context: click.Context, sources: tuple[str, ...], target: str) -> None:
     with Failures() as failures:
         for source in sources:
             with failures.passed_over():
-                is_tree = env.is_directory(source)
+                is_tree = env.is_directory(source, or_marker=True)
                 if is_tree and last_name(source) in ("", ".", ".."):
                     raise InvalidArgumentError(f"cannot move {source}; name the directory")
                 if not is_tree and source.endswith("/"):

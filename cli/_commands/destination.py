@@ -26,7 +26,7 @@ class Destination:
         self._claims: dict[str, str] = {}
         self._exists = self._is_directory = False
         try:
-            self._is_directory, self._exists = env.is_directory(uri), True
+            self._is_directory, self._exists = env.is_directory(uri, or_marker=True), True
         except NotFoundError:
             pass
         except PermissionDeniedError:
@@ -74,6 +74,9 @@ class Destination:
     def _links(self) -> set[str]:
         return {loosely(e.name) for e in self._env.scan(self._uri, stats=False) if e.is_link}
 
+    def forget_claims(self) -> None:
+        self._claims.clear()
+
     def claim(self, place: str, source: str, target: str) -> None:
         """Gives the target, whose canonical URI is ``place``, to the first source that asks."""
         if place in self._claims:
@@ -83,9 +86,12 @@ class Destination:
         self._claims[place] = source
 
 
-def plan_cp(env: Env, sources: Sequence[str], target: str, recursive: bool) -> CopyPlan:
+def plan_cp(
+    env: Env, sources: Sequence[str], destination: Destination, recursive: bool
+) -> CopyPlan:
     """The plan of each source, less what two of them would write, or one write and another read."""
-    destination, plan = Destination(env, target, len(sources)), CopyPlan()
+    plan = CopyPlan()
+    destination.forget_claims()
     read: set[str] = set()
     written: dict[str, FileCopy] = {}
 
@@ -98,9 +104,10 @@ def plan_cp(env: Env, sources: Sequence[str], target: str, recursive: bool) -> C
             part = env.plan_copy(top.source, top.target)
         plan.directories += part.directories
         plan.refusals += part.refusals
+        plan.left_out += part.left_out
         old, new = env.canonical_uri(top.source), env.canonical_uri(top.target)
         for file in part.files:
-            rest = file.source[len(top.source) :]
+            rest = file.target[len(top.target) :]
             read.add(old + rest)
             with _failing_into(plan.refusals):
                 destination.claim(new + rest, file.source, file.target)
@@ -133,7 +140,7 @@ def _tree(env: Env, source: str, recursive: bool) -> str | None:
     literal = recursive and env.capabilities(scheme_of(source)).object_store
     # An object store would take a final "/." for part of the key.
     folder = source.rstrip("/")[:-1] if literal and last_name(source) == "." else source
-    if env.is_directory(folder):
+    if env.is_directory(folder, or_marker=recursive):
         if not recursive:
             raise IsDirectoryError(f"left out {source}: it is a directory; -r copies it")
         return folder

@@ -9,6 +9,7 @@ from typing import Protocol
 from tfvfs._system import paths, split_uri
 from tfvfs.filesystems._contract.deleting import delete_tree
 from tfvfs.filesystems._contract.errors import Operation, as_status
+from tfvfs.filesystems._contract.exclusion import Exclusion
 from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.glob import matching_paths
 from tfvfs.filesystems._contract.guards import Guards, not_empty
@@ -21,7 +22,6 @@ from tfvfs.filesystems._driver import (
     Reader,
     changed,
     same_version,
-    takes_if_absent,
 )
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
@@ -63,9 +63,11 @@ class FileSystem:
         strict: bool,
         secrets: Sequence[str],
         cache: Cache | None,
+        takes_turns: bool = True,
     ) -> None:
         self.driver = driver
         self.guards = Guards(driver, strict or not driver.capabilities.object_store)
+        self.exclusion = Exclusion(self.guards, takes_turns)
         self._secrets = secrets
         self._cache = cache
 
@@ -161,14 +163,14 @@ class FileSystem:
 
     # Writing.
 
-    def _staged(self, path: str) -> StagedWriter:
+    def staged(self, path: str) -> StagedWriter:
         def reopen(stat: FileStatistics) -> Reader:
             if stat.signature is None:
                 return self.reader(path, True, False)
             return self.pinned_reader(path, stat)
 
         keep = functools.partial(self._cache.keep, path) if self._cache else None
-        return StagedWriter(self.driver, path, reopen, keep)
+        return StagedWriter(self.guards, self.exclusion, path, reopen, keep)
 
     def new_writable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
         operation = self.operation("write", uri)
@@ -176,7 +178,7 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             sink = self.driver.open_in_place(path, True)
-            sink = sink or self._staged(path).syncing()
+            sink = sink or self.staged(path).syncing()
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_appendable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
@@ -185,7 +187,7 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             sink = self.driver.open_in_place(path, False)
-            sink = sink or self._staged(path).appending(self.guards.find(path))
+            sink = sink or self.staged(path).appending(self.guards.find(path))
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_atomic_file(
@@ -197,8 +199,6 @@ class FileSystem:
             path = self.path(uri)
             self.guards.target(path)
             if exclusive:
-                if not takes_if_absent(self.driver.capabilities):
-                    raise UnimplementedError('this scheme cannot promise one winner for mode "x"')
                 # Only to fail early: the commit decides, also for a role that may not look.
                 with contextlib.suppress(PermissionDeniedError):
                     if self.guards.find(path):
@@ -208,17 +208,12 @@ class FileSystem:
                 if if_match is not None and not self.guards.find(path):  # MinIO would create it.
                     raise AbortedError("the file was deleted since it was read")
             condition = Condition(if_match=if_match, if_absent=exclusive)
-            file = WritableFile(self._staged(path).replacing(condition), operation)
-            try:
-                self._require_if_match(if_match)  # The driver may have found out only now.
-            except UnimplementedError:
-                file.abort()
-                raise
-        return file
+            return WritableFile(self.staged(path).replacing(condition), operation)
 
     def _require_if_match(self, if_match: str | None) -> None:
-        if if_match is not None and not self.driver.capabilities.conditional_writes:
-            raise UnimplementedError("this scheme cannot write on the condition if_match")
+        can_keep = self.exclusion.enabled or self.driver.capabilities.conditional_writes
+        if if_match is not None and not can_keep:
+            raise UnimplementedError("if_match cannot be kept while conditions are ignored")
 
     # Directories and deletion.
 
@@ -245,9 +240,9 @@ class FileSystem:
             if self.driver.is_root(path):
                 self.guards.parent(path)
             for directory in [*self.guards.missing_ancestors(path), path]:
-                self._ensure_dir(directory)
+                self.ensure_dir(directory)
 
-    def _ensure_dir(self, path: str) -> None:
+    def ensure_dir(self, path: str) -> None:
         try:
             self.driver.make_dir(path)
         except Exception as error:

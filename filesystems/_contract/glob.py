@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 
-from tfvfs._system import parallel_map, patterns
+from tfvfs._system import layouts, parallel_map, patterns
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import Entry, Page
 from tfvfs.status import InvalidArgumentError, PermissionDeniedError, UnimplementedError
@@ -73,6 +73,8 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
             for entry in (guards.children(path, part.stem) if tree is None else tree[folder])
             if entry.name and (entry.is_directory or not directories)
         }
+        if not layouts.is_ours(part.stem):  # Our working files are never data.
+            names = {name for name in names if not layouts.is_ours(name)}
         return [folder + name for name in names if part.regex.fullmatch(name)]
 
     folders, paths = [""], []

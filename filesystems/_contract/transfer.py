@@ -3,24 +3,41 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tfvfs._system import loosely, stopping
+from tfvfs._system import layouts, loosely, stopping
 from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._driver import ALWAYS, FileStatistics, same_version
-from tfvfs.filesystems._files.staging import pieces, write_whole
-from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError, StatusError
+from tfvfs.filesystems._driver import (
+    ALWAYS,
+    Condition,
+    FileStatistics,
+    fill,
+    same_version,
+    write_whole,
+)
+from tfvfs.filesystems._files.staging import pieces
+from tfvfs.status import (
+    AbortedError,
+    AlreadyExistsError,
+    FailedPreconditionError,
+    NotFoundError,
+    StatusError,
+)
 from tfvfs.status._internal import ABSENT, reworded
+
+Route = Callable[[str], FileSystem]
+"""Gives the filesystem of a URI."""
 
 
 @dataclass(frozen=True)
 class FileCopy:
     """One file of a ``CopyPlan``, with what the plan's listings have told about it.
 
-    ``stat`` is the source as it was listed. ``found`` is what is at the target, if that is known.
+    ``stat`` is the version of the source to copy. ``found`` is what is at the target, if that
+    is known.
     """
 
     source: str
@@ -39,8 +56,10 @@ class Transfer:
         """That of the copy, if its store gave one."""
         self.md5: str | None = None
         """With ``hashing``, that of the bytes, if they passed through here."""
+        self.copied: FileStatistics | None = None
+        """The version of the source that was copied."""
         self._hashing = hashing
-        self._file = file
+        self.file = file
         self._origin = origin
         self._destination = destination
         self._uris = (file.source, file.target)
@@ -51,6 +70,28 @@ class Transfer:
         with self._operation(name):
             stat = self._check(name)
             return stat and self._copy(name, stat)
+
+    def copy_to(self, path: str, condition: Condition) -> FileStatistics:
+        """For a publication, which has made the checks, and may use a spare name."""
+        with self._operation("copy"):
+            self._source, self._target = self._origin.path(self._uris[0]), path
+            stat = self.file.stat or self._origin.guards.file(self._source)
+            return self._copy("copy", stat, condition)
+
+    def only_to_a_free_name(self, call: Callable[[], object]) -> None:
+        """Makes the call unless the target exists. Of several that do so at once, one wins."""
+
+        def if_free() -> None:
+            if self._destination.guards.find(path):
+                raise AlreadyExistsError("it exists; pass overwrite=True to replace it")
+            call()
+
+        with self._destination.operation("write", self.file.target):
+            path = self._destination.path(self.file.target)
+            self._destination.guards.writable()
+            if not self._destination.guards.find(path):  # An intent needs its folder.
+                self._destination.guards.parent(path)
+            self._destination.exclusion.in_turn(path, if_free)
 
     def rename(self) -> None:
         with self._operation("rename"):
@@ -73,13 +114,13 @@ class Transfer:
         self._source = self._origin.path(self._uris[0])
         missing: StatusError | None = None
         try:
-            stat = self._file.stat or self._origin.guards.file(self._source)
+            stat = self.file.stat or self._origin.guards.file(self._source)
         except NotFoundError as error:
             missing = error
         with self._operation(name, self._destination):
             self._target = self._destination.path(self._uris[1])
             try:
-                if self._destination.guards.strict or not self._file.found:
+                if self._destination.guards.strict or not self.file.found:
                     self._destination.guards.target(self._target)
             except FailedPreconditionError as error:
                 raise reworded(error, f"the target: {error}") from error.__cause__
@@ -96,32 +137,42 @@ class Transfer:
             careful = alike and not self._origin.driver.direct
         with self._operation(name, self._destination):
             stopping.check()
-            careful = careful and self._file.found != "nothing"
+            careful = careful and self.file.found != "nothing"
             return None if careful and self._two_names_for_one_file(stat) else stat
 
-    def _copy(self, name: str, stat: FileStatistics) -> FileStatistics:
-        """Copies, and returns the version that was copied."""
+    def _copy(
+        self, name: str, stat: FileStatistics, condition: Condition = ALWAYS
+    ) -> FileStatistics:
+        """Copies, and returns the version that was copied. ABORTED if one that was listed is gone.
+        A copy on the server takes no condition."""
+        origin, is_pinned = self._origin, self.file.stat is not None
         if self._one_driver:
-            with fast_path(self._origin.driver):
+            with fast_path(origin.driver):
                 try:
-                    self.signature = self._origin.driver.copy(self._source, self._target, stat)
-                except AbortedError:
-                    if self._file.stat is None:
-                        raise
-                    # It has changed since the listing.
-                    stat = self._origin.guards.file(self._source)
-                    self.signature = self._origin.driver.copy(self._source, self._target, stat)
+                    self.signature = origin.driver.copy(self._source, self._target, stat)
+                except NotFoundError:
+                    if is_pinned and origin.guards.find(self._source) is None:
+                        raise AbortedError("it was deleted after it was listed") from None
+                    raise
+                self.copied = stat
                 return stat
+        source = self._source
         with (
-            contextlib.closing(self._origin.reader(self._source, True)) as reader,
+            contextlib.closing(
+                origin.pinned_reader(source, stat) if is_pinned else origin.reader(source, True)
+            ) as reader,
             self._operation(name, self._destination),
         ):
             driver = self._destination.driver
             # A disk takes the blocks as they are. A remote writer may spend a request on each.
             remote = driver.capabilities.cacheable
             content = pieces(reader) if remote else reader.pieces(0, sys.maxsize)
-            hashed = self._hashed(content) if self._hashing else content
-            self.signature = write_whole(driver, self._target, ALWAYS, hashed)
+            if condition == ALWAYS:
+                writer = driver.open_write(self._target, condition)
+            else:
+                writer = self._destination.staged(self._target).replacing(condition)
+            self.signature = fill(writer, self._hashed(content) if self._hashing else content)
+            self.copied = reader.stat
             return reader.stat
 
     def _hashed(self, content: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
@@ -135,7 +186,7 @@ class Transfer:
 
     def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""
-        driver = self._origin.driver
+        driver, self._source = self._origin.driver, self._origin.path(self._uris[0])
         try:
             stopping.check()
             with fast_path(driver):
@@ -161,9 +212,13 @@ class Transfer:
         twin = self._destination.guards.find(self._target) if len(names) == 1 else None
         if twin is None or twin.length != stat.length:
             return False
-        suffix = f".{os.urandom(8).hex()}.probe"
-        write_whole(self._destination.driver, self._target + suffix, ALWAYS, [])
+        token = os.urandom(6).hex()
+        watched, written = (
+            f"{folder}{layouts.OURS}{name}.{token}.probe"
+            for folder, name in map(layouts.split, (self._source, self._target))
+        )
+        write_whole(self._destination.driver, written, ALWAYS, [])
         try:
-            return self._origin.guards.find(self._source + suffix) is not None
+            return self._origin.guards.find(watched) is not None
         finally:
-            self._destination.driver.delete(self._target + suffix)
+            self._destination.driver.delete(written)

@@ -54,12 +54,25 @@ class TreeWalk(Iterator[Entry]):
         self.implied: set[str] = set()
         """The directories so far that have no marker of their own."""
         self.markers_with_content: list[str] = []
+        self.pages = 0
+        self.is_whole = max_depth is None
+        """Whether it has entered every directory so far."""
+        self._asks_each_file = False
         self._guards, self._root = guards, root
         self._max_depth, self._stats, self._on_error = max_depth, stats, on_error
         self._flat = max_depth != 1 and guards.driver.capabilities.object_store
         self._waiting = collections.deque([_Folder("", 1)])
         self._ready: collections.deque[Entry] = collections.deque()
         self._directories: set[str] = set()
+
+    @property
+    def was_one_page(self) -> bool:
+        """Whether all came in one reply of an object store, and so shows one moment."""
+        is_flat = self._guards.driver.capabilities.object_store and not self._asks_each_file
+        return is_flat and self.pages == 1
+
+    def reaches(self, entry: Entry) -> bool:
+        return self._max_depth is None or entry.name.count("/") < self._max_depth
 
     def __next__(self) -> Entry:
         while not self._ready:
@@ -87,6 +100,7 @@ class TreeWalk(Iterator[Entry]):
             folder.failures.append((folder.start[:-1], as_status(self._guards.driver, error)))
             return
         if self._stats and not all(e.stat or self._is_prefix(e) for e in page.entries):
+            self._asks_each_file = True
             entries = self._each(lambda entry: self._with_stat(folder, entry), page.entries)
             folder.page = Page([entry for entry in entries if entry], page.token)
 
@@ -130,7 +144,7 @@ class TreeWalk(Iterator[Entry]):
         return dataclasses.replace(entry, stat=stat or FileStatistics())
 
     def _take(self, folder: _Folder) -> None:
-        page = folder.page or Page()
+        page, self.pages = folder.page or Page(), self.pages + 1
         for entry in page.entries:
             if self._flat:
                 self._take_key(entry)
@@ -143,6 +157,8 @@ class TreeWalk(Iterator[Entry]):
                 is_open = not entry.is_link and folder.depth != self._max_depth
                 if is_open and self._enter(Entry(name, True)):
                     self._waiting.append(_Folder(name + "/", folder.depth + 1))
+                else:
+                    self.is_whole = False
             stat = entry.stat or (DIRECTORY if self._is_prefix(entry) else None)
             self._ready.append(
                 Entry(name, entry.is_directory, entry.is_link, entry.is_special, stat)
@@ -163,5 +179,4 @@ class TreeWalk(Iterator[Entry]):
             found.append(entry)
         elif entry.stat and entry.stat.length:
             self.markers_with_content.append(entry.name)
-        limit = self._max_depth
-        self._ready.extend(one for one in found if not limit or one.name.count("/") < limit)
+        self._ready.extend(filter(self.reaches, found))

@@ -4,23 +4,30 @@ import contextlib
 import dataclasses
 import io
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Self
 
 from tfvfs._system import stopping
+from tfvfs.filesystems._contract.exclusion import Exclusion
+from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import (
     ALWAYS,
     Condition,
-    Driver,
     FileStatistics,
     Reader,
     SpooledWriter,
     Writer,
-    discard,
     same_version,
-    takes_if_absent,
+    taken,
+    write_whole,
 )
-from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError, UnimplementedError
+from tfvfs.status import (
+    AbortedError,
+    AlreadyExistsError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 
 _GATHER_BYTES = 64 << 10
 _COPY_BYTES = 8 << 20
@@ -36,21 +43,6 @@ def pieces(reader: Reader) -> Iterator[bytes]:
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_COPY_BYTES), b"")
-
-
-def write_whole(
-    driver: Driver, path: str, condition: Condition, content: Iterable[bytes | memoryview]
-) -> str | None:
-    writer = driver.open_write(path, condition)
-    try:
-        for piece in content:
-            stopping.check()
-            writer.write(memoryview(piece))
-        stopping.check()
-        return writer.commit()
-    except BaseException:
-        discard(writer)
-        raise
 
 
 def _is_still(published: FileStatistics, found: FileStatistics) -> bool:
@@ -110,12 +102,15 @@ class StagedWriter(Writer):
 
     def __init__(
         self,
-        driver: Driver,
+        guards: Guards,
+        exclusion: Exclusion,
         path: str,
         reopen: Callable[[FileStatistics], Reader],
         keep: Callable[[FileStatistics, bytes], None] | None,
     ) -> None:
-        self._driver, self._path, self._reopen, self._keep = driver, path, reopen, keep
+        self._guards, self._driver, self._exclusion = guards, guards.driver, exclusion
+        self._path, self._reopen, self._keep = path, reopen, keep
+        self._condition = ALWAYS
         self._writer: Writer | None = None
         self._gathered = bytearray()
         self._appending = self._is_ours = self._guarded = False
@@ -129,14 +124,16 @@ class StagedWriter(Writer):
         return self.replacing(ALWAYS)
 
     def replacing(self, condition: Condition) -> Self:
-        self._writer = self._driver.open_write(self._path, condition)
+        self._condition = condition
+        passed_on = taken(self._driver.capabilities, condition)
+        self._writer = self._driver.open_write(self._path, passed_on)
         return self
 
     def appending(self, stat: FileStatistics | None) -> Self:
         self._appending, self._published = True, stat
         if stat is None:
             self._copy = _OwnCopy()
-            return self.replacing(Condition(if_absent=takes_if_absent(self._driver.capabilities)))
+            return self.replacing(Condition(if_absent=True))
         self.start = self._length = stat.length
         return self
 
@@ -181,14 +178,34 @@ class StagedWriter(Writer):
             raise _lost_race() from None
 
     def _commit(self, closing: bool) -> str | None:
-        writer = self._pass_on()
-        # Narrows the race on a backend that takes no condition, or ignores it. A log's flush
-        # trusts a declared condition, so that it costs one request.
+        writer, condition = self._pass_on(), self._condition
+        if self._published:
+            condition = Condition(if_match=self._published.signature)
+        lacks_signature = self._published is not None and condition == ALWAYS
+        if lacks_signature or self._exclusion.is_needed(self._path, condition):
+            return self._exclusion.in_turn(self._path, lambda: self._publish(writer, True))
+        # A log's flush trusts a declared condition, so that it costs one request.
         trusts = self._guarded and self._is_ours and not closing
-        if self._published and not trusts and not _is_still(self._published, self._stat()):
-            raise _lost_race()
-        stopping.check()
+        return self._publish(writer, self._published is not None and not trusts)
+
+    def _check(self) -> None:
+        """Raises what the store would, if it kept the condition."""
+        if self._published:
+            if not _is_still(self._published, self._stat()):
+                raise _lost_race()
+            return
+        with contextlib.suppress(PermissionDeniedError):  # A role may write, and not look.
+            found = self._guards.find(self._path)
+            if self._condition.if_absent and found:
+                raise AlreadyExistsError("the file exists")
+            if self._condition.if_match not in (None, found and found.signature):
+                raise AbortedError("the file was changed since it was read")
+
+    def _publish(self, writer: Writer, checking: bool) -> str | None:
         try:
+            if checking:
+                self._check()
+            stopping.check()
             signature = writer.commit()
         except AlreadyExistsError:
             if self._appending:

@@ -121,6 +121,12 @@ class Layer(Version1Layer):
     def rename_dir(self, source: str, target: str) -> None:
         self.around("rename_dir", source, lambda: self.inner.rename_dir(source, target))
 
+    def honours(self, path: str, condition: Condition) -> bool:
+        return self.inner.honours(path, condition)
+
+    def promote(self, staged: str, target: str) -> None:
+        self.around("rename", staged, lambda: self.inner.promote(staged, target))
+
     def open_read(self, path: str) -> Reader | None:
         return self.inner.open_read(path)
 

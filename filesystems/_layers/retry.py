@@ -86,6 +86,9 @@ class RetryLayer(Layer):
         if self._change(source, lambda: self.inner.rename(source, target), NotFoundError):
             self.stat(target)
 
+    def promote(self, staged: str, target: str) -> None:
+        self._change(staged, lambda: self.inner.promote(staged, target), NotFoundError)
+
     def rename_dir(self, source: str, target: str) -> None:
         if self._change(source, lambda: self.inner.rename_dir(source, target), NotFoundError):
             self.stat(target)

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,14 +21,16 @@ from tfvfs.formats._checkpoint.slices import region_shape
 from tfvfs.formats._checkpoint.spans import Read, Span, allocate, fill_with_crc, opened, plan
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify
-from tfvfs.formats._paths import anchored
+from tfvfs.formats._paths import anchored, split
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,
     DataLossError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
     StatusError,
+    UnimplementedError,
 )
 
 
@@ -43,27 +45,33 @@ class Shards:
     local one is cheap and keeping it costs a descriptor, so it is opened for each read.
     """
 
-    def __init__(self, env: Env, prefix: str, count: int) -> None:
-        self._env, self._prefix, self._count = env, prefix, count
+    def __init__(self, env: Env, prefix: str, count: int, spares: dict[str, str]) -> None:
+        self._env, self._prefix, self._count, self._spares = env, prefix, count, spares
         self._remote = scheme_of(prefix) != "file"
         self._kept: dict[int, RandomAccessFile] = {}
         # Not at exit: an atexit handler may still be reading.
         weakref.finalize(self, _close_all, self._kept).atexit = False
 
-    def __reduce__(self) -> tuple[type["Shards"], tuple[Env, str, int]]:
-        return Shards, (self._env, self._prefix, self._count)
+    def __reduce__(self) -> tuple[type["Shards"], tuple[Env, str, int, dict[str, str]]]:
+        return Shards, (self._env, self._prefix, self._count, self._spares)
 
     def uri(self, shard: int) -> str:
         return shard_uri(self._prefix, shard, self._count)
 
+    def open_file(self, uri: str) -> RandomAccessFile:
+        """One of the checkpoint's files, under its spare name for as long as it has one."""
+        spare = self._spares.get(uri.removeprefix(self._prefix))
+        file = self._env.find_file(spare) if spare else None
+        return file or self._env.new_random_access_file(uri)
+
     @contextmanager
     def open(self, shard: int) -> Iterator[RandomAccessFile]:
         if not self._remote:
-            with self._env.new_random_access_file(self.uri(shard)) as file:
+            with self.open_file(self.uri(shard)) as file:
                 yield file
             return
         if shard not in self._kept:
-            file = self._env.new_random_access_file(self.uri(shard))
+            file = self.open_file(self.uri(shard))
             if self._kept.setdefault(shard, file) is not file:
                 file.close()
         yield self._kept[shard]
@@ -88,7 +96,7 @@ class Bundle:
         self._signature = index.signature
         self._remote = scheme_of(self._anchor) not in ("file", "memory")
         self._index: Index | None = index
-        self._shards = Shards(env, self._anchor, index.shards)
+        self._shards = Shards(env, self._anchor, index.shards, index.spares)
         self._vouched: dict[int, str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -194,8 +202,8 @@ class Bundle:
             read_numbers(out, source, piece.checksum, order)
             return
         source(data := memoryview(bytearray(piece.size)))
-        split = split_strings if read.dtype == "string" else split_variants
-        elements = split(data, math.prod(out.shape), piece.checksum, order)
+        cut = split_strings if read.dtype == "string" else split_variants
+        elements = cut(data, math.prod(out.shape), piece.checksum, order)
         out[...] = np.array(elements, object).reshape(out.shape)
 
     def _read_unchecked(self, read: Read, skip: int) -> bool:
@@ -212,6 +220,8 @@ class Bundle:
         # A remote file is pinned to its version. A local one may have been written in place.
         if known and self._remote:
             return True
+        if not known and self._is_being_replaced():
+            return False
         stat = self._env.stat(self._shards.uri(shard))
         if stat.signature != file.signature:
             return False
@@ -226,6 +236,13 @@ class Bundle:
         if file.signature is not None:
             self._vouched[shard] = file.signature
         return True
+
+    def _is_being_replaced(self) -> bool:
+        """Ask before the index is read again: a commit replaces that last."""
+        folder, name = split(self._anchor)
+        with suppress(PermissionDeniedError, UnimplementedError):
+            return f"{name}.index" in self._env.pending_files(folder, name)
+        return False
 
     @contextmanager
     def _reading(self, name: str, shard: int) -> Iterator[None]:
@@ -255,13 +272,13 @@ class Bundle:
     def _changed(self, start: str, uri: str) -> AbortedError:
         return AbortedError(
             f"{start}: the checkpoint was overwritten or deleted after it was opened; "
-            "load it again. If this persists, a save with overwrite=True was cut short",
+            "load it again",
             filename=uri,
         )
 
     def _index_if_unchanged(self) -> Index | None:
         try:
-            file = self._env.new_random_access_file(self._anchor + ".index")
+            file = self._shards.open_file(self._anchor + ".index")
         except NotFoundError:
             return None
         try:
@@ -273,7 +290,7 @@ class Bundle:
 
     def _was_replaced(self, uri: str) -> bool:
         try:
-            now = self._index_if_unchanged()
+            now = None if self._is_being_replaced() else self._index_if_unchanged()
             if now is None or now.mark is Mark.OVERWRITING:
                 return True
             # Later overwrites may have brought the same tensors back. Their index came last.

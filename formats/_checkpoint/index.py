@@ -3,7 +3,6 @@
 import enum
 import hashlib
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tfvfs._system import layouts
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.elements import ByteOrder, check_size
 from tfvfs.formats._checkpoint.slices import Region, is_slice_key, region_shape, regions, slice_key
@@ -19,8 +19,10 @@ from tfvfs.formats._checkpoint.table import MAGIC, build_table, read_table
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import dtype_name, numpy_dtype
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
+from tfvfs.formats._paths import anchored
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto, SavedTensorSlices
 from tfvfs.formats._protos.tensor_pb2 import VersionDef
+from tfvfs.formats._searching import FileSearch
 from tfvfs.status import DataLossError, UnimplementedError
 
 _FORMAT_VERSION = 1
@@ -28,11 +30,11 @@ _MAX_BYTES = 1 << 30
 _MAX_RANK = 254  # TensorFlow's own limit
 
 
-_MARK_FIELD, _MARK_TAG = 2000, b"\x82\x7d"  # A field of the header that TensorFlow passes over.
+_MARK_FIELD = 2000  # A field of the header that TensorFlow passes over.
 
 
 class Mark(enum.Enum):
-    """What a save that is under way, or was cut short, has noted in the index."""
+    """What a save of tfvfs 0.1 that was cut short has left in the index. None is written now."""
 
     UNFINISHED = "tfvfs: unfinished"
     """The checkpoint is whole, but its saver has not been told that it won."""
@@ -67,8 +69,14 @@ class Entry:
 class Index:
     """An index, read whole. It holds no file and never changes, so threads may share it."""
 
-    def __init__(self, uri: str, file: RandomAccessFile) -> None:
+    def __init__(self, uri: str, file: RandomAccessFile, files: FileSearch | None = None) -> None:
         self.uri, self.prefix = uri, uri.removesuffix(".index")
+        self.spares = {
+            name.removeprefix(self.prefix): anchored(entry.uri)
+            for name, entry in (files.pending.items() if files else ())
+            if entry and layouts.bundle_prefix(name) == self.prefix
+        }
+        """For the suffix of each of its files that still lies under a spare name, that URI."""
         kind = identify(file)
         # Without its footer an index is just bytes, and its first few may pass for text.
         if kind not in (Kind.INDEX, Kind.UNKNOWN) and file.size >= len(MAGIC):
@@ -92,7 +100,7 @@ class Index:
             )
         # The index holds each tensor's checksum, so this stands for the whole checkpoint.
         self.mark = _mark_of(header)
-        self.fingerprint = hashlib.sha256(self.serialized() if self.mark else data).digest()
+        self.fingerprint = hashlib.sha256(self._unmarked() if self.mark else data).digest()
         self.signature = file.signature
         self.shards = header.num_shards
         self.order: ByteOrder = "big" if header.endianness == header.BIG else "little"
@@ -102,11 +110,10 @@ class Index:
             if key and not is_slice_key(key)
         }
 
-    def serialized(self, mark: Mark | None = None) -> bytes:
-        """The same index with another mark, or none."""
+    def _unmarked(self) -> bytes:
         header = BundleHeaderProto.FromString(self._table[b""])
         header.DiscardUnknownFields()
-        return build_table({**self._table, b"": header.SerializeToString() + _mark_field(mark)})
+        return build_table({**self._table, b"": header.SerializeToString()})
 
     def describes(self, entries: Mapping[bytes, bytes]) -> bool:
         """Whether it has just these serialized entries, and so the same checksums."""
@@ -148,18 +155,10 @@ class Index:
             ) from error
 
 
-def build_index(entries: Mapping[bytes, bytes], shards: int, mark: Mark | None = None) -> bytes:
+def build_index(entries: Mapping[bytes, bytes], shards: int) -> bytes:
     """The index of those keys and serialized entries."""
     header = BundleHeaderProto(num_shards=shards, version=VersionDef(producer=_FORMAT_VERSION))
-    return build_table({b"": header.SerializeToString() + _mark_field(mark), **entries})
-
-
-def _mark_field(mark: Mark | None) -> bytes:
-    if mark is None:
-        return b""
-    # The random part gives each marked index a signature of its own.
-    text = f"{mark.value} {os.urandom(8).hex()}".encode()
-    return _MARK_TAG + bytes([len(text)]) + text
+    return build_table({b"": header.SerializeToString(), **entries})
 
 
 def _mark_of(header: BundleHeaderProto) -> Mark | None:

@@ -3,22 +3,28 @@
 import contextlib
 import re
 
-from tfvfs._system import Uri, logger, one_slash_before_name, scheme_of
+from tfvfs._system import Uri, one_slash_before_name, scheme_of
+from tfvfs.formats._checkpoint.foreign import newest_step, parts_in
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.pinned import PinnedFiles
-from tfvfs.formats._checkpoint.state import STATE_FILE, candidates, is_absolute, read_state
+from tfvfs.formats._checkpoint.state import (
+    STATE_FILE,
+    candidates,
+    is_absolute,
+    read_beside,
+    read_state,
+)
 from tfvfs.formats._checkpoint.v1 import V1_SHARD, V1Checkpoint, find_v1
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
-from tfvfs.formats._paths import given, is_top_level, join, split
+from tfvfs.formats._paths import given, is_top_level, join, listed, numeric_order, shown, split
 from tfvfs.formats._safetensors.reading import INDEX_NAME, SHARD_NAME, Safetensors
-from tfvfs.formats._searching import FileSearch
+from tfvfs.formats._searching import FileSearch, settled
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 BUNDLE_SUFFIX = re.compile(r"\.(index|data-\d{5,}-of-\d{5,})\Z")
 _SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}", re.DOTALL)
-_MAX_LISTED = 6
 _USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 
 _V1_NAME = re.compile(r".*\.ckpt(-\d+)?", re.DOTALL)
@@ -27,15 +33,20 @@ Found = Index | PinnedFiles
 
 
 def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
-    """The prefix of the checkpoint that ``load_checkpoint(folder)`` opens.
+    """The prefix of the checkpoint that ``load_checkpoint(folder)`` opens. For a folder of the
+    steps of torch.distributed.checkpoint, Trainer or Orbax, it is the newest finished step.
 
-    None means that there is none, so training may start afresh. Any doubt is an error: a denial,
-    a damaged state file or index, or checkpoints that the state file does not name. A folder that
-    does not exist has none; if its bucket is missing too, that is logged as a warning.
+    None means that there is none, so training may start afresh. Any doubt is an error: a denial, a
+    missing bucket, a damaged state file or index, or checkpoints of any library of which none is
+    clearly the newest. A folder that does not exist has none.
     """
     folder = given(folder)
     folder = one_slash_before_name(folder) if folder.endswith("/") else folder
-    search = _Search(default_env() if env is None else env)
+    return settled(default_env() if env is None else env, lambda files: _latest(folder, files))
+
+
+def _latest(folder: str, files: FileSearch) -> str | None:
+    search = _Search(files)
     named = search.read_state(folder)
     index: Found | None = (
         search.unnamed_in(folder) if named is None else search.named_in(folder, named)
@@ -44,10 +55,10 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
         index = search.v1_in(folder)
     if index is not None:
         return index.prefix
-    search.files.raise_if_denied("a checkpoint", folder)
+    files.raise_if_denied("a checkpoint", folder)
     if named is not None:
         out_of_reach = is_absolute(named) and scheme_of(named) not in ("file", scheme_of(folder))
-        if out_of_reach or search.prefixes_in(folder):
+        if out_of_reach or search.checkpoints_in(folder):
             raise search.dangling(folder, named)
     elif search.index_unless_foreign(folder) is not None:
         raise FailedPreconditionError(
@@ -57,8 +68,16 @@ def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     if index := search.behind_doubled_slash(folder):
         return index.prefix
     if bucket := search.missing_bucket(folder):
-        logger().warning("no checkpoint in %s, because there is no bucket %s", folder, bucket)
-    return None
+        raise NotFoundError(
+            f"cannot tell whether {folder} has a checkpoint: there is no bucket {bucket}",
+            filename=folder,
+        )
+    if not (parts := parts_in(folder, files.env)):
+        return None
+    is_one_model = all("/" not in name and ".safetensors" in name for name in parts)
+    if is_one_model and (model := search.safetensors_in(folder)):
+        return model.prefix
+    return newest_step(folder, parts, files.env)
 
 
 def find_index(uri: str, env: Env) -> Found:
@@ -74,12 +93,16 @@ def find_index(uri: str, env: Env) -> Found:
 
 
 def _find_index(uri: str, env: Env) -> Found:
-    search = _Search(env)
+    return settled(env, lambda files: _search_for(uri, files))
+
+
+def _search_for(uri: str, files: FileSearch) -> Found:
+    search = _Search(files)
     if (uri.endswith(".safetensors") or INDEX_NAME.fullmatch(uri)) and (
         file := search.files.open(uri)
     ):
         with file:
-            return Safetensors(uri, file, env)
+            return Safetensors(uri, file, files)
     stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
     if stem != uri and (index := search.index_unless_foreign(stem)):
         return index
@@ -97,7 +120,7 @@ def _find_index(uri: str, env: Env) -> Found:
             if (kind := identify(file)) is Kind.STATE or name == STATE_FILE:
                 return search.follow(folder, read_state(uri, file))
             if kind is Kind.SAFETENSORS and not _SHARD.fullmatch(uri):
-                return Safetensors(uri, file, env)
+                return Safetensors(uri, file, files)
         if kind is Kind.V1_CHECKPOINT and (old := search.v1_at(uri)):
             return old
         if not _SHARD.fullmatch(uri):
@@ -118,8 +141,8 @@ def _find_index(uri: str, env: Env) -> Found:
 class _Search:
     """The places where a checkpoint may be. Each costs a request or two on an object store."""
 
-    def __init__(self, env: Env) -> None:
-        self._env, self.files = env, FileSearch(env)
+    def __init__(self, files: FileSearch) -> None:
+        self._env, self.files = files.env, files
         self._sharded: dict[str, set[str]] = {}
 
     def index_at(self, prefix: str) -> Index | None:
@@ -129,7 +152,7 @@ class _Search:
         if (file := self.files.open(prefix + ".index")) is None:
             return None
         with file:
-            return Index(prefix + ".index", file)
+            return Index(prefix + ".index", file, self.files)
 
     def read_state(self, folder: str) -> str | None:
         uri = join(folder, STATE_FILE)
@@ -147,7 +170,7 @@ class _Search:
             if file := self.files.open(prefix):
                 with file:
                     if prefix.endswith(".safetensors") or identify(file) is Kind.SAFETENSORS:
-                        return Safetensors(prefix, file, self._env)
+                        return Safetensors(prefix, file, self.files)
                     if (kind := identify(file)) is not Kind.V1_CHECKPOINT:
                         raise wrong_kind(prefix, kind, "a checkpoint's prefix")
             if old := self.v1_at(prefix):
@@ -177,8 +200,8 @@ class _Search:
         prefixes = self.prefixes_in(folder)
         if len(prefixes) > 1:
             raise FailedPreconditionError(
-                f"{folder} has {_listed(prefixes)}, and no state file says which is the newest; "
-                f"pass the prefix of one, such as {join(folder, _shown(prefixes[-1]))}",
+                f"{folder} has {listed(prefixes)}, and no state file says which is the newest; "
+                f"pass the prefix of one, such as {join(folder, shown(prefixes[-1]))}",
                 filename=folder,
             )
         if prefixes:
@@ -200,18 +223,18 @@ class _Search:
         usual = [name for name in _USUAL_NAMES if name in whole or self.files.denied]
         if files and not whole:
             raise NotFoundError(
-                f"{folder} has shards such as {_shown(files[0])}, and no .safetensors.index.json "
+                f"{folder} has shards such as {shown(files[0])}, and no .safetensors.index.json "
                 "that lists them; copy that beside them, or pass one shard",
                 filename=folder,
             )
         if len(whole) > 1 and len(usual) != 1:
             raise FailedPreconditionError(
-                f"{folder} has {_listed(whole)}; pass the one that you mean", filename=folder
+                f"{folder} has {listed(whole)}; pass the one that you mean", filename=folder
             )
         for name in usual or whole:
             if file := self.files.open(uri := join(folder, name)):
                 with file:
-                    return Safetensors(uri, file, self._env)
+                    return Safetensors(uri, file, self.files)
         return None
 
     def newest_version(self, folder: str) -> str | None:
@@ -230,7 +253,16 @@ class _Search:
         found = {name for name in indexes if self._has_shards(join(folder, name))}
         # Other programs write .index files too.
         found = found or {name for name in indexes if self._is_index(join(folder, name))}
-        return sorted(found, key=_numeric_order)
+        return sorted(found, key=numeric_order)
+
+    def checkpoints_in(self, folder: str) -> list[str]:
+        """``prefixes_in``, and then safetensors and whatever else the state file lists."""
+        names = [name for name in self.files.children(folder) if not name.startswith("._")]
+        history = {
+            split(path)[1] for path in read_beside(join(folder, STATE_FILE), self._env).paths
+        }
+        others = [name for name in names if name.endswith(".safetensors") or name in history]
+        return self.prefixes_in(folder) + sorted(others, key=numeric_order)
 
     def _has_shards(self, prefix: str) -> bool:
         folder, name = split(prefix)
@@ -256,7 +288,7 @@ class _Search:
             return None
 
     def v1_at(self, uri: str) -> V1Checkpoint | None:
-        return find_v1(uri, self.files, self._env)
+        return find_v1(uri, self.files)
 
     def v1_in(self, folder: str) -> V1Checkpoint | None:
         """The only one in a folder with no state file, as the TF-Slim models unpack."""
@@ -265,17 +297,17 @@ class _Search:
         prefixes |= {n for n in names if _V1_NAME.fullmatch(n) or f"{n}.meta" in names}
         found = {name: one for name in prefixes if (one := self.v1_at(join(folder, name)))}
         if len(found) > 1:
-            listed = _listed(sorted(found, key=_numeric_order))
+            several = listed(sorted(found, key=numeric_order))
             raise FailedPreconditionError(
-                f"{folder} has {listed}, and no state file says which is the newest; pass one",
+                f"{folder} has {several}, and no state file says which is the newest; pass one",
                 filename=folder,
             )
         return next(iter(found.values()), None)
 
     def dangling(self, folder: str, named: str) -> NotFoundError:
         state = join(folder, STATE_FILE)
-        others = self.prefixes_in(folder)
-        advice = f"that folder has {_listed(others)}" if others else "pass its prefix if it exists"
+        others = self.checkpoints_in(folder)
+        advice = f"that folder has {listed(others)}" if others else "pass its prefix if it exists"
         return NotFoundError(
             f"the state file {state} names {named!r}, which is not in that folder; {advice}",
             filename=state,
@@ -287,10 +319,10 @@ class _Search:
         if MODEL_FILES & set(inside) or self.newest_version(uri):
             return "; it is a SavedModel without variables"
         if inside:
-            return f"; that folder has no .index file, only {_listed(inside)}"
+            return f"; that folder has no .index file, only {listed(inside)}"
         beside = self.prefixes_in(split(uri)[0])
         if beside:
-            return f"; that folder has {_listed(beside)}"
+            return f"; that folder has {listed(beside)}"
         return f"; there is no bucket {bucket}" if (bucket := self.missing_bucket(uri)) else ""
 
     def missing_bucket(self, uri: str) -> str | None:
@@ -300,18 +332,3 @@ class _Search:
             return None
         bucket = "/".join(uri.split("/")[:3])
         return None if bucket.endswith("://") or self.files.may_be_directory(bucket) else bucket
-
-
-def _numeric_order(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
-def _shown(name: str) -> str:
-    return name if name.isprintable() else repr(name)
-
-
-def _listed(names: list[str]) -> str:
-    shown = [_shown(name) for name in names[-_MAX_LISTED:]]
-    if len(names) > _MAX_LISTED:
-        shown.append(f"{len(names) - _MAX_LISTED} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -6,12 +6,11 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from tfvfs._system import parallel_map, scheme_of
-from tfvfs.filesystems import FileStatistics, RandomAccessFile
+from tfvfs._system import scheme_of
+from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Entry
 from tfvfs.formats._paths import anchored
-from tfvfs.formats._searching import stat_all
-from tfvfs.plugins import Env
+from tfvfs.formats._searching import FileSearch
 from tfvfs.status import AbortedError, NotFoundError
 
 
@@ -24,12 +23,13 @@ class PinnedFiles:
     """The names of the tensors, sorted."""
 
     def __init__(
-        self, prefix: str, uris: list[str], env: Env, file: RandomAccessFile | None = None
+        self, prefix: str, uris: list[str], files: FileSearch, file: RandomAccessFile | None = None
     ) -> None:
-        """``file`` is the only one of ``uris``, if that is open already."""
-        self.prefix, self.uris, self.shards, self._env = prefix, uris, len(uris), env
-        self._anchors = [anchored(uri) for uri in uris]
-        self._versions = [file.stat] if file else _versions(env, uris)
+        """``file`` is the only one of ``uris``, if that is open already. The tensors of a shard
+        can be read even if another is missing."""
+        self.prefix, self.uris, self.shards, self._env = prefix, uris, len(uris), files.env
+        self._anchors = [(anchored(files.place(uri)), anchored(uri)) for uri in uris]
+        self._versions = [file.stat] if file else files.versions(uris)
 
     @property
     def index(self) -> Self:
@@ -49,11 +49,17 @@ class PinnedFiles:
 
     @contextlib.contextmanager
     def _open(self, shard: int) -> Iterator[RandomAccessFile]:
-        uri, anchor, version = self.uris[shard], self._anchors[shard], self._versions[shard]
+        uri, (anchor, plain), version = (
+            self.uris[shard],
+            self._anchors[shard],
+            self._versions[shard],
+        )
         if version is None:
             raise NotFoundError(
                 f"the shard {uri} is missing; copy it beside the others", filename=uri
             )
+        if anchor != plain and not self._env.path_exists(anchor):  # It has left its spare name.
+            anchor = plain
         try:
             with self._env.open_version(anchor, version) as file:
                 yield file
@@ -65,16 +71,3 @@ class PinnedFiles:
                 "opened; load it again",
                 filename=uri,
             ) from error
-
-
-def _versions(env: Env, uris: list[str]) -> list[FileStatistics | None]:
-    """None for a shard that is missing. The others' tensors can still be read."""
-
-    def find(uri: str) -> FileStatistics | None:
-        with contextlib.suppress(NotFoundError):
-            return env.stat(uri)
-        return None
-
-    with contextlib.suppress(NotFoundError):
-        return [*stat_all(env, uris)]
-    return list(parallel_map(find, uris))

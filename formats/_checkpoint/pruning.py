@@ -1,15 +1,23 @@
-"""``max_to_keep``: deleting a folder's oldest checkpoints, going by its state file alone."""
+"""``max_to_keep``: deleting the oldest checkpoints of a series, going by the state file alone."""
 
-import contextlib
+import functools
 import numbers
 import re
 
-from tfvfs._system import logger, parallel_map, scheme_of
-from tfvfs.formats._checkpoint.state import drop_from_history, is_absolute
+from tfvfs._system import layouts, logger, scheme_of
+from tfvfs.filesystems import Aftermath, Publication, Situation
+from tfvfs.formats._checkpoint.publishing import name_in
+from tfvfs.formats._checkpoint.state import State, drop_from_history, is_absolute, read_beside
 from tfvfs.formats._file_types import Kind, identify
 from tfvfs.formats._paths import split
 from tfvfs.plugins import Env
-from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError
+from tfvfs.status import InvalidArgumentError, StatusError
+
+_NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
+_COUNTS_PROGRESS = re.compile(
+    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[es]"
+)
+_NAMES_A_PART = re.compile(r".*(rank|shard|part|worker|node|host|gpu|fold|seed|layer)|[dempt]p")
 
 
 def check_count(count: object) -> None:
@@ -18,51 +26,91 @@ def check_count(count: object) -> None:
         raise InvalidArgumentError(f"max_to_keep must be 1 or more, or None for all, not {count!r}")
 
 
-def keep_newest(prefix: str, count: int | None, env: Env) -> None:
-    """The state file changes first, so a crash can leave files over, but never a name that leads
-    nowhere. The save itself has succeeded, so a failure here is only logged."""
-    if count is None:
+def series(name: str) -> str:
+    """The name without the numbers that change from one save to the next. One that may tell two
+    models or two parts of one apart stays, as in ``resnet50-7`` and ``step-7-rank-1``."""
+    stem = name.removesuffix(".safetensors")
+    is_alone = len(_NUMBER.findall(stem)) == 1
+
+    def blank(found: re.Match[str]) -> str:
+        word, gap, number = found[1].lower(), found[2], found[3]
+        is_glued = bool(word) and not gap and not (is_alone or _COUNTS_PROGRESS.fullmatch(word))
+        stays = is_glued or "-of-" in number or _NAMES_A_PART.fullmatch(word)
+        return found[0] if stays else f"{found[1]}{gap}/"
+
+    return _NUMBER.sub(blank, stem)
+
+
+def keep_newest(prefix: str, count: int | None, state: State | None, env: Env) -> None:
+    """``state`` is the state file as the save has written it. That save has succeeded, so a failure
+    here is only logged, and a later save finishes the job."""
+    if count is None or state is None:
         return
-    folder, newest = split(prefix)
-    children: set[str] = set()
-    doomed: list[str] = []
-
-    def name_here(path: str) -> str | None:
-        """None for a checkpoint in another folder: this state file may be a copy of that one's."""
-        place, name = split(path if is_absolute(path) else folder + path)
-        here = scheme_of(place) == scheme_of(folder) and (
-            env.canonical_uri(place or ".") == env.canonical_uri(folder or ".")
-        )
-        return name if here else None
-
-    def choose(paths: list[str], latest: str) -> list[str]:
-        children.update(env.get_children(folder or "."))
-        names = {path: name_here(path) for path in paths}
-        # One that was deleted by hand does not count as kept.
-        present = [n for n in names.values() if n and {n, f"{n}.index"} & children]
-        kept = {*list(dict.fromkeys(reversed(present)))[:count], newest, name_here(latest)}
-        doomed[:] = dict.fromkeys(name for name in present if name not in kept)
-        return [path for path, name in names.items() if name and name not in kept]
-
     try:
-        drop_from_history(prefix, env, choose)
-        for name in doomed:
-            _delete(folder, name, children, env)
+        _Rotation(prefix, count, env).run(state)
     except StatusError as error:
         logger().warning("%s is saved, but older checkpoints stay: %s", prefix, error)
 
 
-def _delete(folder: str, name: str, children: set[str], env: Env) -> None:
-    def delete(child: str) -> None:
-        with contextlib.suppress(NotFoundError):
-            env.delete_file(folder + child)
+class _Rotation:
+    """The files go in one commit, which no saver of those names can come between. Their names then
+    leave the state file."""
 
-    if f"{name}.index" in children:
-        delete(f"{name}.index")  # First, so that nobody opens a checkpoint that has lost a shard.
-        others = re.compile(re.escape(name) + r"\.(meta|data-\d{5,}-of-\d{5,})")
-        list(parallel_map(delete, filter(others.fullmatch, children)))
-    elif file := env.find_file(folder + name):
+    def __init__(self, prefix: str, count: int, env: Env) -> None:
+        self._prefix, self._count, self._env = prefix, count, env
+        self._folder, self._newest = split(prefix)
+        self._is_here = functools.cache(self._is_the_folder)
+        self._dropped: set[str] = set()
+
+    def run(self, state: State) -> None:
+        names = self._history(state)
+        if len(names) <= self._count:
+            return
+        self._candidates = {*names} - {self._newest}
+        claims = [name for one in sorted(self._candidates) for name in (one, f"{one}.index")]
+        publication = Publication(claims=claims, check=self._choose, then=self._forget)
+        self._env.publish(self._folder or ".", publication)
+
+    def _is_the_folder(self, place: str) -> bool:
+        return scheme_of(place) == scheme_of(self._folder) and (
+            self._env.canonical_uri(place or ".") == self._env.canonical_uri(self._folder or ".")
+        )
+
+    def _name_here(self, path: str) -> str | None:
+        """None for a checkpoint in another folder: this state file may be a copy of that one's."""
+        place, name = split(path if is_absolute(path) else self._folder + path)
+        return name if name and self._is_here(place) else None
+
+    def _history(self, state: State) -> list[str]:
+        """Those of the newest one's series, the newest first."""
+        names = filter(None, map(self._name_here, reversed(state.paths)))
+        ours = series(self._newest)
+        return list(dict.fromkeys(name for name in names if series(name) == ours))
+
+    def _choose(self, situation: Situation) -> list[str]:
+        state, existing = read_beside(self._prefix, self._env), situation.existing
+        history = self._history(state)
+        # One that was deleted by hand does not count as kept.
+        present = [
+            name
+            for name in history
+            if name not in self._candidates or name in existing or f"{name}.index" in existing
+        ]
+        kept = {*present[: self._count], self._name_here(state.latest)}
+        kept |= {*map(name_in, situation.under_way)}
+        self._dropped = (self._candidates & {*history}) - kept
+        doomed = [name for name in existing if layouts.bundle_prefix(name) in self._dropped]
+        singles = (name for name in self._dropped if name in existing)
+        return doomed + [name for name in singles if self._is_safetensors(name)]
+
+    def _is_safetensors(self, name: str) -> bool:
+        if (file := self._env.find_file(self._folder + name)) is None:
+            return False
         with file:
-            kind = identify(file)
-        if kind is Kind.SAFETENSORS:
-            delete(name)
+            return identify(file) is Kind.SAFETENSORS
+
+    def _forget(self, aftermath: Aftermath) -> None:
+        def is_dropped(path: str) -> bool:
+            return self._name_here(path) in self._dropped
+
+        drop_from_history(self._prefix, self._env, is_dropped, aftermath.confirm)

@@ -1,54 +1,27 @@
-"""Deciding which saver of a prefix wins, without locks, so that any of them may die at any step.
+"""A checkpoint as a publication: when it may replace what is at its prefix, and what follows."""
 
-The index decides, and each change of it is conditional:
+import functools
+from collections.abc import Callable, Mapping
+from typing import IO
 
-1. A saver puts its shards under names that are its alone. Those are the usual names if it created
-   them. If a rival or a dead attempt has one of those, they are spare names: the same with a
-   large random number for the count of shards.
-2. It writes an index that is marked as unfinished. That may replace another with this mark, but
-   never one without. So the index always describes a whole checkpoint.
-3. It updates the state file.
-4. It takes the mark off, if the index is still its own. Only then has it won.
-5. A winner with spare names copies its shards to the usual ones, which no loser writes or deletes.
-
-``overwrite`` is another matter: it replaces the shard in place, and the last saver to do so wins.
-"""
-
-import contextlib
-import random
-import re
-import time
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
-
-from numpy.typing import ArrayLike
-
-from tfvfs._system import logger, parallel_map
-from tfvfs.formats._checkpoint.bundle import shard_uri
-from tfvfs.formats._checkpoint.index import Index, Mark, build_index
-from tfvfs.formats._checkpoint.shard_writing import write_shard
-from tfvfs.formats._checkpoint.state import SharedFile, is_latest, record_latest
+from tfvfs._system import layouts
+from tfvfs.filesystems import Aftermath, FileCopy, Publication, Situation
+from tfvfs.formats._checkpoint.index import Index, Mark
+from tfvfs.formats._checkpoint.state import State, read_beside, record_latest
 from tfvfs.formats._paths import split
 from tfvfs.plugins import Env
 from tfvfs.status import (
-    AbortedError,
     AlreadyExistsError,
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
-    StatusError,
     UnimplementedError,
 )
 
-SPARE_COUNTS = range(10**9, 1 << 31)
+Files = Mapping[str, Callable[[IO[bytes]], object] | FileCopy]
 
-_RIVAL_SECONDS = 1.0  # How long an unfinished index is left to its saver, who may be alive.
-_OVERWRITER_SECONDS = 10.0
-_UNREADABLE = (DataLossError, InvalidArgumentError, UnimplementedError)
-
-
-def spare_count() -> int:
-    return random.SystemRandom().choice(SPARE_COUNTS)
+_SAVE, _OVERWRITE = "save ", "overwrite "
+_UNREADABLE = (DataLossError, InvalidArgumentError, UnimplementedError, FailedPreconditionError)
 
 
 def exists(prefix: str) -> AlreadyExistsError:
@@ -59,173 +32,111 @@ def exists(prefix: str) -> AlreadyExistsError:
     )
 
 
-class Claim:
-    """One saver's bid for a prefix."""
+def name_in(label: str) -> str | None:
+    """The checkpoint that a publication with this label saves."""
+    return label.partition(" ")[2] if label.startswith((_SAVE, _OVERWRITE)) else None
 
-    def __init__(self, prefix: str, env: Env) -> None:
-        self._prefix, self._env = prefix, env
-        self._file = SharedFile(prefix + ".index", env, Index)
+
+class Save:
+    """One save to a prefix. ``head`` is the file whose presence makes a checkpoint there."""
+
+    def __init__(self, prefix: str, env: Env, is_bundle: bool) -> None:
+        self.prefix, self._env, self._is_bundle = prefix, env, is_bundle
+        self.folder, self.name = split(prefix)
+        self.head = f"{self.name}.index" if is_bundle else self.name
 
     def index(self) -> Index | None:
         """ALREADY_EXISTS for a file that is there and cannot be read as an index."""
+        if (file := self._env.find_file(uri := self.prefix + ".index", fresh=True)) is None:
+            return None
+        with file:
+            try:
+                return Index(uri, file)
+            except _UNREADABLE:
+                raise exists(self.prefix) from None
+
+    def _state(self) -> State:
         try:
-            return self._file.read()
-        except _UNREADABLE as error:
-            if error.filename != self._file.uri or not self._env.path_exists(self._file.uri):
-                raise
-            raise exists(self._prefix) from None
-
-    def refuse_if_finished(self) -> None:
-        if (found := self.index()) is not None and found.mark is not Mark.UNFINISHED:
-            raise exists(self._prefix)
-
-    def win(self, entries: Mapping[bytes, bytes], count: int) -> None:
-        """Steps 2 to 4, for shards that are in place. ALREADY_EXISTS if another saver wins."""
-
-        def is_ours(index: Index | None) -> bool:
-            return index is not None and index.shards == count and index.describes(entries)
-
-        deadline = time.monotonic() + _RIVAL_SECONDS
-        for _ in self._file.tries():
-            if is_ours(found := self.index()):
-                break
-            if found is not None:
-                if found.mark is not Mark.UNFINISHED:
-                    raise exists(self._prefix)
-                if time.monotonic() < deadline:
-                    continue
-                if not found.describes(entries) and self._is_latest():
-                    raise exists(self._prefix)
-            if self._file.replace(build_index(entries, count, Mark.UNFINISHED)):
-                break
-        self.finish(entries, count)
-
-    def finish(self, entries: Mapping[bytes, bytes], count: int) -> None:
-        """Steps 3 and 4, for an index that is in place."""
-        try:
-            make_latest(self._prefix, self._env)
-        except FailedPreconditionError:  # The state file is damaged, and a repeat cannot help.
-            self._take_mark_off(entries, count)
-            raise
-        self._take_mark_off(entries, count)
-
-    def _take_mark_off(self, entries: Mapping[bytes, bytes], count: int) -> None:
-        for _ in self._file.tries():
-            found = self.index()
-            if found is None:
-                raise AbortedError(f"{self._file.uri} was deleted during the save; save again")
-            if found.shards != count or not found.describes(entries):
-                raise exists(self._prefix)
-            if found.mark is not Mark.UNFINISHED or self._file.replace(found.serialized()):
-                return
-
-    def _is_latest(self) -> bool:
-        try:
-            return is_latest(self._prefix, self._env)
+            return read_beside(self.prefix, self._env)
         except _UNREADABLE:
-            return False
+            return State()
 
-    def take_usual_names(
-        self, entries: Mapping[bytes, bytes], spare: int, count: int, shards: list[int]
-    ) -> None:
-        """Step 5. ``shards`` are those whose usual name holds another saver's file."""
-        prefix, env = self._prefix, self._env
-
-        def copy(shard: int) -> None:
-            env.copy_file(shard_uri(prefix, shard, spare), shard_uri(prefix, shard, count))
-
-        try:
-            if (found := self.index()) and found.shards == spare and found.mark is None:
-                list(parallel_map(copy, shards))
-                for _ in self._file.tries():
-                    if self._file.replace(build_index(entries, count)):
-                        self._discard_spares()
-                        break
-                    if not (found := self.index()) or found.shards != spare or found.mark:
-                        break
-        except StatusError as error:  # The checkpoint is whole under either set of names.
-            logger().warning(
-                "%s is saved, but its shards may keep unusual names: %s", prefix, error
-            )
-
-    def _discard_spares(self) -> None:
-        """Ours, and those of savers that have lost or died."""
-        folder, name = split(self._prefix)
-        spare = re.compile(re.escape(name) + r"\.data-\d{5,}-of-\d{10}")
-        for child in filter(spare.fullmatch, self._env.get_children(folder or ".")):
-            discard(folder + child, self._env)
-
-    @contextlib.contextmanager
-    def spare_names(self, shards: int) -> Iterator[int]:
-        """A spare count. If the block fails, its files go, unless the index may need them."""
-        spare = spare_count()
-        try:
-            yield spare
-        except StatusError as error:
-            with contextlib.suppress(StatusError):
-                found = self.index()
-                # With no index there, a write of ours whose reply was lost could still land.
-                if found is not None and found.shards != spare:
-                    for shard in range(shards):
-                        discard(shard_uri(self._prefix, shard, spare), self._env)
-            if isinstance(error, FileNotFoundError | AbortedError):  # A winner has tidied up.
-                self.refuse_if_finished()
-            raise
-
-
-def make_latest(prefix: str, env: Env) -> None:
-    try:
-        record_latest(prefix, env)
-    except (DataLossError, InvalidArgumentError, FailedPreconditionError) as error:
-        raise FailedPreconditionError(
-            f"the checkpoint {prefix} is saved whole, but could not be made the latest; "
-            f"repair or remove the state file: {error}",
-            filename=error.filename,
-        ) from error
-
-
-def discard(uri: str, env: Env) -> None:
-    # A file that stays costs only space, and must not hide how the save ended.
-    with contextlib.suppress(StatusError):
-        env.delete_file(uri)
-
-
-def overwrite(prefix: str, arrays: Mapping[str, ArrayLike], env: Env) -> None:
-    """Replaces the shard, and then the index. Meanwhile the old index has a mark, by which its
-    readers tell an overwrite from damage."""
-    uri, shared = shard_uri(prefix, 0, 1), SharedFile(prefix + ".index", env, Index)
-
-    def read() -> Index | None:
-        with contextlib.suppress(*_UNREADABLE):
-            return shared.read()
-        return None
-
-    def rival_finishes() -> bool:
-        deadline = time.monotonic() + _OVERWRITER_SECONDS
-        while not (done := (found := read()) is not None and found.mark is not Mark.OVERWRITING):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-        return done
-
-    for mind_rivals in (True, False):  # The second round is for a rival that has died.
-        with cast(Any, env.open(uri, "wb")) as file:
-            entries = write_shard(file, arrays, 0)
-            for _ in shared.tries():
-                found = read()
-                if found is None or found.mark is Mark.OVERWRITING:
-                    break
-                if shared.replace(found.serialized(Mark.OVERWRITING)):
-                    break
-        for _ in shared.tries():
-            # The index is read before the shard is checked. A rival who replaces the shard after
-            # that check will therefore also write its index after ours.
-            found = read()
-            if mind_rivals and file.signature not in (None, env.stat(uri).signature):
-                break
-            if found is not None and found.mark is not Mark.OVERWRITING:
-                shared.replace(found.serialized(Mark.OVERWRITING))
-            elif shared.replace(build_index(entries, 1)):
-                return
-        if rival_finishes():
+    def refuse_if_finished(self, situation: Situation, is_repeat: Callable[[], bool]) -> None:
+        """A checkpoint whose saver has not returned may be saved again. Once a job would resume
+        from it, that takes the same tensors, as ``is_repeat`` tells."""
+        if self.head not in situation.existing:
             return
+        state = self._state()
+        is_cut_short = _SAVE + self.name in situation.cut_short or self.name in state.cut_short
+        if not is_cut_short and self._is_bundle and (index := self.index()):
+            is_cut_short = index.mark is Mark.UNFINISHED
+        if not is_cut_short or (state.is_latest(self.name) and not is_repeat()):
+            raise exists(self.prefix)
+
+    def look(self, check: Callable[[Situation], object]) -> None:
+        """Calls ``check`` when no other saver is in the middle of its commit."""
+
+        def deletes_nothing(situation: Situation) -> tuple[()]:
+            check(situation)
+            return ()
+
+        self._env.publish(
+            self.folder or ".", Publication(claims=[self.head], check=deletes_nothing)
+        )
+
+    def run(
+        self,
+        files: Files,
+        check: Callable[[Situation], object] | None,
+        makes_latest: bool = True,
+    ) -> State | None:
+        """Without a ``check``, it overwrites. It gives the state file as it has written it."""
+        self._written: State | None = None
+        self._damage: Exception | None = None
+        publication = Publication(
+            files=files,
+            claims=[self.head],
+            check=functools.partial(self._check, files, check),
+            then=self._make_latest if makes_latest else None,
+            label=(_SAVE if check else _OVERWRITE) + self.name if makes_latest else "",
+            is_exclusive=check is not None,
+        )
+        self._env.publish(self.folder or ".", publication)
+        if self._damage is not None:
+            raise FailedPreconditionError(
+                f"the checkpoint {self.prefix} is saved whole, but could not be made the latest; "
+                f"repair or remove the state file: {self._damage}",
+                filename=self.folder + layouts.STATE_FILE,
+            ) from self._damage
+        return self._written
+
+    def _check(
+        self, files: Files, check: Callable[[Situation], object] | None, situation: Situation
+    ) -> list[str]:
+        if not self._is_bundle and f"{self.name}.index" in situation.existing:
+            raise in_another_format(self.prefix)
+        if check:
+            check(situation)
+        if not (self._is_bundle and files and self.head in situation.existing):
+            return []
+        # The old checkpoint may have had another number of shards.
+        shards = filter(layouts.is_bundle_shard, situation.existing)
+        return [name for name in shards if layouts.bundle_prefix(name) == self.name]
+
+    def _make_latest(self, aftermath: Aftermath) -> None:
+        orphans = {label: name for label in aftermath.orphans if (name := name_in(label))}
+        adopted = {name: label.startswith(_SAVE) for label, name in orphans.items()}
+        try:
+            self._written = record_latest(self.prefix, self._env, adopted, aftermath.confirm)
+        except (DataLossError, InvalidArgumentError, FailedPreconditionError) as error:
+            self._damage = error  # A repeat could not help, so the save counts as finished.
+            return
+        for label in orphans:
+            aftermath.adopt(label)
+
+
+def in_another_format(prefix: str) -> AlreadyExistsError:
+    advice = "pass that format, or choose another name"
+    return AlreadyExistsError(
+        f"{prefix} is a checkpoint in the other format; {advice}", filename=prefix
+    )

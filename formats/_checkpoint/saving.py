@@ -1,29 +1,35 @@
-"""Saving a checkpoint, alone or from many workers. ``publishing`` decides among rivals."""
+"""Saving a checkpoint, alone or from many workers."""
 
 from __future__ import annotations  # Or help() spells ArrayLike out, in 400 characters.
 
 import contextlib
-import uuid
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import IO, TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system import Uri, logger, one_slash_before_name, parallel_map, scheme_of
-from tfvfs.filesystems._internal import takes_if_absent
-from tfvfs.formats._checkpoint import publishing
+from tfvfs._system import Uri, layouts, logger, one_slash_before_name, scheme_of
+from tfvfs.filesystems import FileCopy, FileStatistics, Situation
+from tfvfs.filesystems._internal import same_version
 from tfvfs.formats._checkpoint.bundle import shard_uri
+from tfvfs.formats._checkpoint.index import build_index
 from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
-from tfvfs.formats._checkpoint.publishing import Claim
+from tfvfs.formats._checkpoint.publishing import Files, Save, in_another_format
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
-from tfvfs.formats._checkpoint.state import STATE_FILE
+from tfvfs.formats._checkpoint.state import STATE_FILE, State
 from tfvfs.formats._paths import create_parent, given, is_top_level, split
 from tfvfs.formats._safetensors.reading import SHARD_NAME
 from tfvfs.formats._safetensors.writing import write_safetensors
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError, NotFoundError
+from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,9 @@ class ShardReceipt:
     shard_index: int
     shard_count: int
     _name: str = field(repr=False)
-    _suffix: str = field(repr=False)
-    """What follows the shard's name, if it waits for the merge to put it in place."""
-    _version: tuple[int, str | None] = field(repr=False)
+    _place: str = field(repr=False)
+    """The file's name. It is a spare one if it waits for the merge to put it in place."""
+    _version: FileStatistics = field(repr=False)
     _entries: dict[bytes, bytes] = field(repr=False, hash=False)
 
 
@@ -54,11 +60,11 @@ def save_checkpoint(
     at a time, so ``arrays`` may be lazy. Missing folders are created. Of several savers of one
     prefix, one wins. With ``format="safetensors"``, ``prefix`` is the file's own name.
 
-    ``max_to_keep`` then deletes the oldest checkpoints that the folder's state file lists.
+    ``max_to_keep`` then deletes the oldest checkpoints that the folder's state file lists, of those
+    whose names differ from this one's only in their numbers.
 
-    Raises ALREADY_EXISTS if there is a finished checkpoint at ``prefix``, unless ``overwrite``,
-    which in TensorFlow's format is not safe from a crash; INVALID_ARGUMENT for a name or a value
-    that cannot be saved. Returns the prefix.
+    Raises ALREADY_EXISTS if there is a finished checkpoint at ``prefix``, unless ``overwrite``;
+    INVALID_ARGUMENT for a name or a value that cannot be saved. Returns the prefix.
     """
     if format not in ("tensorflow", "safetensors"):
         raise InvalidArgumentError(f'format is "tensorflow" or "safetensors", not {format!r}')
@@ -67,86 +73,80 @@ def save_checkpoint(
     index_keys(arrays)
     if format == "tensorflow" and prefix.endswith(".safetensors"):
         if env.path_exists(prefix):  # A load would go on finding that file.
-            raise _in_another_format(prefix)
+            raise in_another_format(prefix)
         logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
     if format == "safetensors" and max_to_keep and SHARD_NAME.fullmatch(prefix):
         raise InvalidArgumentError(f"max_to_keep counts whole checkpoints, and {prefix} is a shard")
-    (_save_bundle if format == "tensorflow" else _save_safetensors)(prefix, arrays, overwrite, env)
-    keep_newest(prefix, max_to_keep, env)
+    save = _save_bundle if format == "tensorflow" else _save_safetensors
+    keep_newest(prefix, max_to_keep, save(prefix, arrays, overwrite, env), env)
     return prefix
 
 
-def _in_another_format(prefix: str) -> AlreadyExistsError:
-    advice = "pass that format, or choose another name"
-    return AlreadyExistsError(
-        f"{prefix} is a checkpoint in the other format; {advice}", filename=prefix
-    )
+class _Digest(io.RawIOBase):
+    """A file that keeps only a hash of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash, self._length = hashlib.sha256(), 0
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        self.hash.update(data)
+        self._length += (count := memoryview(data).nbytes)
+        return count
+
+    def tell(self) -> int:
+        return self._length
 
 
-def _save_safetensors(uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env) -> None:
-    if split(uri)[1] == STATE_FILE:
+def _save_safetensors(
+    uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env
+) -> State | None:
+    save = Save(uri, env, is_bundle=False)
+    if save.name == STATE_FILE:
         raise InvalidArgumentError(
             f"{uri} is the name of the folder's state file; add .safetensors"
         )
-    if env.path_exists(uri + ".index"):
-        raise _in_another_format(uri)
-    create_parent(uri, env)
-    exclusive = not overwrite and takes_if_absent(env.capabilities(scheme_of(uri)))
-    try:
-        if not (overwrite or exclusive) and env.path_exists(uri):
-            raise AlreadyExistsError()
-        with env.open(uri, "xb" if exclusive else "wb") as file:
-            write_safetensors(file, arrays)
-    except AlreadyExistsError:
-        raise publishing.exists(uri) from None
-    if not SHARD_NAME.fullmatch(uri):  # That is only part of a model.
-        publishing.make_latest(uri, env)
+
+    def is_repeat() -> bool:
+        write_safetensors(cast(IO[bytes], ours := _Digest()), arrays)
+        with env.open(uri, "rb") as file:
+            return (
+                hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
+                == ours.hash.digest()
+            )
+
+    check = None if overwrite else partial(save.refuse_if_finished, is_repeat=is_repeat)
+    files = {save.name: partial(write_safetensors, arrays=arrays)}
+    return save.run(files, check, makes_latest=not SHARD_NAME.fullmatch(uri))  # Part of a model.
 
 
-def _save_bundle(prefix: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env) -> None:
-    if overwrite:
-        create_parent(prefix, env)
-        publishing.overwrite(prefix, arrays, env)
-        publishing.make_latest(prefix, env)
-        return
-    claim = Claim(prefix, env)
-    claim.refuse_if_finished()
-    create_parent(prefix, env)
-    if (entries := _create(shard_uri(prefix, 0, 1), arrays, 0, env)) is not None:
-        claim.win(entries, 1)
-        return
-    claim.refuse_if_finished()
-    with claim.spare_names(1) as spare:
-        with env.open(shard_uri(prefix, 0, spare), "wb") as file:
-            entries = write_shard(file, arrays, 0)
-        claim.win(entries, spare)
-    claim.take_usual_names(entries, spare, 1, [0])
+def _bundle_files(name: str, arrays: Mapping[str, ArrayLike]) -> Files:
+    entries: dict[bytes, bytes] = {}
+    return {
+        shard_uri(name, 0, 1): lambda file: entries.update(write_shard(file, arrays, 0)),
+        f"{name}.index": lambda file: file.write(build_index(entries, 1)),  # It is written last.
+    }
 
 
-def _create(
-    uri: str, arrays: Mapping[str, ArrayLike], shard: int, env: Env
-) -> dict[bytes, bytes] | None:
-    """Writes a shard under its usual name, and gives its entries. None if that name is taken."""
-    if takes_if_absent(env.capabilities(scheme_of(uri))):
-        try:
-            with env.open(uri, "xb") as file:
-                return write_shard(file, arrays, shard)
-        except AlreadyExistsError:
-            return None
-    if env.path_exists(uri):
-        return None
-    # The nearest that such a store allows: look again just before the file gets its name.
-    with env.open(staged := uri + _new_suffix(), "wb") as file:
-        entries = write_shard(file, arrays, shard)
-    if env.path_exists(uri):
-        publishing.discard(staged, env)
-        return None
-    env.rename_file(staged, uri)
-    return entries
+def _save_bundle(
+    prefix: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env
+) -> State | None:
+    save = Save(prefix, env, is_bundle=True)
+
+    def is_repeat() -> bool:
+        return _describes(save, write_shard(cast(IO[bytes], _Digest()), arrays, 0))
+
+    check = None if overwrite else partial(save.refuse_if_finished, is_repeat=is_repeat)
+    return save.run(_bundle_files(save.name, arrays), check)
 
 
-def _new_suffix() -> str:
-    return f".tempstate{uuid.uuid4().hex}"
+def overwrite(prefix: str, arrays: Mapping[str, ArrayLike], env: Env) -> None:
+    """As TensorFlow's op, it replaces what is there and leaves the state file alone."""
+    save = Save(prefix, env, is_bundle=True)
+    save.run(_bundle_files(save.name, arrays), None, makes_latest=False)
+
+
+def _describes(save: Save, entries: Mapping[bytes, bytes]) -> bool:
+    return (index := save.index()) is not None and index.describes(entries)
 
 
 def save_checkpoint_shard(
@@ -168,17 +168,25 @@ def save_checkpoint_shard(
             f"there is no shard {shard_index} of {shard_count}; they are numbered from 0"
         )
     index_keys(arrays)
-    claim = Claim(prefix, env)
-    claim.refuse_if_finished()
+    save = Save(prefix, env, is_bundle=True)
+    if save.index() is not None:  # Whether these are the same tensors is for the merge to see.
+        save.look(partial(save.refuse_if_finished, is_repeat=lambda: True))
     create_parent(prefix, env)
-    uri, suffix = shard_uri(prefix, shard_index, shard_count), ""
-    if (entries := _create(uri, arrays, shard_index, env)) is None:
-        claim.refuse_if_finished()
-        # The name may be an earlier attempt's or a rival's. Only the merge knows which one counts.
-        with env.open(uri + (suffix := _new_suffix()), "wb") as file:
+
+    def write(name: str, mode: str) -> ShardReceipt:
+        with env.open(save.folder + name, mode) as file:
             entries = write_shard(file, arrays, shard_index)
-    version = _version(uri + suffix, env)
-    return ShardReceipt(shard_index, shard_count, split(prefix)[1], suffix, version, entries)
+            length = file.tell()
+        # A rival's merge may already have put another file there.
+        version = FileStatistics(length, signature=cast(Any, file).signature)
+        if version.signature is None:
+            version = replace(env.stat(save.folder + name), length=length)
+        return ShardReceipt(shard_index, shard_count, save.name, name, version, entries)
+
+    with contextlib.suppress(AlreadyExistsError):
+        return write(shard_uri(save.name, shard_index, shard_count), "xb")
+    # The name may be an earlier attempt's or a rival's. Only the merge knows which one counts.
+    return write(f"{layouts.OURS}{os.urandom(8).hex()}.{layouts.tag(save.head)}.shard", "wb")
 
 
 def merge_checkpoint_shards(
@@ -197,46 +205,55 @@ def merge_checkpoint_shards(
     """
     prefix, env = _checked(prefix), default_env() if env is None else env
     check_count(max_to_keep)
-    _merge(prefix, list(receipts), env)
-    keep_newest(prefix, max_to_keep, env)
+    keep_newest(prefix, max_to_keep, _merge(prefix, list(receipts), env), env)
     return prefix
 
 
-def _merge(prefix: str, shards: list[ShardReceipt], env: Env) -> None:
+class _AlreadyMerged(Exception):
+    """These very tensors are there: an earlier run got that far."""
+
+
+def _merge(prefix: str, shards: list[ShardReceipt], env: Env) -> State | None:
     entries, count = _merged_entries(prefix, shards), len(shards)
-    claim = Claim(prefix, env)
-    if (found := claim.index()) is not None:
-        if found.describes(entries):  # These very tensors: an earlier run got that far.
-            claim.finish(entries, found.shards)
-            if found.shards in publishing.SPARE_COUNTS:
-                claim.take_usual_names(entries, found.shards, count, list(range(count)))
-            return
-        claim.refuse_if_finished()
+    save = Save(prefix, env, is_bundle=True)
+    refuse_if_finished = partial(save.refuse_if_finished, is_repeat=lambda: False)
 
-    def source(shard: ShardReceipt) -> str:
-        return shard_uri(prefix, shard.shard_index, count) + shard._suffix
+    def check(situation: Situation) -> None:
+        if save.head in situation.existing and _describes(save, entries):
+            raise _AlreadyMerged
+        refuse_if_finished(situation)
 
-    def copy(spare: int, shard: ShardReceipt) -> None:
-        env.copy_file(source(shard), shard_uri(prefix, shard.shard_index, spare))
+    def is_still_merged(situation: Situation) -> None:
+        if not _describes(save, entries):
+            refuse_if_finished(situation)
+            raise AbortedError(f"{prefix} was replaced or deleted during the merge; merge again")
 
-    list(parallel_map(partial(_check_untouched, prefix, env), shards))
-    if not (waiting := [shard for shard in shards if shard._suffix]):
-        claim.win(entries, count)
-        return
-    with claim.spare_names(count) as spare:
-        list(parallel_map(partial(copy, spare), shards))
-        claim.win(entries, spare)
-    claim.take_usual_names(entries, spare, count, [shard.shard_index for shard in waiting])
-    for shard in waiting:
-        publishing.discard(source(shard), env)
+    files: dict[str, Callable[[IO[bytes]], object] | FileCopy] = {}
+    for shard in shards:
+        name = shard_uri(save.name, shard.shard_index, count)
+        files[name] = FileCopy(save.folder + shard._place, save.folder + name, shard._version)
+    files[save.head] = lambda file: file.write(build_index(entries, count))
+    try:
+        return save.run(files, check)
+    except _AlreadyMerged:
+        return save.run({}, is_still_merged)
+    except AbortedError:
+        save.look(refuse_if_finished)  # A winner removes the shards that wait.
+        for shard in shards:
+            if not _is_untouched(save.folder + shard._place, shard._version, env):
+                raise _touched(prefix, shard._place) from None
+        raise
 
 
-def _check_untouched(prefix: str, env: Env, shard: ShardReceipt) -> None:
-    uri = shard_uri(prefix, shard.shard_index, shard.shard_count) + shard._suffix
-    with contextlib.suppress(NotFoundError):
-        if _version(uri, env) == shard._version:
-            return
-    raise AbortedError(
+def _is_untouched(uri: str, version: FileStatistics, env: Env) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return same_version(env.stat(uri), version)
+    return False
+
+
+def _touched(prefix: str, name: str) -> AbortedError:
+    uri = split(prefix)[0] + name
+    return AbortedError(
         f"cannot finish the checkpoint {prefix}: {uri} was replaced or deleted after it was "
         "written; save that shard again",
         filename=uri,
@@ -281,8 +298,3 @@ def _merged_entries(prefix: str, shards: list[ShardReceipt]) -> dict[bytes, byte
             raise refusal(f"the tensor {twice[0].decode(errors='replace')!r} is in two shards")
         entries |= shard._entries
     return entries
-
-
-def _version(uri: str, env: Env) -> tuple[int, str | None]:
-    stat = env.stat(uri)
-    return stat.length, stat.signature

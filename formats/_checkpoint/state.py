@@ -1,94 +1,58 @@
-"""The ``checkpoint`` state file, which names its folder's newest, and how savers share a file."""
+"""The ``checkpoint`` state file, which names its folder's newest and lists the others."""
 
 import contextlib
-import random
+import json
 import re
 import time
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from google.protobuf import text_format
 
-from tfvfs._system import scheme_of
-from tfvfs.filesystems import Capabilities, RandomAccessFile
-from tfvfs.filesystems._internal import takes_if_absent
+from tfvfs._system import layouts, scheme_of
+from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._paths import anchored, has_scheme, join, split
 from tfvfs.formats._protos.bundle_pb2 import CheckpointState
 from tfvfs.formats._text import parse_text
 from tfvfs.plugins import Env
-from tfvfs.status import AbortedError, AlreadyExistsError, DataLossError, UnimplementedError
+from tfvfs.status import AbortedError, DataLossError
 
-T = TypeVar("T")
-
-_TRIES = 200
-_FALSE_REFUSALS = 4
-_jitter = random.SystemRandom()
-
-
-class SharedFile(Generic[T]):
-    """``replace`` writes only over what ``read`` last found, as far as the store can see to it."""
-
-    def __init__(self, uri: str, env: Env, parse: Callable[[str, RandomAccessFile], T]) -> None:
-        self.uri, self._env, self._parse = uri, env, parse
-        self._exists = False
-        self._signature: str | None = None
-        self._refusals = 0
-
-    @property
-    def _capabilities(self) -> Capabilities:
-        return self._env.capabilities(scheme_of(self.uri))  # A first write may withdraw some.
-
-    @property
-    def is_guarded(self) -> bool:
-        return self._capabilities.exclusive_create and self._capabilities.conditional_writes
-
-    def tries(self) -> Iterator[None]:
-        """The steps of a loop that ends by itself. The pauses between them let rivals through."""
-        for number in range(_TRIES):
-            yield
-            time.sleep(_jitter.uniform(0, min(0.002 * 2**number, 0.5)) if number else 0)
-        raise AbortedError(f"{self.uri} keeps changing; try again", filename=self.uri)
-
-    def read(self) -> T | None:
-        """The newest content, or None if there is no file."""
-        for _ in self.tries():
-            before, self._exists, self._signature = self._signature, False, None
-            if (file := self._env.find_file(self.uri, fresh=True)) is None:
-                break
-            self._exists, self._signature = True, file.signature
-            self._refusals *= self._signature == before
-            with file, contextlib.suppress(AbortedError):
-                return self._parse(self.uri, file)
-        return None
-
-    def replace(self, data: bytes) -> bool:
-        """False if the file has changed since it was read."""
-        if not self._exists and takes_if_absent(self._capabilities):
-            try:
-                with self._env.open(self.uri, "xb") as file:
-                    file.write(data)
-            except AlreadyExistsError:
-                return False
-            return True
-        # Some servers refuse every If-Match, although the file stays as it is.
-        if self._signature is not None and self._refusals < _FALSE_REFUSALS:
-            try:
-                self._env.write_bytes(self.uri, data, if_match=self._signature)
-                return True
-            except AbortedError:
-                self._refusals += 1
-                return False
-            except UnimplementedError:
-                pass
-        self._env.write_bytes(self.uri, data)
-        return True
-
-
-STATE_FILE = "checkpoint"
+STATE_FILE = layouts.STATE_FILE
 _MAX_BYTES = 16 << 20
 _ROOTED = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+_NOTE = "# tfvfs 1: cut short: "  # Then a list in JSON. TensorFlow passes over a comment.
+
+
+@dataclass
+class State:
+    """``history`` gives the time of each path, oldest first. ``cut_short`` has those whose savers
+    died before they returned, and which may therefore be saved again."""
+
+    latest: str = ""
+    history: dict[str, float] = field(default_factory=dict)
+    is_timed: bool = False
+    last_preserved: float = 0
+    cut_short: list[str] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.history)
+
+    def is_latest(self, name: str) -> bool:
+        return split(self.latest)[1] == name
+
+    def text(self) -> bytes:
+        message = CheckpointState(
+            model_checkpoint_path=self.latest,
+            all_model_checkpoint_paths=self.paths,
+            all_model_checkpoint_timestamps=self.history.values() if self.is_timed else [],
+            last_preserved_timestamp=self.last_preserved,
+        )
+        noted = [name for name in self.cut_short if name in self.history]
+        note = f"{_NOTE}{json.dumps(noted)}\n" if noted else ""
+        return (text_format.MessageToString(message) + note).encode()
 
 
 def read_state(uri: str, file: RandomAccessFile) -> str:
@@ -96,62 +60,78 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
     return _parse(uri, file).model_checkpoint_path
 
 
-def record_latest(prefix: str, env: Env) -> None:
-    """Make the state file beside ``prefix`` name it, after the checkpoints that it has listed."""
-    shared, name = _state_beside(prefix, env), split(prefix)[1]
-    for _ in shared.tries():
-        written = shared.replace(_with_latest(_read(shared), prefix))
-        # Where the store takes no condition, a second look finds most of the lost updates.
-        if written and (shared.is_guarded or name in _read(shared).all_model_checkpoint_paths):
-            return
+def read_beside(prefix: str, env: Env) -> State:
+    """An empty one if there is no file."""
+    while True:
+        file = env.find_file(uri := _beside(prefix), fresh=True)
+        with file or contextlib.nullcontext(), contextlib.suppress(AbortedError):
+            return _state(uri, file)
 
 
-def drop_from_history(prefix: str, env: Env, choose: Callable[[list[str], str], list[str]]) -> None:
-    """Takes the paths that ``choose(paths, latest)`` gives out of the folder's state file."""
-    shared = _state_beside(prefix, env)
-    for _ in shared.tries():
-        state = _read(shared)
-        paths, times = state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps
-        if not (dropped := set(choose(list(paths), state.model_checkpoint_path))):
-            return
-        if len(times) == len(paths):
-            times[:] = [at for path, at in zip(paths, times, strict=True) if path not in dropped]
-        paths[:] = [path for path in paths if path not in dropped]
-        if shared.replace(text_format.MessageToString(state).encode()):
-            return
+def record_latest(
+    prefix: str, env: Env, adopted: Mapping[str, bool], confirm: Callable[[], None]
+) -> State:
+    """Make the state file beside ``prefix`` name it, after the checkpoints that it has listed.
+
+    Those of ``adopted`` that it lacks become its oldest. Each says whether it may be saved again.
+    ``confirm`` raises if the files at ``prefix`` are no longer ours.
+    """
+    uri, name, state = _beside(prefix), split(prefix)[1], State()
+
+    def change(file: RandomAccessFile | None) -> bytes:
+        nonlocal state
+        state = _state(uri, file)
+        confirm()
+        if state.latest:
+            state.history.setdefault(state.latest, state.last_preserved)
+        new = [one for one in adopted if one not in state.history]
+        state.history = dict.fromkeys(new, state.last_preserved) | state.history
+        cut_short = [*state.cut_short, *(one for one in new if adopted[one])]
+        state.cut_short = [one for one in cut_short if one != name]
+        for spelling in (name, anchored(prefix)):
+            state.history.pop(spelling, None)
+        state.latest, state.history[name] = name, time.time()
+        return state.text()
+
+    env.update_file(uri, change)
+    return state
 
 
-def is_latest(prefix: str, env: Env) -> bool:
-    """Whether the state file beside ``prefix`` names it, so that a job would resume from it."""
-    return split(_read(_state_beside(prefix, env)).model_checkpoint_path)[1] == split(prefix)[1]
+def drop_from_history(
+    prefix: str, env: Env, is_dropped: Callable[[str], bool], confirm: Callable[[], None]
+) -> None:
+    uri = _beside(prefix)
+
+    def change(file: RandomAccessFile | None) -> bytes | None:
+        state = _state(uri, file)
+        if not (dropped := [path for path in state.paths if is_dropped(path)]):
+            return None
+        confirm()
+        for path in dropped:
+            del state.history[path]
+        return state.text()
+
+    env.update_file(uri, change)
 
 
-def _read(shared: SharedFile[CheckpointState]) -> CheckpointState:
-    return shared.read() or CheckpointState()
+def _beside(prefix: str) -> str:
+    return join(split(prefix)[0], STATE_FILE)
 
 
-def _state_beside(prefix: str, env: Env) -> SharedFile[CheckpointState]:
-    return SharedFile(join(split(prefix)[0], STATE_FILE), env, _parse)
-
-
-def _with_latest(state: CheckpointState, prefix: str) -> bytes:
-    name = split(prefix)[1]
-    paths, times = list(state.all_model_checkpoint_paths), state.all_model_checkpoint_timestamps
+def _state(uri: str, file: RandomAccessFile | None) -> State:
+    if file is None:
+        return State()
+    message = _parse(uri, file)
+    paths, times = message.all_model_checkpoint_paths, message.all_model_checkpoint_timestamps
     # TensorFlow pairs the two lists, and takes either a time for each path or none at all.
-    timed = len(times) == len(paths) > 0
-    history = dict(zip(paths, times, strict=True)) if timed else dict.fromkeys(paths, 0.0)
-    if state.model_checkpoint_path:
-        history.setdefault(state.model_checkpoint_path, state.last_preserved_timestamp)
-    for spelling in (name, anchored(prefix)):
-        history.pop(spelling, None)
-    history[name] = time.time()
-    updated = CheckpointState(
-        model_checkpoint_path=name,
-        all_model_checkpoint_paths=list(history),
-        all_model_checkpoint_timestamps=list(history.values()) if timed else [],
-        last_preserved_timestamp=state.last_preserved_timestamp,
-    )
-    return text_format.MessageToString(updated).encode()
+    is_timed = len(times) == len(paths) > 0
+    history = dict(zip(paths, times, strict=True)) if is_timed else dict.fromkeys(paths, 0.0)
+    cut_short: list[str] = []
+    with contextlib.suppress(ValueError, TypeError):
+        note = file.read(0, file.size).partition(_NOTE.encode())[2].partition(b"\n")[0]
+        cut_short = [*map(str, json.loads(note))]
+    latest, preserved = message.model_checkpoint_path, message.last_preserved_timestamp
+    return State(latest, history, is_timed, preserved, cut_short)
 
 
 def _parse(uri: str, file: RandomAccessFile) -> CheckpointState:

@@ -28,7 +28,6 @@ from tfvfs.formats._paths import split
 from tfvfs.formats._protos.bundle_pb2 import SavedTensorSlices
 from tfvfs.formats._searching import FileSearch
 from tfvfs.formats._tensors import listed_values
-from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, FailedPreconditionError, UnimplementedError
 
 V1_SHARD = re.compile(r"(.*(?<!\.data))-(?:\d{5}|\?{5})-of-(\d{5})", re.DOTALL)
@@ -39,7 +38,7 @@ _BLOCKS_AT_ONCE = 4  # A block is a whole tensor, and is held several times whil
 
 
 def find_v1(
-    uri: str, files: FileSearch, env: Env, allowed: Callable[[str], object] = str
+    uri: str, files: FileSearch, allowed: Callable[[str], object] = str
 ) -> "V1Checkpoint | None":
     """``uri`` is the file, a shard, the shards' pattern or their prefix. ``allowed`` is called for
     each file before it is opened, and may raise."""
@@ -59,14 +58,14 @@ def find_v1(
             allowed(one)
         first = next((one for one in uris if one in present or files.denied), None)
         pattern = f"{prefix}-?????-of-{count}"
-        return if_v1(first, lambda _: V1Checkpoint(pattern, uris, env)) if first else None
+        return if_v1(first, lambda _: V1Checkpoint(pattern, uris, files)) if first else None
 
     if found := V1_SHARD.fullmatch(uri):
         return sharded(*found.groups())
     folder, name = split(uri)
     if not name:
         return None
-    if whole := if_v1(uri, lambda file: V1Checkpoint(uri, [uri], env, file)):
+    if whole := if_v1(uri, lambda file: V1Checkpoint(uri, [uri], files, file)):
         return whole
     shards = filter(None, map(V1_SHARD.fullmatch, files.children(folder)))
     counts = {shard[2] for shard in shards if shard[1] == name}
@@ -84,9 +83,9 @@ class V1Checkpoint(PinnedFiles):
     format = "v1"
 
     def __init__(
-        self, prefix: str, uris: list[str], env: Env, file: RandomAccessFile | None = None
+        self, prefix: str, uris: list[str], files: FileSearch, file: RandomAccessFile | None = None
     ) -> None:
-        super().__init__(prefix, uris, env, file)
+        super().__init__(prefix, uris, files, file)
         self._blocks: list[list[tuple[bytes, Handle]]] = []
         self._length = 0
         tensors = collections.defaultdict[str, list[tuple[int, bytes]]](list)

@@ -18,7 +18,7 @@ from tfvfs.formats._graph.graph_def import choose_graph, open_saved_model, read_
 from tfvfs.formats._paths import anchored, given, join, split
 from tfvfs.formats._protos import model_pb2
 from tfvfs.formats._protos.graph_pb2 import FunctionDef, GraphDef
-from tfvfs.formats._searching import FileSearch
+from tfvfs.formats._searching import FileSearch, settled
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 
@@ -59,7 +59,11 @@ def load_saved_model(
     tagged ``serve``. Raises NOT_FOUND, DATA_LOSS, and INVALID_ARGUMENT for a file of another kind.
     """
     uri, env = given(uri), default_env() if env is None else env
-    files = FileSearch(env)
+    wanted = None if tags is None else frozenset([tags] if isinstance(tags, str) else tags)
+    return settled(env, lambda files: _load(uri, wanted, files))
+
+
+def _load(uri: str, wanted: frozenset[str] | None, files: FileSearch) -> "SavedModel":
     found = open_saved_model(uri, files)
     if not found and split(uri)[1] and (file := files.open(uri)):
         found = uri, file
@@ -74,17 +78,17 @@ def load_saved_model(
         kind, graphs, data = read_meta_graphs(file_uri, file, "a SavedModel")
     if kind is not Kind.SAVED_MODEL:
         raise wrong_kind(file_uri, kind, "a SavedModel")
-    wanted = None if tags is None else frozenset([tags] if isinstance(tags, str) else tags)
     meta_graph = choose_graph(file_uri, graphs, wanted)
-    variables = _open_variables(split(file_uri)[0], meta_graph, env)
-    return SavedModel(file_uri, meta_graph, hashlib.sha256(data).digest(), variables, env)
+    variables = _open_variables(split(file_uri)[0], meta_graph, files)
+    return SavedModel(file_uri, meta_graph, hashlib.sha256(data).digest(), variables, files.env)
 
 
-def _open_variables(folder: str, graph: model_pb2.MetaGraphDef, env: Env) -> Checkpoint | None:
-    uri, files = join(folder, "variables/variables.index"), FileSearch(env)
-    if file := files.open(uri):
+def _open_variables(
+    folder: str, graph: model_pb2.MetaGraphDef, files: FileSearch
+) -> Checkpoint | None:
+    if file := files.open(uri := join(folder, "variables/variables.index")):
         with file:
-            return Checkpoint(Index(uri, file), env)
+            return Checkpoint(Index(uri, file, files), files.env)
     # A graph with no saver restores nothing, so a denial can hide nothing that it needs.
     if graph.HasField("saver_def"):
         files.raise_if_denied("an index of variables", uri)

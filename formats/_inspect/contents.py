@@ -14,7 +14,7 @@ from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._records.framing import HEADER, Scanner
 from tfvfs.formats._records.log_files import runs_under
 from tfvfs.formats._records.source import compression_of
-from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors
+from tfvfs.formats._safetensors.reading import INDEX_NAME
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -93,7 +93,7 @@ def _in_file(uri: str, file: RandomAccessFile, env: Env) -> Subject:
     if kind in (Kind.RECORDS, Kind.EVENTS):
         return records
     if name.endswith(".safetensors") or INDEX_NAME.fullmatch(name):
-        return Checkpoint(Safetensors(uri, file, env), env)
+        return Checkpoint(find_index(uri, env), env)
     if kind not in GRAPH_KINDS:
         try:
             return Checkpoint(find_index(uri, env), env)

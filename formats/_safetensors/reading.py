@@ -25,11 +25,11 @@ from tfvfs.formats._safetensors.header import (
     read_header,
     without_repeats,
 )
-from tfvfs.plugins import Env
+from tfvfs.formats._searching import FileSearch
 from tfvfs.status import DataLossError
 
 INDEX_NAME = re.compile(r".*\.safetensors\.index(\.\w+)?\.json", re.DOTALL)
-SHARD_NAME = re.compile(r".*-\d{5}-of-\d{5}(\.\w+)?\.safetensors", re.DOTALL)
+SHARD_NAME = re.compile(r".*-\d{5,}-of-\d{5,}(\.\w+)?\.safetensors", re.DOTALL)
 
 
 class Safetensors(PinnedFiles):
@@ -37,17 +37,17 @@ class Safetensors(PinnedFiles):
 
     format = "safetensors"
 
-    def __init__(self, uri: str, file: RandomAccessFile, env: Env) -> None:
+    def __init__(self, uri: str, file: RandomAccessFile, files: FileSearch) -> None:
         """``file`` is a safetensors file, or an index of them."""
         self._headers: dict[int, dict[str, Entry]] = {}
         if not INDEX_NAME.fullmatch(uri):
-            super().__init__(uri, [uri], env, file)
+            super().__init__(uri, [uri], files, file)
             self._headers[0] = read_header(uri, file, 0)
             self.keys = dict.fromkeys(sorted(self._headers[0]), 0)
             return
         places = _weight_map(uri, file)
         numbers = {name: at for at, name in enumerate(sorted(set(places.values())))}
-        super().__init__(uri, [join(split(uri)[0], name) for name in numbers], env)
+        super().__init__(uri, [join(split(uri)[0], name) for name in numbers], files)
         self.keys = {name: numbers[places[name]] for name in sorted(places)}
 
     def entry(self, name: str) -> Entry:

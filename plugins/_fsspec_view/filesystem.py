@@ -14,7 +14,7 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, stringify_path
 
-from tfvfs._system import Walk, paths, spelt_uri
+from tfvfs._system import Walk, layouts, paths, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import WriteStream, text_reader
 from tfvfs.plugins._env import Env, default_env
@@ -125,7 +125,8 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         """By name. An object and a prefix may share one."""
         found: dict[str, list[Info]] = {}
         for entry in self.env.scan(self._uri(folder), True, max_depth=maxdepth, stats=stats):
-            if not (stats and entry.is_link and entry.stat == FileStatistics()):  # It dangles.
+            dangles = stats and entry.is_link and entry.stat == FileStatistics()
+            if not (dangles or layouts.is_ours(entry.name)):
                 name = paths.join(folder, entry.name)
                 stat = entry.stat or FileStatistics(is_directory=entry.is_directory)
                 found.setdefault(name, []).append(self._described(name, stat))

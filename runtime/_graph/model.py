@@ -105,7 +105,7 @@ def _beside(uri: str, env: Env) -> Checkpoint | None:
     if file := files.open(index):
         with file:
             return Checkpoint(Index(index, file), env)
-    if old := find_v1(uri.removesuffix(".meta"), files, env):
+    if old := find_v1(uri.removesuffix(".meta"), files):
         return Checkpoint(old, env)
     files.raise_if_denied("a checkpoint", index)
     return None

@@ -16,6 +16,7 @@ from tfvfs.formats._internal import (
     find_v1,
     index_of,
     overwrite,
+    settled,
     shard_uri,
     split,
 )
@@ -41,17 +42,20 @@ def _texts(strings: Array) -> list[str]:
 def _open(step: Step, prefix: str) -> Checkpoint:
     """Exactly that prefix: a state file could point outside what is allowed."""
     env, uri = step.files.env, step.files.readable(prefix + ".index")
-    try:
-        file = env.new_random_access_file(uri)
-    except NotFoundError:
-        if old := find_v1(prefix, FileSearch(env), env, step.files.readable):
-            return Checkpoint(old, env)
-        raise
-    with file:
-        index = Index(uri, file)
-    for shard in range(min(index.shards, 100_000)):
-        step.files.readable(shard_uri(prefix, shard, index.shards))
-    return Checkpoint(index, env)
+
+    def search(files: FileSearch) -> Checkpoint:
+        if (file := files.open(uri)) is None:
+            if old := find_v1(prefix, files, step.files.readable):
+                return Checkpoint(old, env)
+            files.raise_if_denied("a checkpoint", uri)
+            raise NotFoundError(f"no checkpoint at {prefix}: {uri} is missing", filename=uri)
+        with file:
+            index = Index(uri, file, files)
+        for shard in range(min(index.shards, 100_000)):
+            step.files.readable(shard_uri(prefix, shard, index.shards))
+        return Checkpoint(index, env)
+
+    return settled(env, search)
 
 
 def _read(step: Step, checkpoint: Checkpoint, names: list[str]) -> dict[str, Array]:
@@ -105,10 +109,8 @@ def restore_one(
 
 
 def _write(step: Step, prefix: str, arrays: Mapping[str, Array]) -> None:
-    # As TensorFlow's op, it replaces what is there and leaves the state file alone.
     for uri in (shard_uri(prefix, 0, 1), prefix + ".index"):
         step.files.writable(uri)
-    create_parent(prefix, step.files.env)
     overwrite(prefix, arrays, step.files.env)
     step.checkpoints.pop(prefix, None)
 

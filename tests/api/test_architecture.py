@@ -135,7 +135,8 @@ def test_nothing_above_env_goes_behind_it():
     assert "_route" in hidden and reaching == []
 
     # The conformance suite is no client of Env: it stands beside it, and calls drivers itself.
-    machinery = ("tfvfs.filesystems._contract", "tfvfs.filesystems._layers", "tfvfs.plugins._env")
+    inside = ("_contract", "_folders", "_layers")
+    machinery = (*(f"tfvfs.filesystems.{name}" for name in inside), "tfvfs.plugins._env")
     behind = {
         name
         for door in ("tfvfs.filesystems._internal", "tfvfs.plugins._internal")

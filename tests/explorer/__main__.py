@@ -1,4 +1,5 @@
-"""Tries every schedule of up to two steps, and a seeded sample of those of three."""
+"""Tries each fault at each call, every order of up to two switches, and a seeded sample of
+schedules that have both."""
 
 import argparse
 import fnmatch
@@ -13,9 +14,8 @@ from tests.explorer.stores import STORES
 parser = argparse.ArgumentParser("scripts/explore", description=__doc__)
 parser.add_argument("patterns", nargs="*", default=["*"], help="of the scenarios' names")
 parser.add_argument("-s", "--store", action="append", choices=STORES)
-parser.add_argument("--depth", type=int, default=2, help="try all schedules of this many steps")
-parser.add_argument("--sample", type=int, default=300, help="and about this many at random")
-parser.add_argument("--no-faults", action="store_true", help="only switch, and take no sample")
+parser.add_argument("--only", action="append", choices=["steps", "orders", "sample"])
+parser.add_argument("--sample", type=int, default=300, help="the size of each sample")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--replay", help="run this one schedule, and print its calls")
 parser.add_argument("-q", "--quiet", action="store_true", help="print no calls of a failure")
@@ -30,8 +30,12 @@ def explore(job):
             if options.replay:
                 print("\n".join(exploration.run(Schedule.parse(options.replay)).trace))
             else:
-                exploration.everything(options.depth, not options.no_faults)
-                if options.sample and not options.no_faults:
+                parts = options.only or ["steps", "orders", "sample"]
+                if "steps" in parts:
+                    exploration.each_step()
+                if "orders" in parts:
+                    exploration.each_order()
+                if "sample" in parts:
                     exploration.sample(options.sample, options.seed)
         except Broken as broken:
             return job, exploration.count, str(broken)

@@ -39,7 +39,8 @@ def nothing(env):
 
 
 def only(values):
-    assert len(distinct := set(values)) <= 1, f"a mix of {sorted(distinct)}"
+    distinct = set(values)
+    assert len(distinct) <= 1, f"a mix of {sorted(distinct)}"
     return min(distinct, default=None)
 
 

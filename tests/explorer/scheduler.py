@@ -14,10 +14,10 @@ import time
 from unittest import mock
 
 import tfvfs
-from tfvfs._system import tasks
+from tfvfs._system import liveness, tasks
 from tfvfs.filesystems._layers.backoff import RetryPolicy
 
-STALL_SECONDS = 20
+STALL_SECONDS = 15
 MOST_CALLS = 20_000
 
 # What may happen to any call, and to one that changes the store.
@@ -61,8 +61,8 @@ class Actor:
     def __init__(self, number, call):
         self.number, self.call = number, call
         self.baton = threading.Semaphore(0)
-        self.wakes_at = 0
-        self.done = self.killed = self.just_wrote = False
+        self.wakes_at, self.random = 0, random.Random(number)
+        self.done = self.killed = False
         self.result = self.error = None
 
     @property
@@ -78,10 +78,12 @@ class World:
     def __init__(self, schedule):
         self.schedule, self.plan = schedule, dict(schedule.steps)
         self.now = 0.0
-        self.random = random.Random(0)
+        self._random = random.Random("outside")
         self.actors, self.running = [], None
         self.choices = []
         """For each call, what else could have happened there."""
+        self.calls = {}
+        """By that number: who made the call, whether it changes the store, and its paths."""
         self.trace = []
         self._ended = threading.Semaphore(0)
         World.current = self
@@ -123,16 +125,25 @@ class World:
         self._resume(other)
         me.baton.acquire()
 
+    @property
+    def random(self):
+        return self.running.random if self.running else self._random
+
+    def machine(self):
+        """Each actor has its own, so that only its silence shows that it has died."""
+        return f"{self.running.number if self.running else 9:08x}"
+
     def sleep(self, seconds):
         if self.running is None:
             self.now += seconds
         elif not self.running.killed:
+            self.calls[len(self.choices) - 0.5] = self.running.number, True, [""]
             self.running.wakes_at = self.now + seconds
             self._hand_over(self._next())
 
-    def call(self, label, changes, do):
+    def call(self, name, paths, changes, do):
         """A store makes each of its calls through this."""
-        self.now += 0.001
+        self.now, label = self.now + 0.001, " ".join([name, *paths])
         if (me := self.running) is None:
             self.trace.append(f"     afterwards: {label}")
             return do()
@@ -149,6 +160,7 @@ class World:
             what = self._decide(faults)
         if what == "stall":
             self.sleep(STALL_SECONDS)
+        self.calls[len(self.choices) - 1] = me.number, changes, paths
         self.trace.append(f"{len(self.choices) - 1:4} {me.number} {label} {what.upper()}")
         if what == "kill":
             me.killed = True
@@ -208,6 +220,9 @@ def in_charge():
             either(os, "urandom", lambda count: World.current.random.randbytes(count)),
             either(random, "_urandom", lambda count: World.current.random.randbytes(count)),
             mock.patch.object(RetryPolicy, "__init__", policy),
+            mock.patch.object(liveness, "Heartbeat", lambda *_: contextlib.nullcontext()),
+            mock.patch.object(liveness, "machine", lambda: World.current.machine()),
+            mock.patch.object(liveness, "_started", lambda pid: "0"),
             mock.patch.object(tasks._task_pool, "submit", lambda task: None),
         ):
             stack.enter_context(patch)

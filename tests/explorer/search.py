@@ -1,6 +1,7 @@
 """Runs a scenario under one schedule, under all of them, or under a seeded sample."""
 
 import contextlib
+import itertools
 import logging
 import os
 import random
@@ -43,7 +44,7 @@ class Exploration:
     def run(self, schedule):
         self.count += 1
         files, world = self.serve(dict(self.given)), World(schedule)
-        world.now, world.random = 100.0, random.Random(1)
+        world.now = 100.0
         pairs = zip(self.scenario.actors, self.envs, strict=False)
         world.run([lambda act=act, env=env: act(env) for act, env in pairs])
         try:
@@ -67,13 +68,27 @@ class Exploration:
     def starts(self):
         return [Schedule(first) for first in range(len(self.scenario.actors))]
 
-    def everything(self, depth=2, faults=True):
-        """Every schedule of up to ``depth`` steps, the shortest first."""
-        level = self.starts()
-        for left in reversed(range(depth + 1)):
-            worlds = (self.run(schedule) for schedule in level)
-            level = [after for world in worlds for after in (world.deviations() if left else ())]
-            level = [schedule for schedule in level if faults or not schedule.faults]
+    def each_step(self):
+        """Every schedule of one switch or one fault."""
+        for start in self.starts():
+            for schedule in self.run(start).deviations():
+                self.run(schedule)
+
+    def each_order(self):
+        """Every schedule of two switches, but for those that only swap independent calls."""
+        for start in self.starts():
+            for first in (one for one in self.run(start).deviations() if not one.faults):
+                world, passed_over = self.run(first), {}
+                for second in (one for one in world.deviations() if not one.faults):
+                    at, what = second.steps[-1]
+                    others = passed_over.pop((at, what), None)
+                    if others is None:
+                        others = _calls_during_the_switch(self.run(second), at)
+                    # If this call commutes with all of those, to switch after it is the same.
+                    call, following = world.calls.get(at), world.calls.get(at + 1)
+                    goes_on = call and following and call[0] == following[0]
+                    if goes_on and at + 0.5 not in world.calls and _commutes(call, others):
+                        passed_over[at + 1, what] = others
 
     def sample(self, count, seed):
         """About ``count`` schedules of up to two switches and one fault."""
@@ -86,6 +101,22 @@ class Exploration:
                 firsts.insert(0, following[0])
             while following:
                 following = self.run(rng.choice(following)).deviations()
+
+
+def _calls_during_the_switch(world, at):
+    later = [call for number, call in sorted(world.calls.items()) if number > at]
+    other = int(world.plan[at][1:])
+    return list(itertools.takewhile(lambda call: call[0] == other, later))
+
+
+def _commutes(call, others):
+    """A path stands for all that start with it, so this errs on the side of trying both."""
+    return not any(
+        (call[1] or changes) and (ours.startswith(theirs) or theirs.startswith(ours))
+        for _, changes, paths in others
+        for theirs in paths
+        for ours in call[2]
+    )
 
 
 @contextlib.contextmanager

@@ -21,8 +21,12 @@ class File:
 def scheduled(changes):
     def wrap(method):
         def call(self, *arguments):
-            label = " ".join([method.__name__, *(a for a in arguments[:2] if isinstance(a, str))])
-            return World.current.call(label, changes, lambda: method(self, *arguments))
+            paths = [path for path in arguments[:2] if isinstance(path, str)]
+            if method.__name__.startswith("list"):  # A folder and a prefix.
+                paths = [f"{paths[0].rstrip('/')}/{paths[1]}"]
+            return World.current.call(
+                method.__name__, paths, changes, lambda: method(self, *arguments)
+            )
 
         return call
 

@@ -50,7 +50,7 @@ def test_random_changes_always_arrive_and_nothing_else_is_copied(any_store, loca
 
 @pytest.mark.parametrize("down", [False, True])
 def test_a_change_that_keeps_the_size_and_the_time_is_copied(any_store, local, down, monkeypatch):
-    monkeypatch.setattr("tfvfs.filesystems._contract.comparing._SETTLED_NSEC", 0)
+    monkeypatch.setattr("tfvfs.filesystems._folders.comparing._SETTLED_NSEC", 0)
     ends = (any_store.root, local.root) if down else (local.root, any_store.root)
     fill(any_store if down else local, TREE)
     any_store.env.sync(*ends)
@@ -169,7 +169,7 @@ def test_a_link_that_leads_nowhere_costs_the_target_nothing(any_store, local):
 
 
 def test_a_write_through_a_mapping_is_copied(any_store, local, monkeypatch):
-    monkeypatch.setattr("tfvfs.filesystems._contract.comparing._SETTLED_NSEC", 0)
+    monkeypatch.setattr("tfvfs.filesystems._folders.comparing._SETTLED_NSEC", 0)
     mapped = np.memmap(local.uri("table"), np.uint8, "w+", shape=4096)
     for value in (1, 2):
         time.sleep(0.02)  # A tick of the kernel's clock.

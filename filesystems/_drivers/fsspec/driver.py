@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import itertools
-import os
 import shutil
 import threading
 import time
@@ -16,7 +15,7 @@ from typing import IO, Any, cast
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfvfs._system import paths, stopping
+from tfvfs._system import liveness, paths, stopping
 from tfvfs.filesystems._driver import (
     DIRECTORY,
     Capabilities,
@@ -241,7 +240,7 @@ class FsspecDriver(BackendDriver):
             with self._at(path) as (fs, name):
                 self._upload(fs, name, content)
             return
-        staged = paths.join(paths.parent(path), f".tfvfs-{os.urandom(8).hex()}.tmp")
+        staged = paths.join(paths.parent(path), f".tfvfs-{liveness.new_id()}.tmp")
         try:
             with self._at(staged) as (fs, name):
                 self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
@@ -284,6 +283,12 @@ class FsspecDriver(BackendDriver):
                 "delete would lose; spell the host alike, or copy and delete it yourself"
             )
         raise UnimplementedError("no fast rename")
+
+    def promote(self, staged: str, target: str) -> None:
+        if not self._renames:
+            raise UnimplementedError("no fast rename")
+        with self._at(staged) as (fs, name):
+            self._replace(fs, name, self._name(fs, target))
 
     def _look_alike(self, source: str, target: str) -> bool:
         if source.rpartition("/")[2] != target.rpartition("/")[2]:

@@ -15,8 +15,14 @@ from tfvfs.filesystems._driver import (
     Reader,
     Writer,
 )
+from tfvfs.filesystems._drivers.local.locking import has_locks
 from tfvfs.filesystems._drivers.local.reading import open_reader, statistics
-from tfvfs.filesystems._drivers.local.writing import InPlaceWriter, open_writer, sync_directory
+from tfvfs.filesystems._drivers.local.writing import (
+    InPlaceWriter,
+    open_writer,
+    promote,
+    sync_directory,
+)
 
 
 class LocalDriver(Driver):
@@ -70,6 +76,12 @@ class LocalDriver(Driver):
         sync_directory(os.path.dirname(target))
 
     rename_dir = rename
+
+    def promote(self, staged: str, target: str) -> None:
+        promote(staged, target)
+
+    def honours(self, path: str, condition: Condition) -> bool:
+        return condition.if_absent or has_locks(path)
 
     def open_read(self, path: str) -> Reader:
         return open_reader(path)

@@ -2,11 +2,14 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import time
 from collections.abc import Iterator
 
 _COURTESY_SECONDS = 1
+# With these options of Lustre and NFS, a lock keeps out only this machine's writers.
+_LOCAL_LOCKS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}
 
 
 def lock(descriptor: int) -> bool | None:
@@ -16,6 +19,33 @@ def lock(descriptor: int) -> bool | None:
     except OSError as error:
         return False if isinstance(error, BlockingIOError) else None
     return True
+
+
+def has_locks(path: str) -> bool:
+    """Whether a lock on this file keeps out all its writers."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:  # The write will find out what is wrong.
+        return True
+    try:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return not _locks_locally(os.fstat(descriptor).st_dev)
+    except OSError:
+        return False
+    finally:
+        unlock(descriptor)
+        os.close(descriptor)
+
+
+@functools.cache
+def _locks_locally(device: int) -> bool:
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for fields in map(str.split, mounts):
+            if fields[2] == number:
+                return bool(_LOCAL_LOCKS & {*fields[-1].split(",")})
+    return False
 
 
 @contextlib.contextmanager

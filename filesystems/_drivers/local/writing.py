@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from tfvfs._system import logger, stopping
+from tfvfs._system import liveness, logger, stopping
 from tfvfs.filesystems._driver import ALWAYS, Condition, SpooledWriter, Writer, changed
 from tfvfs.filesystems._drivers.local import locking
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
@@ -51,6 +51,27 @@ def sync_directory(path: str) -> None:
         _sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _take_after(file: int | str, old: os.stat_result) -> None:
+    """Gives a file the owner and the mode of the one that it will replace."""
+    with contextlib.suppress(OSError):  # Only root may give a file away.
+        os.chown(file, -1, old.st_gid)
+        os.chown(file, old.st_uid, -1)
+    try:
+        os.chmod(file, modes.S_IMODE(old.st_mode))
+    except OSError as error:  # A mount may have no mode bits.
+        if not (isinstance(error, PermissionError) or error.errno in _NO_RENAME):
+            raise
+
+
+def promote(staged: str, path: str) -> None:
+    """Puts a staged file in place as a write would: through a link, and with the old mode."""
+    path = os.path.realpath(path)
+    with contextlib.suppress(FileNotFoundError):
+        _take_after(staged, os.stat(path))
+    os.replace(staged, path)
+    sync_directory(os.path.dirname(path))
 
 
 class _Output:
@@ -183,7 +204,7 @@ class _ReplacingWriter(_Output, Writer):
         return os.path.join(self._directory, f".tfvfs-{tag}.tmp")
 
     def _open_named(self, mode: int) -> None:
-        name = self._hidden(os.urandom(8).hex())
+        name = self._hidden(liveness.new_id())
         self._descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         self._temporary = name
 
@@ -226,14 +247,7 @@ class _ReplacingWriter(_Output, Writer):
 
     def _finish_content(self) -> None:
         if self._old is not None:
-            with contextlib.suppress(OSError):  # Only root may give a file away.
-                os.fchown(self._descriptor, -1, self._old.st_gid)
-                os.fchown(self._descriptor, self._old.st_uid, -1)
-            try:
-                os.fchmod(self._descriptor, modes.S_IMODE(self._old.st_mode))
-            except OSError as error:  # A mount may have no mode bits.
-                if not (isinstance(error, PermissionError) or error.errno in _NO_RENAME):
-                    raise
+            _take_after(self._descriptor, self._old)
         _sync(self._descriptor)
 
     @contextlib.contextmanager
@@ -289,7 +303,7 @@ class _ReplacingWriter(_Output, Writer):
         name = self._hidden(f"{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}")
         try:
             if not (locking.lock(self._descriptor) and locking.free_up(name) and self._link(name)):
-                name = self._hidden(os.urandom(8).hex())
+                name = self._hidden(liveness.new_id())
                 if not self._link(name):
                     raise _CannotName
             os.replace(name, self._path)
@@ -322,7 +336,7 @@ class _ReplacingWriter(_Output, Writer):
             if error.errno not in _NO_HARD_LINKS:
                 raise
             # A first rename shows that there is one, before an empty file claims the name.
-            os.replace(name, moved := self._hidden(os.urandom(8).hex()))
+            os.replace(name, moved := self._hidden(liveness.new_id()))
             self._temporary = moved
             os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
             os.replace(moved, self._path)

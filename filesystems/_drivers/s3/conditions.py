@@ -135,12 +135,7 @@ class Conditions:
         self._learnt(support)
         lacking = self._lacking(support)
         if lacking and self._client.options.conditions != "required":
-            logger().warning(
-                "%s. One writer for each file is safe. If several race, more than one may win mode "
-                '"x", and appends or checkpoints may be lost. Set the option conditions to ignored '
-                "to accept that, or to required to refuse such writes.",
-                lacking,
-            )
+            logger().info("%s, so writers take turns, at a few requests more", lacking)
 
     def _probe(self, path: str) -> Support:
         """Tries each condition on a small object beside the file, where the role may write."""

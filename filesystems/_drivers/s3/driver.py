@@ -175,6 +175,10 @@ class S3Driver(S3Options, ObjectStoreDriver):
     def open_write(self, path: str, condition: Condition) -> Writer:
         return self._writer(path, condition, {})
 
+    def honours(self, path: str, condition: Condition) -> bool:
+        self._conditions.find_out(path, self.context.retry)
+        return super().honours(path, condition)
+
     def _writer(
         self, path: str, condition: Condition, attributes: dict[str, Any], rewriting: bool = False
     ) -> upload.S3Writer:

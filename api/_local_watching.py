@@ -1,0 +1,91 @@
+"""Noticing that a local folder was published again while a ``local_path`` block read it.
+
+Such a block is given the folder itself, so there is no copy that could stay as it was.
+"""
+
+import collections
+import contextlib
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from tfvfs._system import layouts
+from tfvfs.status import AbortedError
+
+_WATCHED_FILES = 10_000  # The nearest to the top. A model has far fewer.
+
+_Files = dict[str, tuple[int, int, int]]
+
+_open_watches = ContextVar[tuple["Watch", ...]]("watches", default=())
+
+
+class Watch:
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.abspath(folder)
+        self.reset()
+
+    def reset(self) -> None:
+        self._files, in_change = _identities(self._folder)
+        self.is_unborn = bool(in_change) and not self._files
+        """Whether it holds nothing but our working files."""
+        self.folders_in_change = sorted({self._folder, *in_change})
+        """Those that hold such files, and the top, where one may have come since."""
+
+    def is_disturbed(self) -> bool:
+        """Whether one file has been replaced, and another replaced or deleted."""
+        replaced = deleted = 0
+        for path, (inode, changed, size) in self._files.items():
+            try:
+                now = os.stat(path)
+            except OSError:
+                deleted += 1
+                continue
+            # A freed inode may be used again, so a file that has not grown counts too.
+            is_rewritten = now.st_mtime_ns != changed and now.st_size <= size
+            replaced += now.st_ino != inode or is_rewritten
+        return replaced > 0 and replaced + deleted > 1
+
+    @contextlib.contextmanager
+    def guarding(self) -> Iterator[None]:
+        _open_watches.set((*_open_watches.get(), self))
+        try:
+            yield
+        finally:
+            _open_watches.set(tuple(one for one in _open_watches.get() if one is not self))
+        if self.is_disturbed():
+            raise AbortedError(
+                f"files of {self._folder} were replaced during the block, which may have read "
+                "some of each version; read it again",
+                filename=self._folder,
+            )
+
+
+@contextlib.contextmanager
+def own_publication() -> Iterator[None]:
+    """What a block publishes itself does not count against it."""
+    undisturbed = [watch for watch in _open_watches.get() if not watch.is_disturbed()]
+    try:
+        yield
+    finally:
+        for watch in undisturbed:
+            watch.reset()
+
+
+def _identities(top: str) -> tuple[_Files, set[str]]:
+    files: _Files = {}
+    in_change = set()
+    waiting = collections.deque([top])
+    while waiting and len(files) < _WATCHED_FILES:
+        with contextlib.suppress(OSError), os.scandir(waiting.popleft()) as entries:
+            for entry in entries:
+                if len(files) == _WATCHED_FILES:
+                    break
+                if layouts.is_ours(entry.name):
+                    in_change.add(os.path.dirname(entry.path))
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                elif not layouts.names_the_latest(entry.name):
+                    with contextlib.suppress(OSError):
+                        found = entry.stat()
+                        files[entry.path] = found.st_ino, found.st_mtime_ns, found.st_size
+    return files, in_change

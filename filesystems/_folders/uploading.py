@@ -1,0 +1,93 @@
+"""Writing the files of a publication, under their plain names or under spare ones."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, cast
+
+from tfvfs._system import layouts, parallel_map, redact
+from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
+from tfvfs.filesystems._driver import ALWAYS, Condition, Entry, FileStatistics
+from tfvfs.filesystems._files.writable import WritableFile
+from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.filesystems._folders.finishing import Hold
+from tfvfs.filesystems._folders.publication import Publication
+from tfvfs.status import FailedPreconditionError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_UNKNOWN_LENGTH = 1 << 30
+
+
+class Uploader:
+    """``hashing`` is as for a Transfer."""
+
+    def __init__(self, hold: Hold, publication: Publication, route: Route, hashing: bool) -> None:
+        self._hold, self._folder, self._files = hold, hold.found.home, publication.files
+        self._route, self._hashing = route, hashing
+        self.copies = {n: file for n, file in self._files.items() if isinstance(file, FileCopy)}
+        self.kept = {n: file for n, file in self.copies.items() if file.source == file.target}
+        """The files that are in place already."""
+        self.names = [name for name in self._files if name not in self.kept]
+        self.written: dict[str, FileStatistics] = {}
+        self.transfers: dict[str, Transfer] = {}
+
+    def length_of(self, name: str) -> int | None:
+        """If that is known before the file is written."""
+        stat = self.copies[name].stat if name in self.copies else None
+        return stat.length if stat else None
+
+    def copies_on_the_server(self) -> bool:
+        sources = (self.copies[name].source for name in self.names if name in self.copies)
+        return any(self._route(source).driver is self._folder.driver for source in sources)
+
+    def write_all(self, write: Callable[[str], object]) -> None:
+        """Pointers go last."""
+        for names in layouts.in_stages(self.names):
+            list(parallel_map(write, names))
+
+    def write(self, name: str, place: str, is_new: bool) -> None:
+        """Writes a file under the name ``place``. If it ``is_new``, that must be free."""
+        filesystem, content = self._folder.filesystem, self._files[name]
+        uri, path = self._folder.uri(name), self._folder.path(place)
+        condition = Condition(if_absent=is_new)
+        if isinstance(content, FileCopy):
+            self._hold.expect(content.stat.length if content.stat else _UNKNOWN_LENGTH)
+            file = dataclasses.replace(content, target=uri)
+            transfer = Transfer(self._route(file.source), filesystem, file, self._hashing)
+            length = transfer.copy_to(path, condition).length
+            self.transfers[name] = transfer
+            self.written[name] = FileStatistics(length, signature=transfer.signature)
+            return
+        with (operation := filesystem.operation("write", uri)):
+            writer = filesystem.staged(path).replacing(condition)
+        with WritableFile(writer, operation) as writable:
+            content(cast(IO[bytes], _Watched(writable, redact(uri), self._hold.expect)))
+            length = writable.tell()
+        self.written[name] = FileStatistics(length, signature=writable.signature)
+
+    def refuse_if_read_only(self, entry: Entry) -> None:
+        """A rename would replace such a file, so a write is tried, where that costs no request."""
+        folder = self._folder
+        if folder.driver.direct and not entry.is_directory:
+            with folder.filesystem.operation("write", folder.uri(entry.name)):
+                if entry.is_special:
+                    raise FailedPreconditionError("it is a pipe or a device")
+                if not entry.is_link:
+                    folder.driver.open_write(folder.path(entry.name), ALWAYS).abort()
+
+
+class _Watched(WriteStream):
+    """Reports each write, so that rivals can see that there is progress. The publication closes
+    the file, whatever the code that writes it does."""
+
+    def __init__(self, file: WritableFile, name: str, wrote: Callable[[int], None]) -> None:
+        super().__init__(file, name, "wb")
+        self._wrote = wrote
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        self._wrote(memoryview(data).nbytes)
+        return super().write(data)
+
+    def _end(self, failed: bool) -> None:
+        self._closed = True
