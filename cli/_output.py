@@ -139,7 +139,10 @@ class Progress:
 
     def show(self, done: int, total: int) -> None:
         if self._bar is not None:
-            self._bar.total = total
+            if self._bar.total != total:
+                with self._lock:
+                    self._bar.total = total
+                    self._bar.refresh()
             self.advance(done - int(self._bar.n))
 
     @contextlib.contextmanager

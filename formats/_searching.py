@@ -139,11 +139,12 @@ class FileSearch:
 def settled(env: Env, search: Callable[[FileSearch], T]) -> T:
     """Makes a search that no save has come between, and that follows any commit under way.
 
-    The search comes first, since as a rule there is none. If it has found one file, that is whole.
-    If it has found several or none, each place that it has tried is looked at again.
+    The search comes first, since as a rule there is none. If it has found one file, that is whole,
+    and so are the shards of an index: a commit withdraws that before it changes them. If it has
+    found several files or none, each place that it has tried is looked at again.
     """
     pending: Pending | None = None
-    asked: set[tuple[str, str | None]] = set()
+    asked: set[str] = set()
     for number in range(_TRIES):
         files, result, failure = FileSearch(env, pending), None, None
         try:
@@ -152,12 +153,11 @@ def settled(env: Env, search: Callable[[FileSearch], T]) -> T:
             failure = error
         hits = [uri for uri, stat in files.looked.items() if stat]
         parts = [uri for uri in hits if not layouts.names_the_latest(uri)]
-        if result is not None and len(parts) == 1:
-            asked.add(split(parts[0]))
-            doubtful = []
-        else:
-            doubtful = [*files.looked] if result is None else hits
-            asked |= {(split(uri)[0], None) for uri in doubtful}
+        is_one_file = result is not None and len(parts) == 1
+        if is_one_file and not pending:
+            return cast(T, result)
+        doubtful = [] if is_one_file else [*files.looked] if result is None else hits
+        asked |= {split(uri)[0] for uri in doubtful}
         pending = _pending(env, asked)
         is_steady = pending == files.pending and files.is_unchanged(doubtful)
         if is_steady and not (isinstance(failure, AbortedError) and number < _TRIES - 1):
@@ -170,13 +170,13 @@ def settled(env: Env, search: Callable[[FileSearch], T]) -> T:
     raise AbortedError(f"the files beside {uri} keep changing; try again", filename=uri)
 
 
-def _pending(env: Env, asked: Iterable[tuple[str, str | None]]) -> Pending:
+def _pending(env: Env, folders: Iterable[str]) -> Pending:
     found: Pending = {}
-    for folder, name in sorted(asked, key=str):
+    for folder in sorted(folders):
         # A role may read what it may not list, and some stores have no listings.
         with contextlib.suppress(PermissionDeniedError, UnimplementedError, InvalidArgumentError):
-            changes = env.pending_files(folder or ".", name)
-            found |= {folder + changed: entry for changed, entry in changes.items()}
+            changes = env.pending_files(folder or ".")
+            found |= {folder + name: entry for name, entry in changes.items()}
     return found
 
 

@@ -296,7 +296,8 @@ class Env:
         """Changes a file of up to 16 MiB that several writers share, so that no change is lost.
 
         ``change`` is given the file, or None, and gives its new content, or None to leave it. It is
-        called again if another writer has come between. FAILED_PRECONDITION for a larger file.
+        called again if another writer has come between, or a reply was lost and the driver cannot
+        tell whether the write landed. FAILED_PRECONDITION for a larger file.
         """
         filesystem, text = self._route(uri)
 
@@ -523,10 +524,10 @@ class Env:
         lister = Lister(self._folder(uri), max_depth)
         return lister.lazily() if lazy else lister.whole().entries
 
-    def pending_files(self, folder: Uri, name: str | None = None) -> dict[str, PendingEntry | None]:
+    def pending_files(self, folder: Uri) -> dict[str, PendingEntry | None]:
         """The names in a folder that a publication has yet to bring up to date, each with the file
-        that counts, or None. With ``name``, it may pass over those of other checkpoints."""
-        return pending_in(self._folder(folder), name)
+        that counts, or None if there is none."""
+        return pending_in(self._folder(folder))
 
     def get_children(self, uri: Uri) -> list[str]:
         """The sorted names in a directory. NOT_FOUND if it is missing, and FAILED_PRECONDITION if

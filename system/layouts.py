@@ -123,9 +123,9 @@ def is_pointer(name: str) -> bool:
     return names_the_latest(name) or _rank(name) > 0
 
 
-def is_unchecked_pointer(name: str) -> bool:
-    """Whether it heads a model, and has no checksums that would show a mix of two."""
-    return 0 < _rank(name) < 4 and not name.endswith(".index")
+def heads_a_model(name: str) -> bool:
+    """Whether it is a pointer without which the files that it names are not loaded."""
+    return 0 < _rank(name) < 4
 
 
 def is_of_a_model(name: str) -> bool:

@@ -125,20 +125,27 @@ def rmtree(path: Path, *, env: Env | None = None) -> None:
 def copy(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Copies a file. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
     env, source = existing(src, env)
+    _refuse_to_overwrite(env, "copy", as_text(dst), overwrite)
     env.copy_file(source, as_text(dst), overwrite=overwrite)
 
 
 def rename(src: Path, dst: Path, overwrite: bool = False, *, env: Env | None = None) -> None:
     """Moves a file or a directory. ALREADY_EXISTS if ``dst`` exists, unless ``overwrite``."""
     (env, source), target = existing(src, env), as_text(dst)
-    if not env.is_directory(source):
-        return env.rename_file(source, target, overwrite=overwrite)
+    _refuse_to_overwrite(env, "rename", target, overwrite)
+    if env.is_directory(source):
+        env.rename_dir(source, target)
+    else:
+        env.rename_file(source, target, overwrite=overwrite)
+
+
+def _refuse_to_overwrite(env: Env, operation: str, target: str, overwrite: bool) -> None:
+    """As in TensorFlow, this comes ahead of any other error."""
     if not overwrite and env.path_exists(target):
         raise AlreadyExistsError(
-            f"rename to {redact(target)}: it exists; pass overwrite=True to replace it",
+            f"{operation} to {redact(target)}: it exists; pass overwrite=True to replace it",
             filename=redact(target),
         )
-    env.rename_dir(source, target)
 
 
 def get_registered_schemes(*, env: Env | None = None) -> list[str]:

@@ -45,20 +45,18 @@ def read_only(t: Trial) -> None:
 
 @cases.add(
     "capabilities",
-    'Mode "x" creates under exclusive_create, and is UNIMPLEMENTED without.',
+    'Mode "x" creates a file once, whether the driver keeps the condition or writers take turns.',
     MAY_WRITE,
 )
 def exclusive_create(t: Trial) -> None:
     t.given({})
-    promises = t.capabilities
-    declared = (promises.exclusive_create or promises.best_effort_conditions) and t.may_write
     for data, code in ((b"first", Code.OK), (b"second", Code.ALREADY_EXISTS)):
         with (
-            t.raises(code if declared else Code.UNIMPLEMENTED),
+            t.raises(code if t.may_write else Code.UNIMPLEMENTED),
             t.env.open(t.uri("file"), "xb") as file,
         ):
             file.write(data)
-    t.expect_tree({"file": b"first"} if declared else {})
+    t.expect_tree({"file": b"first"} if t.may_write else {})
 
 
 def _read(t: Trial, condition: Condition) -> tuple[bytes, FileStatistics | None] | None:

@@ -149,9 +149,9 @@ class _Queue:
         while True:
             stopping.check()
             liveness.pause(next(self._tries))
+            self._look(None)
             for path, watch in self._watches.items():
                 self._mind(path, watch)
-            self._look(None)
             if time.monotonic() > self._deadline:
                 raise AbortedError(f"other writers have kept it busy for {_LONGEST_WAIT} s")
             if not self._watches:

@@ -62,8 +62,6 @@ class SharedFile:
             if written := self._replace(seen, data):
                 return written
             before, seen = seen, self.read()
-            if seen and seen.data == data:  # It has landed, and only the reply was lost.
-                return seen
             refusals = refusals + 1 if seen == before else 0
             if number:
                 liveness.pause(number, 0.5)

@@ -110,7 +110,7 @@ class StagedWriter(Writer):
     ) -> None:
         self._guards, self._driver, self._exclusion = guards, guards.driver, exclusion
         self._path, self._reopen, self._keep = path, reopen, keep
-        self._condition = ALWAYS
+        self._condition = self._passed_on = ALWAYS
         self._writer: Writer | None = None
         self._gathered = bytearray()
         self._appending = self._is_ours = self._guarded = False
@@ -124,9 +124,8 @@ class StagedWriter(Writer):
         return self.replacing(ALWAYS)
 
     def replacing(self, condition: Condition) -> Self:
-        self._condition = condition
-        passed_on = taken(self._driver.capabilities, condition)
-        self._writer = self._driver.open_write(self._path, passed_on)
+        self._condition, self._passed_on = condition, taken(self._driver.capabilities, condition)
+        self._writer = self._driver.open_write(self._path, self._passed_on)
         return self
 
     def appending(self, stat: FileStatistics | None) -> Self:
@@ -193,6 +192,8 @@ class StagedWriter(Writer):
         if self._published:
             if not _is_still(self._published, self._stat()):
                 raise _lost_race()
+            return
+        if self._passed_on == self._condition:  # The driver looks.
             return
         with contextlib.suppress(PermissionDeniedError):  # A role may write, and not look.
             found = self._guards.find(self._path)

@@ -100,7 +100,8 @@ class Attempt:
         if not self.bid.clear({*self._names}):
             return False
         entries, unfinished = survey.entries, self._unfinished_files()
-        doomed = {*self._publication.check(self._situation(entries, unfinished)), *unfinished}
+        check, doomed = self._publication.check, {*unfinished}
+        doomed.update(check(self._situation(entries, unfinished)) if check else ())
         obstacles = self._obstacles(entries, doomed)
         doomed = (doomed - self._publication.files.keys() - self._folders) | obstacles
         self._check_kept(entries)
@@ -119,6 +120,7 @@ class Attempt:
         folders = {name for name in doomed if name in entries and _is_folder(entries[name])}
         stats = {n: unfinished.get(n) or self._version(entries[n]) for n in doomed - folders}
         self._outcome.deleted = sorted(stats.keys() - unfinished.keys())
+        self._stage_stand_ins(entries, doomed)
         lengths = {name: new.length for name, new in self._uploader.written.items()}
         return self.bid.go_on(
             state=State.COMMITTED,
@@ -202,7 +204,9 @@ class Attempt:
         new = self._uploader.written[name]
         # A cancelled rival's file may yet arrive, and would pass for a newer one.
         replaces = old.stat.signature if old and old.stat and not self._cancelled() else None
-        return Move(number, new.length, new.signature, replaces, name in self._stand_ins)
+        return Move(
+            number, new.length, new.signature, replaces, name in self._stand_ins and old is not None
+        )
 
     # Writing.
 
@@ -234,18 +238,21 @@ class Attempt:
         return True
 
     def _stage(self, survey: Survey, doomed: Iterable[str] = ()) -> None:
-        replaced = [survey.entries[name] for name in self._names if name in survey.entries]
-        for entry in replaced:
-            self._uploader.refuse_if_read_only(entry)
+        for name in survey.entries.keys() & self._names:
+            self._uploader.refuse_if_read_only(survey.entries[name])
         if not self._mark(survey, doomed):
             self.bid.go_on(state=State.STAGING)
         spares = {name: self.bid.own.working_name(at) for at, name in enumerate(self._names)}
         self._uploader.write_all(lambda name: self._uploader.write(name, spares[name], False))
-        if len(replaced) > 1:
-            self._stand_ins = {e.name for e in replaced if layouts.is_unchecked_pointer(e.name)}
-        for name in sorted(self._stand_ins):
-            self._folder.file(f"{spares[name]}w").write(records.STAND_IN)
         self._is_staged = True
+
+    def _stage_stand_ins(self, entries: dict[str, Entry], doomed: set[str]) -> None:
+        """For each old pointer that would otherwise lead to a mix while the files change."""
+        replaced = {name for name in self._names if name in entries} - doomed
+        for number, name in enumerate(self._names) if len(replaced | doomed) > 1 else ():
+            if name in replaced and layouts.heads_a_model(name) and name not in self._stand_ins:
+                self._folder.file(self.bid.own.working_name(f"{number}w")).write(records.STAND_IN)
+                self._stand_ins.add(name)
 
     def _mark(self, survey: Survey, doomed: Iterable[str]) -> bool:
         """Leaves a marker in each subfolder that will change, for the readers and the rivals that

@@ -101,6 +101,9 @@ class Hold:
     def finish(self) -> dict[str, str | None]:
         """Gives the signatures of the files that it has moved, where the store tells them."""
         record, home = self.found.record, self.found.home
+        for name, move in record.moves.items():
+            if move.has_stand_in:
+                self._withdraw(name)
         # A pointer goes before what it names, so that it never leads to a missing file.
         for names in reversed(layouts.in_stages(record.deletes)):
             home.each(self._delete, names)
@@ -110,9 +113,6 @@ class Hold:
             home.remove_dir(name)
         for name in sorted(record.new_folders):
             home.make_dir(name)
-        for name, move in record.moves.items():
-            if move.has_stand_in:
-                self._withdraw(name)
         signatures: dict[str, str | None] = {}
         for names in layouts.in_stages(record.moves):
             signatures.update(zip(names, parallel_map(self._move, names), strict=True))
@@ -130,16 +130,22 @@ class Hold:
         self.found.home.delete_version(name, self.found.record.deletes[name])
 
     def _withdraw(self, name: str) -> None:
-        """Keeps programs that know nothing of records from loading a mix."""
+        """Keeps a reader that looks for no record from loading a mix."""
         move, home = self.found.record.moves[name], self.found.home
+        spare = self.found.working_name(f"{move.number}w")
         self._step()
-        stat = home.find_file(spare := self.found.working_name(f"{move.number}w"))
-        if stat and stat.length == len(records.STAND_IN):
-            real = home.find_file(self.found.working_name(move.number))
-            if real and not self.found.is_superseded(move, real, home.find_file(name)):
-                with contextlib.suppress(NotFoundError, AbortedError):
-                    self._on_the_server(spare, name, stat)
-            self.found.retire(spare)
+        plain, stat = home.find_file(name), home.find_file(spare)
+        if stat is None or stat.length != len(records.STAND_IN):
+            return
+        real = home.find_file(self.found.working_name(move.number))
+        if real and not self.found.is_superseded(move, real, plain):
+            # Other pointers may be the same in the next publication too. A write that came late
+            # would then meet its condition, so only a copy on the server is safe for those.
+            through_here = functools.partial(self._through_here, spare, name, stat, plain)
+            otherwise = through_here if layouts.bundle_prefix(name) else lambda: None
+            with contextlib.suppress(NotFoundError, AbortedError, AlreadyExistsError):
+                self._on_the_server(spare, name, stat, otherwise)
+        self.found.retire(spare)
 
     def _move(self, name: str) -> str | None:
         move, home = self.found.record.moves[name], self.found.home
@@ -167,7 +173,7 @@ class Hold:
         spare: str,
         name: str,
         stat: FileStatistics,
-        otherwise: Callable[[], str | None] = lambda: None,
+        otherwise: Callable[[], str | None],
     ) -> str | None:
         home = self.found.home
         exclusion, path = home.filesystem.exclusion, home.path(name)
@@ -223,16 +229,13 @@ def take_over(found: Found) -> None:
     record = found.record
     if record.state is State.COMMITTED:
         with liveness.at_work() as helper, contextlib.suppress(Overtaken):
-            was_dead = found.is_dead()
-            if found.change(
-                owners=[*([] if was_dead else record.owners), helper], time=time.time()
-            ):
+            owners = [helper] if found.is_dead() else [*record.owners, helper]
+            if found.change(owners=owners, time=time.time()):
                 with (hold := Hold(found)).beating():
                     hold.finish()
-                # Every machine must go on seeing that nobody is at work on it.
-                done = record if was_dead else found.record
-                emptied = {"moves": {}, "marked": [], "absorbs": []}
-                found.change(state=State.PLACED, owners=done.owners, time=done.time, **emptied)
+                # It is as dead or as alive as it was before.
+                before = {"owners": record.owners, "time": record.time}
+                found.change(state=State.PLACED, moves={}, marked=[], absorbs=[], **before)
     elif record.state is not State.CREATING:
         found.change(state=State.CANCELLED)
     # Its last file may arrive just as it is cancelled.

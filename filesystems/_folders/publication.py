@@ -55,7 +55,7 @@ class Publication:
     folders: Sequence[str] = ()
     claims: Sequence[str] = ()
     tree: str | None = None
-    check: Callable[[Situation], Iterable[str]] = lambda situation: ()
+    check: Callable[[Situation], Iterable[str]] | None = None
     then: Callable[[Aftermath], object] | None = None
     label: str = ""
     is_exclusive: bool = False

@@ -5,7 +5,7 @@ import contextlib
 from tfvfs._system import PASSING, is_plain, layouts, liveness, stopping
 from tfvfs.filesystems._contract.transfer import Route
 from tfvfs.filesystems._folders.committing import Attempt, Outcome
-from tfvfs.filesystems._folders.finishing import Overtaken
+from tfvfs.filesystems._folders.finishing import Overtaken, remove
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.publication import Publication
 from tfvfs.filesystems._folders.records import Found, State
@@ -39,7 +39,8 @@ def publish(
             continue
         if outcome is not None:
             others = [entry for entry in attempt.seen if writer not in entry.name]
-            sweep_up(folder, others, publication.files, is_thorough=is_tidy)
+            made = [*publication.files, *(publication.claims if publication.label else ())]
+            sweep_up(folder, others, made, is_thorough=is_tidy)
             return outcome
         tidy(folder, attempt.seen)  # First, since the disk may be full of dead writers' files.
         is_tidy = True
@@ -73,5 +74,8 @@ def _abandon(own: Found, error: BaseException) -> None:
     is_urgent = isinstance(error, PASSING) or not isinstance(error, Exception)
     in_time = stopping.briefly() if is_urgent or stopping.requested() else contextlib.nullcontext()
     with contextlib.suppress(StatusError), in_time:
-        if (found := own.again()) and found.record.state is not State.COMMITTED:
+        found = own.again()
+        if found and found.record.state in (State.BIDDING, State.STAGING) and not is_urgent:
+            remove(found)  # No change of the record can still be on its way.
+        elif found and found.record.state is not State.COMMITTED:
             tidy_one(found)

@@ -164,12 +164,16 @@ class Found:
         return swapped
 
     def swap(self, data: bytes) -> bool:
+        landed: list[Content] = []
+
         def if_unchanged(now: Content | None) -> bytes | None:
+            if now and now.data == data:  # It has been written, and only the reply was lost.
+                landed.append(now)
             return data if now and now.data == self.content.data else None
 
         written = self.home.file(self.name).update(if_unchanged, self.content)
-        self.content = written or self.content
-        return written is not None
+        self.content = written or next(iter(landed), self.content)
+        return self.content.data == data
 
     def sign_of_life(self) -> tuple[float, float]:
         """When its owner last said that it is alive, and that it makes progress."""

@@ -175,7 +175,7 @@ class Runner:
 
     def _member(self, file: FileCopy) -> FileCopy | None:
         # A pointer that stays the same is written again, since it is withdrawn meanwhile.
-        if file.target in self._wanted or layouts.is_unchecked_pointer(file.target):
+        if file.target in self._wanted or layouts.heads_a_model(file.target):
             return file
         return self.as_it_lies(file)
 

@@ -63,13 +63,8 @@ def _looking(found: Found, listed: dict[str, Entry] | None) -> records.Look:
     return look
 
 
-def pending_in(folder: Folder, name: str | None) -> Pending:
-    """``pending`` for one folder. With a ``name``, records that cannot concern it are not read."""
-    entries = folder.children(layouts.OURS)
-    if name is not None:
-        tags = (layouts.tag(name), records.ANY_CLAIM)
-        entries = [entry for entry in entries if entry.name.split(".")[-2] in tags]
-    return pending(filter(None, records.read_all(folder, entries).values()))
+def pending_in(folder: Folder) -> Pending:
+    return pending(filter(None, records.read_all(folder, folder.children(layouts.OURS)).values()))
 
 
 def marked_folder(entry: Entry, is_folder: Callable[[str], bool]) -> str | None:

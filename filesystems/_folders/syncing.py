@@ -124,7 +124,8 @@ class Sync(Runner):
         staying = {*excluded, *(f for name in excluded for f in layouts.folders_above(name))}
         others = [e for e in listed if (e.name, e.is_directory) not in wanted]
         self._extra = {e.name: e for e in others if self._deletes and e.name not in staying}
-        self._refuse_to_destroy()
+        if not planner.plan.refusals:  # After one, nothing is deleted.
+            self._refuse_to_destroy()
         # What has the name of something of another kind in the source has to go first, and so does
         # what lies under it. A store with folders of its own may ignore case.
         spelt = str if self._target.driver.capabilities.object_store else loosely

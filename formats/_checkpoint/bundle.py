@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -21,16 +21,14 @@ from tfvfs.formats._checkpoint.slices import region_shape
 from tfvfs.formats._checkpoint.spans import Read, Span, allocate, fill_with_crc, opened, plan
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify
-from tfvfs.formats._paths import anchored, split
+from tfvfs.formats._paths import anchored
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,
     DataLossError,
     InvalidArgumentError,
     NotFoundError,
-    PermissionDeniedError,
     StatusError,
-    UnimplementedError,
 )
 
 
@@ -202,8 +200,8 @@ class Bundle:
             read_numbers(out, source, piece.checksum, order)
             return
         source(data := memoryview(bytearray(piece.size)))
-        cut = split_strings if read.dtype == "string" else split_variants
-        elements = cut(data, math.prod(out.shape), piece.checksum, order)
+        split = split_strings if read.dtype == "string" else split_variants
+        elements = split(data, math.prod(out.shape), piece.checksum, order)
         out[...] = np.array(elements, object).reshape(out.shape)
 
     def _read_unchecked(self, read: Read, skip: int) -> bool:
@@ -220,14 +218,12 @@ class Bundle:
         # A remote file is pinned to its version. A local one may have been written in place.
         if known and self._remote:
             return True
-        if not known and self._is_being_replaced():
-            return False
         stat = self._env.stat(self._shards.uri(shard))
         if stat.signature != file.signature:
             return False
         if known:
             return True
-        # An overwrite replaces the shards first, so for a while the old index lies by new shards.
+        # TensorFlow replaces the shards first, so for a while the old index lies by new shards.
         index_time = self._env.stat(self._anchor + ".index").mtime_nsec
         if stat.mtime_nsec > max(index_time, self._opened_nsec - _CLOCK_SLACK_NSEC):
             return False
@@ -236,13 +232,6 @@ class Bundle:
         if file.signature is not None:
             self._vouched[shard] = file.signature
         return True
-
-    def _is_being_replaced(self) -> bool:
-        """Ask before the index is read again: a commit replaces that last."""
-        folder, name = split(self._anchor)
-        with suppress(PermissionDeniedError, UnimplementedError):
-            return f"{name}.index" in self._env.pending_files(folder, name)
-        return False
 
     @contextmanager
     def _reading(self, name: str, shard: int) -> Iterator[None]:
@@ -290,7 +279,7 @@ class Bundle:
 
     def _was_replaced(self, uri: str) -> bool:
         try:
-            now = None if self._is_being_replaced() else self._index_if_unchanged()
+            now = self._index_if_unchanged()
             if now is None or now.mark is Mark.OVERWRITING:
                 return True
             # Later overwrites may have brought the same tensors back. Their index came last.

@@ -15,7 +15,7 @@ from tfvfs.status import InvalidArgumentError, StatusError
 
 _NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
 _COUNTS_PROGRESS = re.compile(
-    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[es]"
+    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[est]"
 )
 _NAMES_A_PART = re.compile(r".*(rank|shard|part|worker|node|host|gpu|fold|seed|layer)|[dempt]p")
 

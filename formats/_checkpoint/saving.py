@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Literal, cast
@@ -39,10 +39,16 @@ class ShardReceipt:
     shard_index: int
     shard_count: int
     _name: str = field(repr=False)
-    _place: str = field(repr=False)
-    """The file's name. It is a spare one if it waits for the merge to put it in place."""
+    _suffix: str = field(repr=False)
+    """What makes its spare name, if it waits for the merge to put it in place."""
     _version: FileStatistics = field(repr=False)
     _entries: dict[bytes, bytes] = field(repr=False, hash=False)
+
+
+def _place(name: str, shard_index: int, shard_count: int, suffix: str) -> str:
+    if suffix:
+        return f"{layouts.OURS}{suffix}.{layouts.tag(f'{name}.index')}.shard"
+    return shard_uri(name, shard_index, shard_count)
 
 
 def save_checkpoint(
@@ -173,7 +179,8 @@ def save_checkpoint_shard(
         save.look(partial(save.refuse_if_finished, is_repeat=lambda: True))
     create_parent(prefix, env)
 
-    def write(name: str, mode: str) -> ShardReceipt:
+    def write(suffix: str, mode: str) -> ShardReceipt:
+        name = _place(save.name, shard_index, shard_count, suffix)
         with env.open(save.folder + name, mode) as file:
             entries = write_shard(file, arrays, shard_index)
             length = file.tell()
@@ -181,12 +188,12 @@ def save_checkpoint_shard(
         version = FileStatistics(length, signature=cast(Any, file).signature)
         if version.signature is None:
             version = replace(env.stat(save.folder + name), length=length)
-        return ShardReceipt(shard_index, shard_count, save.name, name, version, entries)
+        return ShardReceipt(shard_index, shard_count, save.name, suffix, version, entries)
 
     with contextlib.suppress(AlreadyExistsError):
-        return write(shard_uri(save.name, shard_index, shard_count), "xb")
+        return write("", "xb")
     # The name may be an earlier attempt's or a rival's. Only the merge knows which one counts.
-    return write(f"{layouts.OURS}{os.urandom(8).hex()}.{layouts.tag(save.head)}.shard", "wb")
+    return write(os.urandom(8).hex(), "wb")
 
 
 def merge_checkpoint_shards(
@@ -228,35 +235,31 @@ def _merge(prefix: str, shards: list[ShardReceipt], env: Env) -> State | None:
             refuse_if_finished(situation)
             raise AbortedError(f"{prefix} was replaced or deleted during the merge; merge again")
 
-    files: dict[str, Callable[[IO[bytes]], object] | FileCopy] = {}
+    copies = {}
     for shard in shards:
         name = shard_uri(save.name, shard.shard_index, count)
-        files[name] = FileCopy(save.folder + shard._place, save.folder + name, shard._version)
-    files[save.head] = lambda file: file.write(build_index(entries, count))
+        place = _place(save.name, shard.shard_index, count, shard._suffix)
+        copies[name] = FileCopy(save.folder + place, save.folder + name, shard._version)
+    files: Files = {**copies, save.head: lambda file: file.write(build_index(entries, count))}
     try:
         return save.run(files, check)
     except _AlreadyMerged:
         return save.run({}, is_still_merged)
     except AbortedError:
         save.look(refuse_if_finished)  # A winner removes the shards that wait.
-        for shard in shards:
-            if not _is_untouched(save.folder + shard._place, shard._version, env):
-                raise _touched(prefix, shard._place) from None
+        for copy in copies.values():
+            _check_untouched(prefix, copy, env)
         raise
 
 
-def _is_untouched(uri: str, version: FileStatistics, env: Env) -> bool:
+def _check_untouched(prefix: str, shard: FileCopy, env: Env) -> None:
     with contextlib.suppress(FileNotFoundError):
-        return same_version(env.stat(uri), version)
-    return False
-
-
-def _touched(prefix: str, name: str) -> AbortedError:
-    uri = split(prefix)[0] + name
-    return AbortedError(
-        f"cannot finish the checkpoint {prefix}: {uri} was replaced or deleted after it was "
-        "written; save that shard again",
-        filename=uri,
+        if shard.stat and same_version(env.stat(shard.source), shard.stat):
+            return
+    raise AbortedError(
+        f"cannot finish the checkpoint {prefix}: {shard.source} was replaced or deleted after it "
+        "was written; save that shard again",
+        filename=shard.source,
     )
 
 

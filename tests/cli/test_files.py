@@ -178,7 +178,7 @@ def test_a_store_that_keeps_failing_ends_the_copy(tfvfs, s3):
 
 
 def test_an_object_does_not_hide_the_prefix_of_its_name(tfvfs, s3):
-    s3.put("p", b"")
+    s3.put("p", b"content")
     s3.put("p/f", b"data")
     assert "both an object and a prefix" in tfvfs("cp", "-r", s3.uri("p"), "out", on=s3)[2]
     assert tfvfs("cp", "-r", s3.uri("p/"), "out", on=s3)[0] == 0

@@ -1,15 +1,20 @@
+import functools
 import io
 import os
 import random
 import time
+import unicodedata
 
 import numpy as np
 import pytest
 
 import tfvfs
 from tests.api.test_file_set import fill
+from tests.api.test_publishing import SHARDED
+from tests.conformance.drivers import Bucket, Plain, serving
 from tests.stores import Store
 
+NFC = functools.partial(unicodedata.normalize, "NFC")
 TREE = {"a": b"aaa", "d/b": b"bbb", "d/e/c.tmp": b"ccc", "empty": b""}
 
 
@@ -183,3 +188,83 @@ def test_an_excluded_folder_is_never_listed(new_store):
     fill(plugin, {f"{top}/.git/objects/x": b"" for top in "ab"})
     (env := plugin.new_env()).sync(plugin.uri("a"), plugin.uri("b"), True, exclude=".git")
     assert env.stats()["schemes"]["sqlite"]["calls"]["list"] == 2
+
+
+def test_a_source_without_a_file_empties_nothing(any_store, local):
+    fill(any_store, TREE)
+    os.makedirs(local.uri("empty/folder"))
+    fill(local, {"a.tmp": b""})
+    with pytest.raises(tfvfs.FailedPreconditionError, match="the source has no file"):
+        any_store.env.sync(local.root, any_store.root, True, exclude="*.tmp")
+    assert content(any_store.env, any_store.root) == TREE
+
+
+@pytest.mark.parametrize("source_is_inside", [True, False])
+def test_a_tree_that_holds_the_other_under_a_second_spelling_is_refused(source_is_inside):
+    env, tree = serving(store := Plain()), {"best/weights": b"1", "notes": b"2"}
+    env.register("alias", store)
+    env.recursively_create_dir("lab://run/best")
+    for name, data in tree.items():
+        env.write_bytes(f"lab://run/{name}", data)
+    ends = (
+        ("alias://run/best", "lab://run") if source_is_inside else ("alias://run", "lab://run/best")
+    )
+    with pytest.raises(tfvfs.InvalidArgumentError, match="another spelling"):
+        env.sync(*ends, delete=True)
+    assert content(env, "lab://run") == tree
+
+
+def test_what_a_link_of_the_source_leads_to_is_not_deleted(local):
+    fill(local, {"target/blob": b"1", "source/other": b"2"})
+    os.symlink(local.uri("target/blob"), local.uri("source/weights"))
+    local.env.sync(local.uri("source"), local.uri("target"), delete=True)
+    assert content(local.env, local.uri("source")) == {"other": b"2", "weights": b"1"}
+
+
+@pytest.mark.parametrize("kind", [Plain, Bucket])
+@pytest.mark.parametrize(
+    ("spell", "name"),
+    [(str.lower, "Dir/Name"), (lambda path: path.rstrip("."), "name."), (NFC, "cafe\u0301")],
+)
+def test_a_copy_that_the_store_spells_in_its_own_way_is_not_deleted(local, kind, spell, name):
+    class Respelling(kind):
+        def resolve(self, path):
+            return spell(super().resolve(path))
+
+    env = serving(Respelling())
+    fill(local, {name: b"data", "other": b"x"})
+    for _ in range(2):
+        assert env.sync(local.root, "lab://backup", delete=True).deleted == []
+        assert content(env, "lab://backup") == {spell(name): b"data", "other": b"x"}
+
+
+def test_a_model_of_another_layout_needs_delete(any_store, local):
+    old = {"model.safetensors": b"old", "config.json": b"old"}
+    fill(any_store, old)
+    fill(local, new := {**SHARDED, "config.json": b"new"})
+    with pytest.raises(tfvfs.FailedPreconditionError, match="sync with delete"):
+        any_store.env.sync(local.root, any_store.root)
+    assert content(any_store.env, any_store.root) == old
+    report = any_store.env.sync(local.root, any_store.root, delete=True)
+    assert (report.copied, report.deleted) == (sorted(new), ["model.safetensors"])
+    assert content(any_store.env, any_store.root) == new
+    assert any_store.env.sync(local.root, any_store.root).unchanged == sorted(new)
+
+
+def test_a_run_that_saves_and_logs_meanwhile_is_backed_up(any_store, local):
+    def save(step):
+        tfvfs.save_checkpoint(local.uri(f"c-{step}"), {"step": step}, max_to_keep=1)
+
+    def job(done, total):
+        with open(local.uri("log"), "a") as log:
+            log.write("a line\n")
+        local.env.write_bytes(local.uri("status"), b"%04d" % next(ticks))
+        if steps:
+            save(steps.pop())
+
+    steps, ticks = [2], iter(range(1000))
+    save(1)
+    fill(local, {"log": b"", "status": b"none"})
+    report = any_store.env.sync(local.root, any_store.root, delete=True, progress=job)
+    assert {"log", "status", "checkpoint", "c-2.index"} <= {*report.copied}
+    assert tfvfs.load_checkpoint(any_store.root, env=any_store.env)["step"] == 2

@@ -131,11 +131,10 @@ def test_latest_checkpoint_is_none_where_there_is_none(store):
         assert latest_checkpoint(store.uri(name), env=store.env) is None
 
 
-def test_a_missing_bucket_is_named(s3, caplog):
+def test_a_missing_bucket_is_named(s3):
     assert latest_checkpoint(s3.uri("run"), env=s3.env) is None
-    assert not caplog.records
-    assert latest_checkpoint("s3://mistyped/run", env=s3.env) is None
-    assert "there is no bucket s3://mistyped" in caplog.text
+    with pytest.raises(NotFoundError, match="there is no bucket s3://mistyped"):
+        latest_checkpoint("s3://mistyped/run", env=s3.env)
     for uri in ("s3://mistyped/run", "s3://mistyped"):
         with pytest.raises(NotFoundError, match=r"there is no bucket s3://mistyped$"):
             load_checkpoint(uri, env=s3.env)

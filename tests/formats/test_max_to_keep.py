@@ -1,8 +1,11 @@
+import itertools
 import shutil
 
 import pytest
 
 import tfvfs
+from tests.conformance.drivers import Bucket, serving
+from tfvfs.formats._checkpoint.pruning import series
 
 
 @pytest.mark.parametrize("form", ["tensorflow", "safetensors"])
@@ -22,20 +25,20 @@ def test_the_newest_stay_and_so_does_what_the_state_file_does_not_list(any_store
 
 
 def test_a_save_that_fails_deletes_nothing(tmp_path):
-    tfvfs.save_checkpoint(tmp_path / "a", {"x": 1}, max_to_keep=1)
+    tfvfs.save_checkpoint(tmp_path / "1", {"x": 1}, max_to_keep=1)
     for arrays, count in (({"x": object()}, 1), ({"x": 2}, 0), ({"x": 2}, True)):
         with pytest.raises(tfvfs.InvalidArgumentError):
-            tfvfs.save_checkpoint(tmp_path / "b", arrays, max_to_keep=count)
+            tfvfs.save_checkpoint(tmp_path / "2", arrays, max_to_keep=count)
     assert tfvfs.load_checkpoint(tmp_path)["x"] == 1
 
 
 def test_one_that_was_deleted_by_hand_does_not_count(tmp_path):
-    for name in "ab":
+    for name in "12":
         tfvfs.save_checkpoint(tmp_path / name, {"x": 1})
-    (tmp_path / "b.index").unlink()
-    receipt = tfvfs.save_checkpoint_shard(tmp_path / "c", {"x": 1}, 0, 1)
-    tfvfs.merge_checkpoint_shards(tmp_path / "c", [receipt], max_to_keep=2)
-    assert sorted(path.stem for path in tmp_path.glob("*.index")) == ["a", "c"]
+    (tmp_path / "2.index").unlink()
+    receipt = tfvfs.save_checkpoint_shard(tmp_path / "3", {"x": 1}, 0, 1)
+    tfvfs.merge_checkpoint_shards(tmp_path / "3", [receipt], max_to_keep=2)
+    assert sorted(path.stem for path in tmp_path.glob("*.index")) == ["1", "3"]
 
 
 def test_tensorflows_state_file_is_pruned_but_never_outside_its_folder(tf, tmp_path):
@@ -43,9 +46,68 @@ def test_tensorflows_state_file_is_pruned_but_never_outside_its_folder(tf, tmp_p
     saved = [manager.save() for _ in range(2)]
     tf.compat.v1.train.update_checkpoint_state(str(tmp_path / "run"), saved[-1], saved)
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
-    tfvfs.save_checkpoint(tmp_path / "copy/new", {"x": 1}, max_to_keep=1)
+    tfvfs.save_checkpoint(tmp_path / "copy/ckpt-9", {"x": 1}, max_to_keep=1)
     assert len(list(tmp_path.glob("run/*.index"))) == 2
-    tfvfs.save_checkpoint(tmp_path / "run/new", {"x": 1}, max_to_keep=2)
+    tfvfs.save_checkpoint(tmp_path / "run/ckpt-9", {"x": 1}, max_to_keep=2)
     state = tf.train.get_checkpoint_state(tmp_path / "run")
-    assert state.all_model_checkpoint_paths == [saved[1], str(tmp_path / "run/new")]
+    assert state.all_model_checkpoint_paths == [saved[1], str(tmp_path / "run/ckpt-9")]
     assert not list(tmp_path.glob("run/ckpt-1.*"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("ckpt-9", "ckpt-10"),
+        ("7", "8"),
+        ("model7", "model8"),
+        (
+            "epoch=1-step=100-val_loss=0.25.safetensors",
+            "epoch=2-step=200-val_loss=1e-05.safetensors",
+        ),
+        ("resnet50-epoch3", "resnet50-epoch4"),
+        ("step-1-rank-3", "step-2-rank-3"),
+        ("run-2026-12-30T10-00", "run-2026-12-31T09-30"),
+    ],
+)
+def test_names_that_differ_in_their_counters_are_one_series(old, new):
+    assert series(old) == series(new)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("model-1", "optimizer-1"),
+        ("best", "last"),
+        ("best", "step-1"),
+        ("resnet50-1", "resnet18-2"),
+        ("step-1-rank-0", "step-1-rank-1"),
+        ("rank0", "rank1"),
+        ("model-1-of-2.safetensors", "model-2-of-2.safetensors"),
+    ],
+)
+def test_other_models_and_other_parts_are_never_rotated_away(tmp_path, one, other):
+    for name in (one, other):
+        tfvfs.save_checkpoint(tmp_path / name, {"x": 1}, format="safetensors", max_to_keep=1)
+    assert {path.name for path in tmp_path.iterdir()} == {one, other, "checkpoint"}
+
+
+def test_each_series_keeps_its_own_newest(any_store):
+    for step, part in itertools.product(range(1, 4), ("model", "optimizer")):
+        uri = any_store.uri(f"{part}-{step}")
+        tfvfs.save_checkpoint(uri, {"x": 1}, format="safetensors", max_to_keep=2, env=any_store.env)
+    left = ["checkpoint", "model-2", "model-3", "optimizer-2", "optimizer-3"]
+    assert any_store.env.get_children(any_store.root) == left
+
+
+def test_a_long_history_costs_a_few_calls_for_each_file():
+    env = serving(store := Bucket())
+    names = [f"ckpt-{number}" for number in range(300)]
+    for name, end in itertools.product(names, ("index", "meta", "data-00000-of-00001")):
+        store.store(f"run/{name}.{end}", b"", tfvfs.Condition())
+    history = "".join(f'all_model_checkpoint_paths: "{name}"\n' for name in names)
+    env.write_bytes(
+        "lab://run/checkpoint", f'model_checkpoint_path: "ckpt-299"\n{history}'.encode()
+    )
+    tfvfs.save_checkpoint("lab://run/ckpt-300", {"x": 1}, max_to_keep=2, env=env)
+    assert len(store.files) == 6
+    assert sum(env.stats()["schemes"]["lab"]["calls"].values()) < 5 * 900

@@ -1,10 +1,9 @@
-"""Savers that fail, die and overtake each other at every one of their storage calls."""
+"""Savers that are cut short, and real processes that race. The explorer has the rivals' orders."""
 
 import contextlib
 import functools
 import itertools
 import multiprocessing
-import threading
 
 import numpy as np
 import pytest
@@ -13,17 +12,13 @@ import tfvfs
 from tests.conformance.drivers import Bucket, Plain, Versioned
 from tests.formats.samples import SHARD
 from tfvfs import latest_checkpoint, load_checkpoint, save_checkpoint
-from tfvfs.formats._checkpoint import publishing
+from tfvfs.formats._checkpoint.table import build_table, read_table
+from tfvfs.formats._protos.bundle_pb2 import BundleHeaderProto
+from tfvfs.formats._protos.tensor_pb2 import VersionDef
 
 pytestmark = pytest.mark.slow
 
 PREFIX = "lab://run/c-2"
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(publishing, "_RIVAL_SECONDS", 0)
-    monkeypatch.setattr(publishing, "_OVERWRITER_SECONDS", 0)
 
 
 class Hashed(Bucket):
@@ -140,118 +135,19 @@ def test_a_save_that_is_cut_short_at_any_call_can_be_repeated(kind, save, killed
             assert value_at(store, "lab://run") == again
             usual = [SHARD] if save is alone else [f".data-0000{n}-of-00002" for n in range(2)]
             assert all(f"run/c-2{name}" in store.files for name in usual)
-            assert not [name for name in store.files if len(name.rpartition("-of-")[2]) == 10]
+            assert not [name for name in store.files if name.endswith((".0", ".1", ".shard"))]
         assert not succeeds(save, client(store, role="first"), 3)
     assert at > 8
 
 
-@pytest.mark.parametrize("dead_attempt", [False, True])
-@pytest.mark.parametrize(("first", "second"), [(alone, alone), (by_workers, alone)])
-def test_a_rival_that_comes_at_any_call_and_dies_at_any_call_spoils_nothing(
-    first, second, dead_attempt
-):
-    for overtaken_at in itertools.count():
-        for dies_at in itertools.count():
-            store, (dying, died), won = new_run(Hashed, dead_attempt), failing(dies_at, True), {}
-
-            def overtake(number):
-                if number == overtaken_at:  # noqa: B023
-                    won[2] = succeeds(second, client(store, dying, "second"), 2)  # noqa: B023
-
-            won[1] = succeeds(first, client(store, overtake, "first"), 1)
-            winners = [value for value in won if won[value]]
-            assert len(winners) == 1 or (died and not winners)
-            assert value_at(store, "lab://run") in (winners or [1, 2])
-            if not died:
-                break
-        if 2 not in won:
-            break
-    assert overtaken_at > 8
-
-
-def interleaved(store, pauses, first, second):
-    """Runs ``first`` up to one call, ``second`` up to another, and then each to its end."""
-    paused, go_on, results = threading.Event(), threading.Event(), {}
-
-    def wait(number):
-        if number == pauses[1]:
-            paused.set()
-            assert go_on.wait(60)
-
-    def run_second():
-        try:
-            results[2] = second(client(store, wait, "second"))
-        finally:
-            results["second ran through"] = not paused.is_set()
-            paused.set()
-
-    thread = threading.Thread(target=run_second)
-
-    def start_second(number):
-        if number == pauses[0]:
-            thread.start()
-            assert paused.wait(60)
-
-    try:
-        results[1] = first(client(store, start_second, "first"))
-    finally:
-        go_on.set()
-    if thread.ident:
-        thread.join()
-        assert 2 in results
-    return results
-
-
-def every_interleaving(new_store, first, second):
-    for one in itertools.count():
-        for other in itertools.count():
-            store = new_store()
-            results = interleaved(store, (one, other), first, second)
-            if 2 not in results:
-                assert one > 5
-                return
-            yield store, results
-            if results["second ran through"]:
-                break
-
-
-@pytest.mark.parametrize("dead_attempt", [False, True])
-def test_of_two_savers_that_pause_at_any_calls_one_wins_and_stays(dead_attempt):
-    savers = [lambda env, value=value: succeeds(alone, env, value) for value in (1, 2)]
-    for store, won in every_interleaving(lambda: new_run(Hashed, dead_attempt), *savers):
-        assert won[1] != won[2]
-        assert value_at(store, "lab://run") == (1 if won[1] else 2)
-        assert sorted(name for name in store.files if "c-2" in name) == [
-            f"run/c-2{SHARD}",
-            "run/c-2.index",
-        ]
-
-
-def test_savers_of_two_prefixes_both_end_up_in_the_state_file():
-    savers = [lambda env, n=n: alone(env, n, f"lab://run/c-{n}") for n in (2, 3)]
-    for store, _ in every_interleaving(lambda: new_run(Hashed), *savers):
-        state = store.files["run/checkpoint"][0].decode()
-        assert all(f'all_model_checkpoint_paths: "c-{n}"' in state for n in (1, 2, 3))
-
-
-@pytest.mark.parametrize("values", [(1, 2), (1, 0), (0, 1)])
-def test_two_overwrites_leave_one_of_them_whole(values):
-    savers = [lambda env, v=v: alone(env, v, "lab://run/c-1", overwrite=True) for v in values]
-    for store, _ in every_interleaving(lambda: new_run(Hashed), *savers):
-        assert value_at(store, "lab://run") in values
-
-
-def test_a_reader_at_any_call_of_an_overwrite_gets_a_version_or_aborted():
+def test_a_reader_at_any_call_of_an_overwrite_gets_the_old_version_and_then_the_new():
     store, seen = new_run(Hashed), []
 
     def read(number):
-        try:
-            seen.append(value_at(store, "lab://run"))
-        except tfvfs.AbortedError:
-            seen.append("aborted")
+        seen.append(value_at(store, "lab://run"))
 
     alone(client(store, read), 1, "lab://run/c-1", overwrite=True)
-    assert [value for value, _ in itertools.groupby(seen)] == [0, "aborted", 1]
+    assert [value for value, _ in itertools.groupby(seen)] == [0, 1]
 
 
 def test_a_finished_checkpoint_that_no_state_file_lists_is_not_replaced():
@@ -276,8 +172,45 @@ def test_a_save_after_a_rollback_can_be_repeated_although_the_state_file_lists_i
     assert value_at(store, "lab://run") == 3
 
 
+def test_a_save_that_was_cut_short_can_be_repeated_after_others_in_its_folder():
+    store = new_run(Hashed)
+
+    def die_before_the_state_file(number):
+        if "run/c-2.index" in store.files:
+            raise ConnectionError("down")
+
+    assert not succeeds(alone, client(store, die_before_the_state_file), 2)
+    alone(client(store), 3, "lab://run/other-1")
+    assert not [name for name in store.files if ".tfvfs-" in name]
+    assert value_at(store, PREFIX) == 2
+    alone(client(store), 4)
+    assert value_at(store, "lab://run") == 4 and not succeeds(alone, client(store), 5)
+
+
+def as_left_by_the_first_release(store, mark, shards):
+    """Gives c-1's index that mark, and its shard that count, under the name c-2."""
+    header = BundleHeaderProto(num_shards=shards, version=VersionDef(producer=1))
+    text = mark + b" 0123456789abcdef"
+    table = read_table(store.files["run/c-1.index"][0])
+    table[b""] = header.SerializeToString() + b"\x82\x7d" + bytes([len(text)]) + text
+    env = client(store)
+    env.write_bytes(PREFIX + ".index", build_table(table))
+    env.copy_file("lab://run/c-1" + SHARD, f"{PREFIX}.data-00000-of-{shards:05}")
+
+
+@pytest.mark.parametrize("shards", [1, 1873920114])
+@pytest.mark.parametrize("mark", [b"tfvfs: unfinished", b"tfvfs: overwriting"])
+def test_what_the_first_release_left_unfinished_loads_and_can_be_saved_again(mark, shards):
+    as_left_by_the_first_release(store := new_run(Hashed), mark, shards)
+    assert value_at(store, PREFIX) == 0
+    assert succeeds(alone, client(store), 1) == (mark == b"tfvfs: unfinished")
+    alone(client(store), 2, overwrite=True)
+    assert value_at(store, "lab://run") == 2
+    assert sorted(n for n in store.files if "c-2" in n) == [f"run/c-2{SHARD}", "run/c-2.index"]
+
+
 def test_tensorflow_reads_what_a_crash_leaves_at_any_call(tf, tmp_path):
-    marked = 0
+    seen = set()
     for at in itertools.count():
         store, (before, reached) = new_run(Versioned, True), failing(at, True)
         succeeds(alone, client(store, before), 1)
@@ -291,8 +224,8 @@ def test_tensorflow_reads_what_a_crash_leaves_at_any_call(tf, tmp_path):
             prefix=prefix, tensor_names=["b"], shape_and_slices=[""], dtypes=[tf.int64]
         )
         assert int(value[0]) == value_at(store, "lab://run")
-        marked += prefix.endswith("c-2") and b"unfinished" in store.files["run/c-2.index"][0]
-    assert marked
+        seen.add(int(value[0]))
+    assert seen == {0, 1}
 
 
 def rank(number, root, options, barrier, outcomes):

@@ -48,7 +48,7 @@ def test_what_the_library_wrote_is_read_and_what_we_write_it_reads(any_store):
         assert_same(checkpoint, ARRAYS)
         assert_same(checkpoint.read_all(), ARRAYS)
     np.testing.assert_array_equal(checkpoint.read_rows("int16", 1, 3), ARRAYS["int16"][1:3])
-    assert tfvfs.latest_checkpoint(any_store.root, env=env) is None  # No save has named it.
+    assert tfvfs.latest_checkpoint(any_store.root, env=env) == uri
     copy = tfvfs.save_checkpoint(any_store.uri("run/1"), checkpoint, format="safetensors", env=env)
     assert_same(safetensors.numpy.load(env.read_bytes(copy)), ARRAYS)
     assert tfvfs.latest_checkpoint(any_store.uri("run"), env=env) == copy

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from tests.formats.samples import SHARD, put
-from tfvfs import Capabilities
 from tfvfs.formats import (
     latest_checkpoint,
     load_checkpoint,
@@ -169,12 +168,7 @@ def test_workers_write_one_checkpoint_even_if_one_is_run_twice(store):
         assert values(store) == {"a": 1, "b": [0] * 10_000, "c": b"s"}
 
 
-@pytest.mark.parametrize("exclusive", [True, False])
-def test_a_worker_that_is_overtaken_cannot_damage_the_checkpoint(store, monkeypatch, exclusive):
-    if not exclusive:
-        plain = Capabilities(exclusive_create=False)
-        monkeypatch.setattr(store.env, "capabilities", lambda scheme: plain)
-
+def test_a_worker_that_is_overtaken_cannot_damage_the_checkpoint(store):
     def overtaken(name):
         save_checkpoint(store.uri("c"), {"w": 1}, env=store.env)
         return 2
@@ -214,16 +208,16 @@ def test_a_shard_that_changed_after_its_receipt_is_not_merged(store):
 
 
 @pytest.mark.slow
-def test_a_merge_that_loses_the_race_for_the_index_puts_the_winners_shard_back(s3):
+def test_a_save_that_another_program_overtakes_leaves_that_ones_shard(s3):
     prefix, rival = s3.uri("c"), s3.new_env()
     save_checkpoint(s3.uri("elsewhere/c"), {"w": 1}, env=rival)
     save_checkpoint_shard(prefix, {"w": 1}, 0, 1, env=rival)
     index = s3.get("elsewhere/c.index")
-    s3.proxy.inject(r"PUT .*root/c\.index", before=lambda *_: s3.put("c.index", index))
+    s3.proxy.inject(r"PUT .*root/\.tfvfs-.*\.1$", before=lambda *_: s3.put("c.index", index))
     with pytest.raises(AlreadyExistsError, match="there is a checkpoint"):
         save_checkpoint(prefix, {"w": 2}, env=s3.env)
     assert values(s3, "c") == {"w": 1}
-    assert not [key for key in s3.keys() if "tempstate" in key]
+    assert not [key for key in s3.keys() if ".tfvfs-" in key]
 
 
 def test_a_bare_name_is_a_prefix_in_the_working_directory(tmp_path, monkeypatch):

@@ -10,6 +10,11 @@ import numpy as np
 import pytest
 
 import tfvfs
+from tests.api.test_publishing import publish, stored
+from tests.filesystems.test_exclusion import (
+    one_creator_wins_and_no_append_is_lost,
+    one_saver_wins_and_all_are_listed,
+)
 
 LARGE = random.Random(0).randbytes(9 << 20)
 
@@ -107,5 +112,18 @@ def test_the_capabilities_tell_what_the_server_does_with_conditions(store, caplo
     honours = store.kind == "seaweedfs"
     promises = env.capabilities("s3")
     assert promises.exclusive_create == promises.conditional_writes == honours
-    assert len(caplog.records) == (not honours)
+    assert not caplog.records
     assert (env.get_children(root), env.read_bytes(f"{root}/lock")) == (["lock"], b"first")
+
+
+def test_rival_writers_lose_nothing(store):
+    one_creator_wins_and_no_append_is_lost(store.env, store.new_folder())
+    one_saver_wins_and_all_are_listed(store.env, store.new_folder())
+
+
+def test_a_folder_is_published_again_and_replaced(store):
+    env, root = store.env(), store.new_folder()
+    for value in (b"1", b"2"):
+        publish(env, root, {"config.json": value, "sub/weights": value, value.decode(): b""})
+    publish(env, root, files := {"config.json": b"3", "sub/weights": b"3"}, replace=True)
+    assert stored(store.env(), root) == files

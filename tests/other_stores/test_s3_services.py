@@ -70,7 +70,7 @@ def lone_writers_work(s3, env):
 @pytest.mark.parametrize(
     ("habit", "honours"), [(None, True), (unquoted, True), (ignoring, False), (refusing, False)]
 )
-def test_what_the_server_honours_is_found_out_once_and_told(s3, caplog, habit, honours):
+def test_what_the_server_honours_is_found_out_once(s3, caplog, habit, honours):
     s3.proxy.choose = habit
     env = s3.new_env(conditions="auto")
     env.write_bytes(s3.uri("plain"), b"data")
@@ -79,8 +79,8 @@ def test_what_the_server_honours_is_found_out_once_and_told(s3, caplog, habit, h
     assert len(probes(s3)) == (1 if honours else 2)
     promises = env.capabilities("s3")
     assert promises.exclusive_create == promises.conditional_writes == honours
-    warnings = [record for record in caplog.records if record.levelno == logging.WARNING]
-    assert len(warnings) == (not honours)
+    assert any(".intent" in request.path for request in s3.proxy.requests) == (not honours)
+    assert not [record for record in caplog.records if record.levelno == logging.WARNING]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,7 @@ def test_a_stated_answer_needs_no_probe_and_gets_no_warning(s3, caplog, habit, a
     s3.proxy.choose = habit
     lone_writers_work(s3, env := s3.new_env(conditions=answer))
     assert not probes(s3) and not caplog.records
+    assert not any(".intent" in request.path for request in s3.proxy.requests)
     assert env.capabilities("s3").exclusive_create == (answer != "ignored")
 
 
@@ -109,20 +110,24 @@ def test_conditions_can_be_demanded(s3, habit):
     assert (s3.keys(), s3.get("f")) == (["f"], b"one")
 
 
-def test_if_match_is_refused_where_it_would_be_ignored(s3):
+def test_if_match_is_kept_where_the_server_would_ignore_it(s3):
     s3.put("f", b"one")
     s3.proxy.choose = ignoring
     env = s3.new_env(conditions="auto")
+    signature = env.stat(s3.uri("f")).signature
     with pytest.raises(tfvfs.UnimplementedError):
-        env.write_bytes(s3.uri("f"), b"two", if_match=env.stat(s3.uri("f")).signature)
-    assert s3.get("f") == b"one"
+        s3.new_env(conditions="ignored").write_bytes(s3.uri("f"), b"two", if_match=signature)
+    env.write_bytes(s3.uri("f"), b"two", if_match=signature)
+    with pytest.raises(tfvfs.AbortedError):
+        env.write_bytes(s3.uri("f"), b"three", if_match=signature)
+    assert (s3.keys(), s3.get("f")) == (["f"], b"two")
 
 
-def test_a_role_that_may_not_delete_leaves_no_probe_and_still_meets_a_refusal(s3, caplog):
+def test_a_role_that_may_not_delete_leaves_no_probe_and_still_meets_a_refusal(s3):
     s3.proxy.inject(r"^DELETE .*probe", status=403, code="AccessDenied")
     s3.proxy.choose = refusing
     lone_writers_work(s3, env := s3.new_env(conditions="auto"))
-    assert not env.capabilities("s3").exclusive_create and len(caplog.records) == 1
+    assert not env.capabilities("s3").exclusive_create
 
 
 @pytest.mark.parametrize("habit", [ignoring, unquoted])
@@ -175,7 +180,8 @@ def test_a_condition_that_only_large_uploads_lack_is_still_sent_with_small_ones(
     lone_writers_work(s3, s3.env)
     assert not s3.env.capabilities("s3").exclusive_create
     s3.env.open(s3.uri("last"), "xb").close()
-    assert s3.proxy.requests[-1].headers["if-none-match"] == "*"
+    (put,) = (r for r in s3.proxy.requests if r.method == "PUT" and r.path.endswith("/last"))
+    assert put.headers["if-none-match"] == "*"
 
 
 def test_a_false_refusal_does_not_say_that_the_file_changed(s3):

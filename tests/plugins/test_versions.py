@@ -175,8 +175,9 @@ def test_a_capability_can_be_withdrawn():
     env.open("lab://b/first", "x").close()
     driver.capabilities = tfvfs.ObjectStoreDriver.capabilities
     assert not env.capabilities("lab").exclusive_create
-    with pytest.raises(tfvfs.UnimplementedError):
-        env.open("lab://b/second", "x")
+    assert "list" not in env.stats()["schemes"]["lab"]["calls"]
+    env.open("lab://b/second", "x").close()
+    assert env.stats()["schemes"]["lab"]["calls"]["list"] == 1  # It has looked for intents.
 
 
 def test_closing_an_env_closes_its_drivers_once_and_ends_its_use():

@@ -1,0 +1,69 @@
+"""``latest_checkpoint`` on the folders that other libraries write."""
+
+import pytest
+
+import tfvfs
+from tests.api.test_file_set import fill
+
+COMMITTED = b'{"init_timestamp_nsecs": 1, "commit_timestamp_nsecs": 2}'
+
+
+def latest(store, names):
+    fill(store, names if isinstance(names, dict) else dict.fromkeys(names, b"PK\3\4"))
+    return tfvfs.latest_checkpoint(store.root, env=store.env)
+
+
+@pytest.mark.parametrize(
+    ("names", "newest"),
+    [
+        (["step-9/.metadata", "step-10/.metadata", "step-11/__0_0.distcp"], "step-10"),
+        (
+            [
+                *("checkpoint-50/trainer_state.json", "checkpoint-100/model.safetensors"),
+                *("model.safetensors", "runs/Dec30/events.out.tfevents.1"),
+            ],
+            "checkpoint-50",
+        ),
+        (
+            {
+                "5/_CHECKPOINT_METADATA": COMMITTED,
+                "6/_CHECKPOINT_METADATA": COMMITTED.replace(b"2", b"null"),
+                "7.orbax-checkpoint-tmp/_CHECKPOINT_METADATA": COMMITTED,
+            },
+            "5",
+        ),
+    ],
+)
+def test_the_newest_finished_step_is_named(any_store, names, newest):
+    assert latest(any_store, names) == any_store.uri(newest)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["epoch=0-step=100.ckpt", "last.ckpt"],
+        ["lightning_logs/version_0/checkpoints/epoch=0-step=1.ckpt"],
+        ["step-1/__0_0.distcp"],
+        ["model-1/.metadata", "optimizer-1/.metadata"],
+        [".metadata", "__0_0.distcp"],
+        ["epoch-1.pt"],
+        ["global_step5/mp_rank_00_model_states.pt", "latest"],
+        ["1.safetensors", "2.safetensors"],
+    ],
+)
+def test_it_raises_where_it_cannot_tell(any_store, names):
+    with pytest.raises(tfvfs.FailedPreconditionError):
+        latest(any_store, names)
+
+
+def test_a_runs_data_and_logs_are_no_checkpoints(any_store):
+    names = ["data/train.pt", "pretrained/model.safetensors", "train.bin", "config.json", "a.log"]
+    assert latest(any_store, names) is None
+
+
+def test_a_state_file_that_leads_nowhere_is_an_error_beside_safetensors(store):
+    for name in ("e-1", "e-2"):
+        tfvfs.save_checkpoint(store.uri(name), {"w": 1}, format="safetensors", env=store.env)
+    store.env.delete_file(store.uri("e-2"))
+    with pytest.raises(tfvfs.NotFoundError, match="that folder has e-1"):
+        tfvfs.latest_checkpoint(store.root, env=store.env)
