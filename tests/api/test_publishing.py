@@ -14,6 +14,7 @@ import tfvfs
 from tests.api.test_file_set import fill
 from tests.api.test_local_path import content
 from tests.conformance.drivers import Bucket, Plain, serving
+from tfvfs import gfile
 
 SHARDED = {
     "model-00001-of-00002.safetensors": b"1",
@@ -189,7 +190,7 @@ def test_working_files_are_never_data(any_store, tmp_path):
         any_store.uri(n) for n in (".hidden", "d")
     ]
     assert len(env.as_fsspec().find(any_store.root)) == 2
-    assert tfvfs.gfile.listdir(any_store.root, env=env) == [".hidden", "d"]
+    assert gfile.listdir(any_store.root, env=env) == [".hidden", "d"]
     env.sync(any_store.root, tmp_path / "synced")
     env.run_plan(lambda: env.plan_copy(any_store.root, tmp_path / "copied"))
     assert content(tmp_path / "synced") == content(tmp_path / "copied") == data

@@ -9,6 +9,7 @@ import pytest
 
 import tfvfs
 from tests.conformance.drivers import Plain, serving
+from tfvfs import gfile
 from tfvfs._system import liveness, parallel_map
 from tfvfs.filesystems._contract import exclusion
 
@@ -122,7 +123,7 @@ def test_of_moves_of_files_to_one_free_name_one_wins(any_store):
     env = any_store.env
     for number in range(4):
         env.write_bytes(any_store.uri(number), b"%d" % number)
-    (winner,) = race(lambda n: tfvfs.gfile.rename(any_store.uri(n), any_store.uri("free"), env=env))
+    (winner,) = race(lambda n: gfile.rename(any_store.uri(n), any_store.uri("free"), env=env))
     assert env.read_bytes(any_store.uri("free")) == b"%d" % winner
     assert len(env.get_children(any_store.root)) == 4
 
