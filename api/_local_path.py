@@ -13,6 +13,7 @@ from tfvfs._local_writing import Staging, writing
 from tfvfs._system import (
     Uri,
     is_plain,
+    layouts,
     liveness,
     parallel_map,
     redact,
@@ -113,9 +114,10 @@ def _on_this_disk(uri: str, folder: str) -> Iterator[None]:
 def _reading(env: Env, uri: str) -> Iterator[str]:
     if scheme_of(uri) == "file":
         if not env.is_directory(uri):
-            yield split_uri(uri)[1]
-            return
-        if watch := _watch_if_plain(env, uri):
+            if not _pending_pointer(env, uri):
+                yield split_uri(uri)[1]
+                return
+        elif watch := _watch_if_plain(env, uri):
             with watch.guarding():
                 yield split_uri(uri)[1]
             return
@@ -130,6 +132,15 @@ def _reading(env: Env, uri: str) -> Iterator[str]:
         copy.close()
         if copy.manifest() is None:
             disk.discard(copy)
+
+
+def _pending_pointer(env: Env, uri: str) -> PendingEntry | None:
+    """Where a pointer lies while a commit has put a stand-in under its name."""
+    folder, name = layouts.split(uri)
+    if layouts.heads_a_model(name):
+        with contextlib.suppress(PermissionError, InvalidArgumentError, UnimplementedError):
+            return env.pending_files(folder or ".").get(name)
+    return None
 
 
 def _watch_if_plain(env: Env, uri: str) -> Watch | None:
@@ -179,6 +190,8 @@ def _listed(env: Env, uri: str) -> _Tree:
     stat = env.stat(uri)
     if not (stat.is_directory or stat.length) and env.is_directory(uri, or_marker=True):
         stat = FileStatistics(is_directory=True)
+    if not stat.is_directory and (pointer := _pending_pointer(env, uri)) and pointer.stat:
+        return {top: _File(**asdict(pointer.stat), uri=pointer.uri)}
     tree = {top: _File(**asdict(stat), uri=uri)}
     for entry in entries_under(env, uri) if stat.is_directory else ():
         name = f"{top}/{entry.name}"

@@ -6,14 +6,19 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tfvfs._local_watching import own_publication
 from tfvfs._system import layouts, liveness, logger, redact, scheme_of, under, without_final_slash
 from tfvfs.cache._internal import remove_tree
 from tfvfs.filesystems import FileCopy, Publication, Situation
 from tfvfs.plugins import Env
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    StatusError,
+    UnimplementedError,
+)
 from tfvfs.status._internal import reworded
 
 _UNFINISHED_SAVE = ".orbax-checkpoint-tmp"
@@ -151,6 +156,14 @@ def _publish_one(env: Env, path: str, uri: str, parent: str) -> None:
     needs_folders = not promises.object_store or env.get_configuration(scheme, "strict")
     if needs_folders and parent != uri and not parent.endswith("://"):
         env.recursively_create_dir(parent)
+    if parent != uri and not parent.endswith("://"):
+        name, beside = os.path.basename(path), []
+        # A role may write what it may not list.
+        with contextlib.suppress(PermissionError, FileNotFoundError, UnimplementedError):
+            env.settle(parent)
+            if layouts.weights(name) and not layouts.may_be_a_sample(name):
+                beside = env.get_children(parent)
+        _refuse_rivals(redact(uri), [name], {*beside} - {name}, "remove it")
     env.copy_file(path, uri)
 
 
@@ -164,9 +177,13 @@ def _check(
             f"cannot publish {uri}: {name} there is a symbolic link, which could lead out of it; "
             "remove that, or pass replace=True"
         )
-    if rivals := layouts.rival_weights(files, staying - files.keys()):
+    _refuse_rivals(uri, files, staying - files.keys(), "pass replace=True")
+    return doomed
+
+
+def _refuse_rivals(uri: str, new: Iterable[str], staying: Iterable[str], advice: str) -> None:
+    if rivals := layouts.rival_weights(new, staying):
         raise FailedPreconditionError(
             f"cannot publish {uri}: {rivals[0]} there is from an earlier save, and could be loaded "
-            "in place of the new weights; pass replace=True, or choose another folder"
+            f"in place of the new weights; {advice}, or choose another folder"
         )
-    return doomed

@@ -24,12 +24,13 @@ from tfvfs.filesystems._files.writable import byte_view
 from tfvfs.filesystems._files.write_stream import WriteStream
 from tfvfs.filesystems._folders.comparing import SyncRecord
 from tfvfs.filesystems._folders.folder import Folder
-from tfvfs.filesystems._folders.moving import move_directory
+from tfvfs.filesystems._folders.moving import has_begun, move_directory
 from tfvfs.filesystems._folders.planning import Planner
 from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._folders.running import Runner, Spread
 from tfvfs.filesystems._folders.snapshot import Lister, pending_in
 from tfvfs.filesystems._folders.syncing import Sync
+from tfvfs.filesystems._folders.tidying import tidy
 from tfvfs.filesystems._layers.backoff import DEFAULT_BUDGET, OUTAGE_BUDGET, RetryPolicy
 from tfvfs.filesystems._layers.layer import Layer, LayerWriter, Version1Layer
 from tfvfs.filesystems._layers.metrics import MetricsLayer, SchemeMetrics

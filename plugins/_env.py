@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 from tfvfs._system import (
     Uri,
+    layouts,
     parallel_map,
     paths,
     process,
@@ -49,10 +50,12 @@ from tfvfs.filesystems._internal import (
     Sync,
     SyncRecord,
     Transfer,
+    has_begun,
     move_directory,
     open_stream,
     pending_in,
     publish,
+    tidy,
 )
 from tfvfs.monitoring._internal import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
@@ -528,6 +531,15 @@ class Env:
         """The names in a folder that a publication has yet to bring up to date, each with the file
         that counts, or None if there is none."""
         return pending_in(self._folder(folder))
+
+    def settle(self, folder: Uri) -> None:
+        """Finishes or removes the publications that dead writers have left in a folder."""
+        place = self._folder(folder)
+        tidy(place, place.children(layouts.OURS))
+
+    def is_being_moved(self, source: Uri, target: Uri) -> bool:
+        """Whether ``rename_dir(source, target)`` is under way, or was cut short."""
+        return has_begun(self._folder(source), self._folder(target))
 
     def get_children(self, uri: Uri) -> list[str]:
         """The sorted names in a directory. NOT_FOUND if it is missing, and FAILED_PRECONDITION if

@@ -35,6 +35,12 @@ _NAME_THE_LATEST = (STATE_FILE, "latest")  # TensorFlow's, and DeepSpeed's.
 _HEAD_A_TREE = ("saved_model.pb", "saved_model.pbtxt", "model_index.json", "_CHECKPOINT_METADATA")
 _HEAD_A_FOLDER = (".metadata", "trainer_state.json")
 _CONFIGS = ("config.json", "adapter_config.json")
+# The subfolders of FSDP's, DeepSpeed's and sentence-transformers' models.
+_PART_OF_ITS_PARENT = re.compile(r"(pytorch_model_fsdp_|optimizer_|global_step)\d+|\d+_[A-Z]\w*")
+_LOG_FOLDERS = {"logs", "runs", "tensorboard", "wandb", ".git", ".cache"}
+_LOG = re.compile(
+    r".*\.(log|out|err|tmp|lock|pid)|.*\.tfevents\..*|(.*[_-])?(log|metrics)\.(csv|jsonl|txt)"
+)
 
 
 def split(name: str) -> tuple[str, str]:
@@ -132,6 +138,19 @@ def is_of_a_model(name: str) -> bool:
     return is_pointer(name) or name.endswith(".distcp") or stem(name) != name
 
 
+def may_be_a_sample(name: str) -> bool:
+    """Whether data sets use such names too, and no reader needs another file beside it."""
+    if (found := weights(name)) is None:
+        return name.endswith(".meta")
+    return not (found.shards or found.is_index or split(found.stem)[1] in _SAVED_IN_BOTH_FORMATS)
+
+
+def is_incidental(name: str) -> bool:
+    """Whether it is a log or a passing file. The name starts at the folder of a model or a run."""
+    is_log = name.partition("/")[0] in _LOG_FOLDERS or _LOG.fullmatch(split(name)[1])
+    return bool(is_log) and not is_of_a_model(name)
+
+
 def stage(name: str) -> tuple[int, int, int]:
     """Files are written in the order of their stages, so that a pointer follows what it names."""
     if not is_pointer(name):
@@ -150,7 +169,10 @@ def may_name(pointer: str, name: str) -> bool:
     """Whether a reader of ``pointer`` may need the file ``name``."""
     if bundle_prefix(pointer):
         return stem(pointer) == stem(name)
-    return is_pointer(pointer) and name.startswith(split(pointer)[0])
+    folder = split(pointer)[0]
+    if not (is_pointer(pointer) and name.startswith(folder)):
+        return False
+    return not is_incidental(name[len(folder) :])
 
 
 def models(names: Collection[str]) -> list[list[str]]:
@@ -173,10 +195,15 @@ def models(names: Collection[str]) -> list[list[str]]:
     groups: dict[str, list[str]] = {}
     for name in (name for name in names if not names_the_latest(name)):
         above = ["", *(f"{one}/" for one in reversed([*folders_above(name)]))] if trees else []
-        if (tree := next((one for one in above if one in trees), None)) is not None:
-            groups.setdefault(tree, []).append(name)
-        elif split(name)[0] in folders:
-            groups.setdefault(split(name)[0], []).append(name)
+        home = next((one for one in above if one in trees), None)
+        outer, inner = split((folder := split(name)[0])[:-1])
+        if home is None and outer in folders and _PART_OF_ITS_PARENT.fullmatch(inner):
+            home = outer
+        elif home is None and folder in folders:
+            home = folder
+        if home is not None:
+            if not is_incidental(name[len(home) :]):
+                groups.setdefault(home, []).append(name)
         elif stem(name) != name:
             groups.setdefault(stem(name), []).append(name)
     return list(groups.values())

@@ -117,6 +117,8 @@ def mv(context: click.Context, sources: tuple[str, ...], target: str) -> None:
                 if not is_tree and source.endswith("/"):
                     raise NotDirectoryError(f"{source} is a file, not a directory")
                 place = destination.place(source, is_tree)
+                if is_tree and place != target and env.is_being_moved(source, target):
+                    place = target  # The directory is what that move has made so far.
                 destination.claim(env.canonical_uri(place), source, place)
                 (trees if is_tree else files).append(
                     (without_final_slash(source), without_final_slash(place))

@@ -27,7 +27,10 @@ def holds(
         for folder in layouts.folders_above(name)
         if inner_files.get(name[len(folder) + 1 :]) == length
     )
-    for folder, _ in guesses.most_common(_GUESSES):
+    best = max(guesses.values(), default=0)
+    for number, (folder, count) in enumerate(guesses.most_common()):
+        if number >= _GUESSES and count < best:  # The steps of one run all look alike.
+            break
         pair = (outer.below(folder), inner)
         written, watched = pair if writes_in is outer else reversed(pair)
         written.file(probe := f"{layouts.OURS}{liveness.new_id()}.probe").write(b"")

@@ -126,7 +126,7 @@ class Attempt:
             state=State.COMMITTED,
             files=dict.fromkeys(self._publication.files) | lengths,
             moves={
-                name: self._move(number, None if name in doomed else entries.get(name))
+                name: self._move(number, entries.get(name), name in doomed)
                 for number, name in enumerate(self._names)
             },
             deletes={name: stat for name, stat in stats.items() if stat},
@@ -199,14 +199,14 @@ class Attempt:
     def _version(self, entry: Entry) -> FileStatistics | None:
         return self._folder.find_link(entry.name) if entry.is_link else entry.stat
 
-    def _move(self, number: int, old: Entry | None) -> Move:
+    def _move(self, number: int, old: Entry | None, is_doomed: bool) -> Move:
         name = self._names[number]
-        new = self._uploader.written[name]
+        new, replaces = self._uploader.written[name], None
         # A cancelled rival's file may yet arrive, and would pass for a newer one.
-        replaces = old.stat.signature if old and old.stat and not self._cancelled() else None
-        return Move(
-            number, new.length, new.signature, replaces, name in self._stand_ins and old is not None
-        )
+        if not (is_doomed or self._cancelled()):
+            replaces = "" if old is None else (old.stat.signature or None) if old.stat else None
+        has_stand_in = name in self._stand_ins and old is not None and not is_doomed
+        return Move(number, new.length, new.signature, replaces, has_stand_in)
 
     # Writing.
 
@@ -216,25 +216,42 @@ class Attempt:
             is_kept = folder.driver.honours(folder.path(self._names[0]), condition)
         is_fenced = is_kept and not uploader.copies_on_the_server()  # That takes no condition.
         files = {name: uploader.length_of(name) for name in self._names}
+        # A model may be read or published by itself. Other subfolders are not worth two requests.
+        is_near = bool(folder.driver.direct)
+        telling = (name for name in self._names if is_near or layouts.is_of_a_model(name))
+        marked = sorted(_folders_above(telling))
         if not self.bid.go_on(
-            state=State.CREATING, files=files, new_folders=folders, is_fenced=is_fenced
+            state=State.CREATING,
+            files=files,
+            new_folders=folders,
+            is_fenced=is_fenced,
+            marked=marked,
+            tails=uploader.tails(),
         ):
             return False
         for name in folders:
             folder.make_dir(name)
+        folder.each(self._leave_marker, marked)
 
         def create(name: str) -> None:
             self._hold.confirm(records.GONE / 2 if is_fenced else liveness.LEASE)
-            # To take turns for each file would be slow, and the record keeps out all but workers.
-            uploader.write(name, name, is_kept or layouts.is_bundle_shard(name))
+            try:
+                # Turns for each file would be slow, and the record keeps out all but workers.
+                uploader.write(name, name, is_kept or layouts.is_bundle_shard(name))
+            except AlreadyExistsError:
+                if not uploader.has_landed(name):
+                    raise
 
         try:
             uploader.write_all(create)
         except AlreadyExistsError as error:
+            # A name that another has taken must neither complete this work, nor go with it.
+            ours = {name: files[name] for name in uploader.written}
+            self.bid.go_on(state=State.CANCELLED, files=ours)
             raise self._hold.overtaken() from error
         self._outcome.signatures = {name: new.signature for name, new in uploader.written.items()}
         if self._publication.then:
-            self._hold.change(state=State.COMMITTED, new_folders=[], is_fenced=True)
+            self._hold.change(state=State.COMMITTED, new_folders=[], is_fenced=True, tails={})
         return True
 
     def _stage(self, survey: Survey, doomed: Iterable[str] = ()) -> None:
@@ -263,12 +280,12 @@ class Attempt:
         marked = [*own.record.marked, *new]
         while new and not self.bid.go_on(state=State.STAGING, marked=marked):
             self.bid.renew()
-
-        def mark(name: str) -> None:
-            self._folder.file(own.marker(name)).write(f"{name}/".encode(errors="surrogateescape"))
-
-        self._folder.each(mark, new)
+        self._folder.each(self._leave_marker, new)
         return bool(new)
+
+    def _leave_marker(self, name: str) -> None:
+        way_down = f"{name}/".encode(errors="surrogateescape")
+        self._folder.file(self.bid.own.marker(name)).write(way_down)
 
     def _write_blindly(self) -> Outcome:
         """For a role that may not list. It can add files, pointers last, and can replace none."""
@@ -295,6 +312,8 @@ class Attempt:
         orphans = [o for o in here if o.is_cut_short() and o not in self.bid.rivals and o.is_dead()]
         if state is State.COMMITTED:
             self._outcome.signatures |= hold.finish()
+        else:
+            self._folder.each(hold.found.retire, map(hold.found.marker, hold.found.record.marked))
         if publication.then:
             labels = [orphan.record.label for orphan in orphans]
             publication.then(Aftermath(hold.confirm, labels, adopted.append))

@@ -7,6 +7,7 @@ lack of a source, and cannot replace what a later publication has put there.
 
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -40,6 +41,7 @@ class Hold:
         self._has_beaten = False
         self._confirmed = self._beaten = self._busy_until = time.monotonic()
         self._busy_at = time.time()
+        self._under_way, self._counting = 0, threading.Lock()
 
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
@@ -58,9 +60,18 @@ class Hold:
             self.found.home.file(self.found.working_name("alive")).write(sign)
 
     def expect(self, length: int) -> None:
-        """Notes progress, and allows time for that many bytes to move."""
-        soon = time.monotonic() + _BEAT
-        self._busy_until = max(self._busy_until, soon) + length / _BYTES_A_SECOND
+        """Notes progress, and allows time for that many more bytes to move, or fewer."""
+        with self._counting:
+            self._under_way += length
+            self._busy_until = time.monotonic() + _BEAT + self._under_way / _BYTES_A_SECOND
+
+    @contextlib.contextmanager
+    def moving(self, length: int) -> Iterator[None]:
+        self.expect(length)
+        try:
+            yield
+        finally:
+            self.expect(-length)
 
     def confirm(self, within: float = 0) -> None:
         """Raises Overtaken unless the record was still ours that many seconds ago."""
@@ -121,9 +132,9 @@ class Hold:
         home.each(self.found.retire, map(self.found.marker, record.marked))
         return signatures
 
-    def _step(self, length: int = 0) -> None:
+    def _step(self) -> None:
         self.confirm(SILENCE / 2)
-        self.expect(length)
+        self.expect(0)
 
     def _delete(self, name: str) -> None:
         self._step()
@@ -138,7 +149,7 @@ class Hold:
         if stat is None or stat.length != len(records.STAND_IN):
             return
         real = home.find_file(self.found.working_name(move.number))
-        if real and not self.found.is_superseded(move, real, plain):
+        if real and not self.found.is_superseded(name, real, plain):
             # Other pointers may be the same in the next publication too. A write that came late
             # would then meet its condition, so only a copy on the server is safe for those.
             through_here = functools.partial(self._through_here, spare, name, stat, plain)
@@ -151,16 +162,17 @@ class Hold:
         move, home = self.found.record.moves[name], self.found.home
         spare, failure = self.found.working_name(move.number), None
         for _ in range(_TRIES):
-            self._step(move.length)
+            self._step()
             # In this order: while the spare exists, no later publication has touched the name.
             plain, stat = home.find_file(name), home.find_file(spare)
             if stat is None or stat.length != move.length:
                 return None
             try:
                 signature = None
-                if not self.found.is_superseded(move, stat, plain):
+                if not self.found.is_superseded(name, stat, plain):
                     through_here = functools.partial(self._through_here, spare, name, stat, plain)
-                    signature = self._on_the_server(spare, name, stat, through_here)
+                    with self.moving(move.length):
+                        signature = self._on_the_server(spare, name, stat, through_here)
                 self.found.retire(spare, move.length)
                 return signature
             except (NotFoundError, AbortedError, AlreadyExistsError) as error:

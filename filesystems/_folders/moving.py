@@ -12,7 +12,7 @@ from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.planning import Planner
 from tfvfs.filesystems._folders.publication import Aftermath, Publication, Situation
 from tfvfs.filesystems._folders.publishing import publish
-from tfvfs.filesystems._folders.records import State
+from tfvfs.filesystems._folders.records import State, read_all
 from tfvfs.filesystems._folders.snapshot import Lister
 from tfvfs.filesystems._folders.tidying import sweep_up, tidy
 from tfvfs.status import (
@@ -73,6 +73,16 @@ def move_directory(route: Route, source: str, target: str) -> None:
         _Move(route, source.rstrip("/"), target.rstrip("/"), marker).run()
 
 
+def _label(source: Folder) -> str:
+    place = f"{source.driver.store_id()} {source.path()}"
+    return f"move {zlib.crc32(place.encode(errors='surrogatepass')):08x}"
+
+
+def has_begun(source: Folder, target: Folder) -> bool:
+    found = read_all(target, target.children(layouts.OURS)).values()
+    return any(one and not one.outer and one.record.label == _label(source) for one in found)
+
+
 class _Move:
     """``marker`` is the empty object that another tool has left for the source."""
 
@@ -88,8 +98,7 @@ class _Move:
             raise AbortedError("files are being published in it; try again when that has finished")
         self._listing = listing
         self._planner = Planner(self._source, self._target, there={}, listing=listing)
-        place = f"{self._source.driver.store_id()} {self._source.path()}"
-        self._label = f"move {zlib.crc32(place.encode(errors='surrogatepass')):08x}"
+        self._label = _label(self._source)
         self._failure: StatusError | None = None
 
     def run(self) -> None:

@@ -15,18 +15,21 @@ delete that comes late can do no harm.
 import contextlib
 import dataclasses
 import enum
+import itertools
 import json
 import re
 import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfvfs._system import is_plain, layouts, liveness, redact
+from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.updating import Content
 from tfvfs.filesystems._driver import Entry, FileStatistics
 from tfvfs.filesystems._folders.folder import Folder
-from tfvfs.status import PermissionDeniedError, UnimplementedError
+from tfvfs.status import AbortedError, PermissionDeniedError, UnimplementedError
 
 FORMAT = 1
 ANY_CLAIM = "all"
@@ -35,6 +38,7 @@ GONE = 600
 DONE = b"\n"
 """What a finished record holds until it is deleted, and for good if that is denied."""
 STAND_IN = b"tfvfs is replacing this model. If that was cut short, repeat it, or read with tfvfs.\n"
+_TAIL = 16 << 10
 
 WORKING_FILE = re.compile(
     rf"\.tfvfs-(?P<id>{liveness.ID})\.(?:(?P<tag>\w+)\.(?P<kind>record|up)|alive|\d+w?)"
@@ -64,7 +68,8 @@ class Move:
     length: int
     signature: str | None = None
     replaces: str | None = None
-    """The signature of the old file. If another is there, that one is newer, and stays."""
+    """The signature of the old file, or "" if the name was free, or None if that is not known. If
+    another file is there, that one is newer, and stays."""
     has_stand_in: bool = False
 
 
@@ -81,6 +86,8 @@ class Record:
     """A folder, with its final slash, of which it claims every name."""
     files: dict[str, int | None] = field(default_factory=dict)
     """Each name that it writes, and the length if that is known."""
+    tails: dict[str, int] = field(default_factory=dict)
+    """For each file whose source was at hand: the checksum of its end, by which it is known."""
     is_fenced: bool = True
     """False if a write of a plain name that comes late could replace a rival's file."""
     moves: dict[str, Move] = field(default_factory=dict)
@@ -119,6 +126,17 @@ def _decode(data: bytes, uri: str) -> Record | None:
         "upgrade tfvfs",
         filename=redact(uri),
     )
+
+
+def tail(filesystem: FileSystem, uri: str, stat: FileStatistics) -> int | None:
+    """The checksum of the end of that version. None if it has gone."""
+    with (
+        contextlib.suppress(AbortedError),
+        filesystem.operation("read", uri),
+        contextlib.closing(filesystem.pinned_reader(filesystem.path(uri), stat)) as reader,
+    ):
+        return zlib.crc32(reader.read(max(stat.length - _TAIL, 0), min(stat.length, _TAIL)))
+    return None
 
 
 Look = Callable[[str], FileStatistics | None]
@@ -206,22 +224,44 @@ class Found:
         return True
 
     def unfinished_files(self, look: Look | None = None) -> dict[str, FileStatistics]:
-        """What a CREATING or CANCELLED record has put under plain names. A file of another length
-        is some other program's."""
+        """What a CREATING or CANCELLED record has put under plain names. Where another program has
+        saved since, nothing is listed, as some of its files may be the same as these."""
         names, is_atomic = self.record.files, self.home.driver.capabilities.atomic_writes
         stats = zip(names, self.home.each(look or self.home.find_file, names), strict=True)
-        return {
-            name: stat
-            for name, stat in stats
-            if stat and (names[name] in (None, stat.length) or not is_atomic)
-        }
+        there = {name: stat for name, stat in stats if stat}
+        if there and self.is_dead():
+            if self._cannot_have_written(there):
+                return {}
+            known = [n for n in there if is_atomic and n in self.record.tails]
+            differs = self.home.each(lambda name: self._differs(name, there[name]), known)
+            taken = {layouts.split(name)[0] for name in itertools.compress(known, differs)}
+            there = {n: stat for n, stat in there.items() if layouts.split(n)[0] not in taken}
+        return {n: s for n, s in there.items() if names[n] in (None, s.length) or not is_atomic}
 
-    def is_superseded(
-        self, move: Move, spare: FileStatistics, plain: FileStatistics | None
-    ) -> bool:
+    def _differs(self, name: str, stat: FileStatistics) -> bool:
+        found = tail(self.home.filesystem, self.home.uri(name), stat)
+        return found not in (None, self.record.tails[name])
+
+    def _cannot_have_written(self, there: dict[str, FileStatistics]) -> bool:
+        newest = max(stat.mtime_nsec for stat in there.values()) / 1e9
+        if newest > self.record.time + GONE and newest > self.sign_of_life()[0] + GONE:
+            return True
+        # It writes a file only when those of the earlier stages have arrived.
+        missing = map(layouts.stage, self.record.files.keys() - there.keys())
+        last = max(map(layouts.stage, there))
+        return any(stage < last for stage in missing)
+
+    def is_superseded(self, name: str, spare: FileStatistics, plain: FileStatistics | None) -> bool:
         """Whether the plain name has the file already, or one that was written since."""
-        if not (plain and plain.signature and move.replaces) or plain.signature == move.replaces:
+        move = self.record.moves[name]
+        if not (plain and plain.signature) or move.replaces in (None, plain.signature):
             return False
+        index = f"{layouts.bundle_prefix(name)}.index"
+        if layouts.is_bundle_shard(name) and (of_index := self.record.moves.get(index)):
+            # A newer shard is of no use without a newer index.
+            ours = self.home.find_file(self.working_name(of_index.number))
+            if not (ours and self.is_superseded(index, ours, self.home.find_file(index))):
+                return False
         if move.has_stand_in and plain.length == len(STAND_IN):
             return False
         # In a copy of the folder, the old file has another signature too.

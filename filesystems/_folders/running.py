@@ -166,8 +166,9 @@ class Runner:
         yield from ((file,) for file in singles.values() if file.target in self._wanted)
 
     def _needs_a_commit(self, changing: list[FileCopy], targets: list[str]) -> bool:
-        if len(changing) < 2:
-            return False
+        if len(changing) < 2:  # Weights under a new name may have rivals there.
+            adds_weights = (f.found == "nothing" and layouts.weights(f.target) for f in changing)
+            return len(targets) > 1 and any(adds_weights)
         # New files can mix only with a rival's. TensorFlow's checksums would show that, and it is
         # not worth sending a whole model through one of many workers.
         is_new = all(file.found == "nothing" for file in changing)

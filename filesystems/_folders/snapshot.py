@@ -48,7 +48,7 @@ def pending(found: Iterable[Found], listed: dict[str, Entry] | None = None) -> P
             if move := record.moves.get(name):
                 stat = look(spare := one.working_name(move.number))
                 is_there = stat and stat.length == move.length
-                if stat and is_there and not one.is_superseded(move, stat, look(name)):
+                if stat and is_there and not one.is_superseded(name, stat, look(name)):
                     changes[seen] = PendingEntry(seen, stat=stat, uri=one.home.uri(spare))
     return changes
 
@@ -201,6 +201,8 @@ class Lister:
             if is_seen and not changed:
                 return self._unless_unfinished(listing)
             # Logs and data sets may never stop growing, so twice in a row their changes are let be.
+            added = changed - {entry.name for entry in before.entries}
+            grown |= {*filter(layouts.may_be_a_sample, added)}
             telling = (n for n in changed if layouts.is_pointer(n) or n not in grown)
             was_calm, is_calm = is_calm, is_seen and not any(map(layouts.is_of_a_model, telling))
             is_calm = is_calm and not (before.claims_any(changed) or listing.claims_any(changed))

@@ -1,14 +1,19 @@
 """Writing the files of a publication, under their plain names or under spare ones."""
 
+import contextlib
 import dataclasses
+import io
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, cast
 
 from tfvfs._system import layouts, parallel_map, redact
+from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
 from tfvfs.filesystems._driver import ALWAYS, Condition, Entry, FileStatistics
+from tfvfs.filesystems._files.staging import pieces
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.filesystems._folders import records
 from tfvfs.filesystems._folders.finishing import Hold
 from tfvfs.filesystems._folders.publication import Publication
 from tfvfs.status import FailedPreconditionError
@@ -37,6 +42,15 @@ class Uploader:
         stat = self.copies[name].stat if name in self.copies else None
         return stat.length if stat else None
 
+    def tails(self) -> dict[str, int]:
+        """Of the sources that can be read with no request."""
+        found = {}
+        for name, file in self.copies.items():
+            source = self._route(file.source)
+            if name not in self.kept and file.stat and source.driver.direct:
+                found[name] = records.tail(source, file.source, file.stat)
+        return {name: tail for name, tail in found.items() if tail is not None}
+
     def copies_on_the_server(self) -> bool:
         sources = (self.copies[name].source for name in self.names if name in self.copies)
         return any(self._route(source).driver is self._folder.driver for source in sources)
@@ -52,10 +66,10 @@ class Uploader:
         uri, path = self._folder.uri(name), self._folder.path(place)
         condition = Condition(if_absent=is_new)
         if isinstance(content, FileCopy):
-            self._hold.expect(content.stat.length if content.stat else _UNKNOWN_LENGTH)
             file = dataclasses.replace(content, target=uri)
             transfer = Transfer(self._route(file.source), filesystem, file, self._hashing)
-            length = transfer.copy_to(path, condition).length
+            with self._hold.moving(content.stat.length if content.stat else _UNKNOWN_LENGTH):
+                length = transfer.copy_to(path, condition).length
             self.transfers[name] = transfer
             self.written[name] = FileStatistics(length, signature=transfer.signature)
             return
@@ -64,7 +78,21 @@ class Uploader:
         with WritableFile(writer, operation) as writable:
             content(cast(IO[bytes], _Watched(writable, redact(uri), self._hold.expect)))
             length = writable.tell()
+        self._hold.expect(-length)
         self.written[name] = FileStatistics(length, signature=writable.signature)
+
+    def has_landed(self, name: str) -> bool:
+        """Whether the file that has taken this name is ours, as it is if a reply was lost."""
+        content, ours, theirs = self._files[name], _Digest(), _Digest()
+        if isinstance(content, FileCopy):
+            ours.read_from(self._route(content.source), content.source, content.stat)
+        else:
+            content(cast(IO[bytes], ours))
+        if (stat := self._folder.find_file(name)) and stat.length == ours.length:
+            theirs.read_from(self._folder.filesystem, self._folder.uri(name), stat)
+            if theirs.hash.digest() == ours.hash.digest():
+                self.written[name] = stat
+        return name in self.written
 
     def refuse_if_read_only(self, entry: Entry) -> None:
         """A rename would replace such a file, so a write is tried, where that costs no request."""
@@ -75,6 +103,29 @@ class Uploader:
                     raise FailedPreconditionError("it is a pipe or a device")
                 if not entry.is_link:
                     folder.driver.open_write(folder.path(entry.name), ALWAYS).abort()
+
+
+class _Digest(io.RawIOBase):
+    def __init__(self) -> None:
+        import hashlib
+
+        self.hash, self.length = hashlib.sha256(), 0
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        self.hash.update(data)
+        self.length += (count := memoryview(data).nbytes)
+        return count
+
+    def tell(self) -> int:
+        return self.length
+
+    def read_from(self, filesystem: FileSystem, uri: str, stat: FileStatistics | None) -> None:
+        with filesystem.operation("read", uri):
+            path = filesystem.path(uri)
+            reader = filesystem.pinned_reader(path, stat or filesystem.guards.stat(path))
+            with contextlib.closing(reader):
+                for piece in pieces(reader):
+                    self.write(piece)
 
 
 class _Watched(WriteStream):

@@ -8,7 +8,7 @@ import re
 from tfvfs._system import layouts
 from tfvfs.formats._paths import join, listed, numeric_order
 from tfvfs.plugins import Env
-from tfvfs.status import FailedPreconditionError, NotFoundError, StatusError
+from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError, StatusError
 
 _DEPTH = 5  # Lightning saves to logs/<name>/version_0/checkpoints/.
 _MOST_ENTRIES = 100_000
@@ -17,22 +17,52 @@ _FINISHED = (".metadata", "trainer_state.json", "commit_success.txt")
 _PARTS = (*_FINISHED, _ORBAX, "_METADATA", "manifest.ocdbt")
 _ANYWHERE = (".ckpt", ".distcp")
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".pth.tar", ".keras", ".weights.h5", ".msgpack")
-_HOLDS_CHECKPOINTS = re.compile(r"(.*(ckpt|checkpoint|step|epoch|iter|last|best).*|\d+)", re.I)
+_WEIGHTS_OR_DATA = (".h5", ".hdf5", ".npz")
+_HOLDS_CHECKPOINTS = re.compile(
+    r".*(ckpt|checkpoint|step|epoch|iter|last|best).*|(model[-_]?)?\d+|final", re.I
+)
+_NAMES_A_CHECKPOINT = re.compile(
+    r"(.*[-_.])?(ckpt|checkpoint|epoch|last|best|weights|model[-_]?\d)(?![a-z]).*", re.I
+)
+_FLAX = re.compile(r"checkpoint_\d+")
+_SCANS = 20
 
 
 def parts_in(folder: str, env: Env) -> list[str]:
-    """The files under a folder that look like a checkpoint, or a part of one."""
+    """The files under a folder that look like a checkpoint, or a part of one. A step that is being
+    rotated can slip through one scan, so it takes two that agree to say that there is none."""
+    before: set[str] = set()
+    for _ in range(_SCANS):
+        names, folders = _scan(folder, env, _DEPTH)
+        if names:
+            pending = env.pending_files(folder)
+            return [name for name in names if pending.get(name, True)]
+        if before <= folders and (before or not folders):
+            return []
+        before = folders
+    raise AbortedError(f"the folders in {folder} keep changing; try again", filename=folder)
+
+
+def _scan(top: str, env: Env, depth: int, start: str = "") -> tuple[list[str], set[str]]:
+    """The parts, and the folders."""
 
     def unlisted(error: StatusError) -> None:
-        if not (isinstance(error, PermissionError) and "lost+found" in error.message):
+        is_private = isinstance(error, PermissionError) and "lost+found" in error.message
+        if not (is_private or isinstance(error, NotFoundError)):
             raise error
 
+    names, folders = [], set()
     with contextlib.suppress(NotFoundError, NotADirectoryError):
-        entries = env.scan(folder, max_depth=_DEPTH, stats=False, on_error=unlisted)
-        names = [e.name for e in itertools.islice(entries, _MOST_ENTRIES) if _is_part(e.name)]
-        pending = env.pending_files(folder) if names else {}
-        return [name for name in names if pending.get(name, True)]
-    return []
+        entries = env.scan(top, max_depth=depth, stats=False, on_error=unlisted)
+        for entry in itertools.islice(entries, _MOST_ENTRIES):
+            name, left = start + entry.name, depth - 1 - entry.name.count("/")
+            if _is_part(name) and not (entry.is_directory and _FLAX.fullmatch(entry.name)):
+                names.append(name)
+            elif entry.is_link and left and _HOLDS_CHECKPOINTS.fullmatch(layouts.split(name)[1]):
+                names += _scan(join(top, entry.name), env, left, f"{name}/")[0]
+            if entry.is_directory and not layouts.is_ours(name):
+                folders.add(name)
+    return names, folders
 
 
 def newest_step(folder: str, parts: list[str], env: Env) -> str:
@@ -43,10 +73,18 @@ def newest_step(folder: str, parts: list[str], env: Env) -> str:
         inside.setdefault(top, set()).add(rest)
     tops = sorted(inside, key=numeric_order)
     steps = [top for top in tops if any(inside[top]) and re.search(r"\d", top) and "tmp" not in top]
-    if len({re.sub(r"\d+", "", step) for step in steps}) == 1:
+    kinds = {re.sub(r"\d+", "", step) for step in steps}
+    if len(kinds) == 1 and _HOLDS_CHECKPOINTS.fullmatch(steps[0]):  # seed1 and seed2 are no steps.
         for step in reversed(steps):
-            if _is_finished(join(folder, step), inside[step], env):
-                return join(folder, step)
+            uri, names = join(folder, step), inside[step]
+            if _is_finished(uri, names, env):
+                pending = env.pending_files(uri)
+                if all(pending.get(name, True) for name in names & {*_FINISHED, _ORBAX}):
+                    return uri
+            elif any(name.endswith("/.metadata") for name in names) and not any(
+                "trainer_state.json" in others for others in inside.values()
+            ):
+                break  # It is saved in parts, and nothing says how many there are.
     raise FailedPreconditionError(
         f"{folder} has {listed(tops)}, which look like checkpoints, and no state file says which "
         "is the newest that is finished; pass the one that you mean, or resume with the library "
@@ -61,6 +99,10 @@ def _is_part(name: str) -> bool:
         return False
     if last in _PARTS or last.endswith(_ANYWHERE) or ".orbax-checkpoint-tmp" in last:
         return True
+    if _FLAX.fullmatch(last):
+        return True
+    if last.endswith(_WEIGHTS + _WEIGHTS_OR_DATA) and _NAMES_A_CHECKPOINT.fullmatch(last):
+        return not any(folder.startswith(("pretrained", "data")) for folder in folders)
     # A run may also hold its data, or the model that it starts from.
     is_placed = not folders or any(map(_HOLDS_CHECKPOINTS.fullmatch, folders))
     is_weights = last.endswith(_WEIGHTS) or layouts.weights(last) is not None

@@ -15,9 +15,12 @@ from tfvfs.status import InvalidArgumentError, StatusError
 
 _NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
 _COUNTS_PROGRESS = re.compile(
-    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[est]"
+    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[est]|ep|it"
 )
-_NAMES_A_PART = re.compile(r".*(rank|shard|part|worker|node|host|gpu|fold|seed|layer)|[dempt]p")
+_NAMES_A_PART = re.compile(
+    r".*(rank|shard|part|stage|expert|replica|worker|node|host|gpu|fold|seed|layer)|[dmpt]p"
+)
+_BARE_LAST_NUMBER = re.compile(r"(.*\d[-_])(\d+)(\.safetensors)?", re.DOTALL)
 
 
 def check_count(count: object) -> None:
@@ -30,15 +33,30 @@ def series(name: str) -> str:
     """The name without the numbers that change from one save to the next. One that may tell two
     models or two parts of one apart stays, as in ``resnet50-7`` and ``step-7-rank-1``."""
     stem = name.removesuffix(".safetensors")
-    is_alone = len(_NUMBER.findall(stem)) == 1
+    words = [word.lower() for word, _, _ in _NUMBER.findall(stem)]
+    has_parts, has_counted = any(map(_NAMES_A_PART.fullmatch, words)), False
 
     def blank(found: re.Match[str]) -> str:
+        nonlocal has_counted
         word, gap, number = found[1].lower(), found[2], found[3]
-        is_glued = bool(word) and not gap and not (is_alone or _COUNTS_PROGRESS.fullmatch(word))
-        stays = is_glued or "-of-" in number or _NAMES_A_PART.fullmatch(word)
-        return found[0] if stays else f"{found[1]}{gap}/"
+        # After the first counter come scores and dates. "ep" is an epoch, or an expert's rank.
+        may_count = has_counted or len(words) == 1 or _COUNTS_PROGRESS.fullmatch(word)
+        is_part = _NAMES_A_PART.fullmatch(word) or (word == "ep" and has_parts and has_counted)
+        if is_part or "-of-" in number or (word and not gap and not may_count):
+            return found[0]
+        has_counted = True
+        return f"{found[1]}{gap}/"
 
     return _NUMBER.sub(blank, stem)
+
+
+def _of_one_rank(names: list[str], newest: str) -> list[str]:
+    """With ``ckpt-100-0`` and ``ckpt-100-1`` in a series, its last number is taken for a rank."""
+    ends = {n: (m[1], int(m[2])) for n in names if (m := _BARE_LAST_NUMBER.fullmatch(n))}
+    known = {*ends.values()}
+    if newest not in ends or not any((step, 1) in known for step, rank in known if rank == 0):
+        return names
+    return [name for name, (_, rank) in ends.items() if rank == ends[newest][1]]
 
 
 def keep_newest(prefix: str, count: int | None, state: State | None, env: Env) -> None:
@@ -85,7 +103,8 @@ class _Rotation:
         """Those of the newest one's series, the newest first."""
         names = filter(None, map(self._name_here, reversed(state.paths)))
         ours = series(self._newest)
-        return list(dict.fromkeys(name for name in names if series(name) == ours))
+        alike = dict.fromkeys(name for name in names if series(name) == ours)
+        return _of_one_rank([*alike], self._newest)
 
     def _choose(self, situation: Situation) -> list[str]:
         state, existing = read_beside(self._prefix, self._env), situation.existing

@@ -297,3 +297,16 @@ def test_a_stopped_process_holds_up_nobody_for_long(s3, code, request_):
     finally:
         first.kill()
     assert s3.keys() == ["f", "g"] and s3.get("f") == s3.get("g")
+
+
+def test_a_save_does_not_replace_a_file_that_took_its_name_meanwhile():
+    class Raced(Bucket):
+        def store(self, path, data, condition):
+            if path.endswith("best.safetensors") and path not in self.files:
+                super().store(path, b"theirs", tfvfs.Condition())
+            return super().store(path, data, condition)
+
+    env = serving(Raced())
+    with pytest.raises(tfvfs.AlreadyExistsError):
+        tfvfs.save_checkpoint("lab://run/best.safetensors", {"w": 1}, format="safetensors", env=env)
+    assert stored(env, "lab://run") == {"best.safetensors": b"theirs"}

@@ -1,5 +1,8 @@
 """``latest_checkpoint`` on the folders that other libraries write."""
 
+import os
+import shutil
+
 import pytest
 
 import tfvfs
@@ -47,6 +50,12 @@ def test_the_newest_finished_step_is_named(any_store, names, newest):
         ["model-1/.metadata", "optimizer-1/.metadata"],
         [".metadata", "__0_0.distcp"],
         ["epoch-1.pt"],
+        ["weights/last.pt"],
+        ["models/model_100.pt"],
+        ["weights.02-0.3.hdf5"],
+        ["checkpoint_100"],
+        ["seed1/trainer_state.json", "seed2/trainer_state.json"],
+        ["step-1/.metadata", "step-2/model/.metadata"],
         ["global_step5/mp_rank_00_model_states.pt", "latest"],
         ["1.safetensors", "2.safetensors"],
     ],
@@ -67,3 +76,26 @@ def test_a_state_file_that_leads_nowhere_is_an_error_beside_safetensors(store):
     store.env.delete_file(store.uri("e-2"))
     with pytest.raises(tfvfs.NotFoundError, match="that folder has e-1"):
         tfvfs.latest_checkpoint(store.root, env=store.env)
+
+
+def test_a_step_may_be_a_link(tmp_path):
+    for step in ("run/step-1", "scratch"):
+        (tmp_path / step).mkdir(parents=True)
+        (tmp_path / step / ".metadata").write_bytes(b"1")
+    (tmp_path / "run/step-9").symlink_to(tmp_path / "scratch")
+    assert tfvfs.latest_checkpoint(tmp_path / "run") == str(tmp_path / "run/step-9")
+
+
+def test_a_step_that_is_rotated_during_the_scan_is_not_missed(tmp_path, monkeypatch):
+    old, new, scandir = tmp_path / "step-1", tmp_path / "step-2", os.scandir
+    old.mkdir()
+    (old / ".metadata").write_bytes(b"1")
+
+    def rotating(path):
+        if os.fsdecode(path).rstrip("/") == str(old):
+            monkeypatch.undo()
+            shutil.move(old, new)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", rotating)
+    assert tfvfs.latest_checkpoint(tmp_path) == str(new)

@@ -60,6 +60,10 @@ def test_tensorflows_state_file_is_pruned_but_never_outside_its_folder(tf, tmp_p
         ("ckpt-9", "ckpt-10"),
         ("7", "8"),
         ("model7", "model8"),
+        ("model-ep3", "model-ep4"),
+        ("gpt2-it3", "gpt2-it4"),
+        ("ckpt-3-lr0.007", "ckpt-4-lr0.006"),
+        ("ckpt-2026Jan03-17h", "ckpt-2026Jan04-09h"),
         (
             "epoch=1-step=100-val_loss=0.25.safetensors",
             "epoch=2-step=200-val_loss=1e-05.safetensors",
@@ -82,6 +86,9 @@ def test_names_that_differ_in_their_counters_are_one_series(old, new):
         ("resnet50-1", "resnet18-2"),
         ("step-1-rank-0", "step-1-rank-1"),
         ("rank0", "rank1"),
+        ("step-1-stage-0", "step-1-stage-1"),
+        ("step-1-tp0-ep0", "step-1-tp0-ep1"),
+        ("ckpt-100-0", "ckpt-100-1"),
         ("model-1-of-2.safetensors", "model-2-of-2.safetensors"),
     ],
 )
