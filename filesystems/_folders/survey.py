@@ -92,6 +92,9 @@ class Survey:
             starts = self._starts[name] | {layouts.OURS}
             starts = starts if len(starts) <= _PREFIXES else {""}
             entries = list({e.name: e for one in starts for e in folder.children(one)}.values())
+        if start != self._tree:  # A run may have thousands of other files.
+            wanted = (*self._starts[name], layouts.OURS)
+            entries = [entry for entry in entries if entry.name.startswith(wanted)]
         return (dataclasses.replace(entry, name=start + entry.name) for entry in entries)
 
     def _walk(self, folder: Folder) -> list[Entry]:

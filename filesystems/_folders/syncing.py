@@ -17,7 +17,7 @@ from tfvfs.filesystems._folders.planning import CopyPlan, Planner, list_source
 from tfvfs.filesystems._folders.publication import Publication
 from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._folders.running import Runner, Step
-from tfvfs.filesystems._folders.snapshot import Lister, Listing
+from tfvfs.filesystems._folders.snapshot import Lister, Listing, marked_folder
 from tfvfs.filesystems._folders.tidying import sweep_up, tidy
 from tfvfs.status import (
     AbortedError,
@@ -308,6 +308,10 @@ class Sync(Runner):
                 work_through(delete, names, ended)
         implied = self._listing.walk.implied if self._listing else set()
         folders = {entry.name for entry in entries if not _is_file(entry)} - implied
+        markers = self._listing.markers if self._listing and not self._dry_run else []
+        gone = {entry.name for entry in entries}
+        doomed = [m.name for m in markers if marked_folder(m, lambda name: True) in gone]
+        work_through(delete, doomed, ended)
         for name in sorted(folders, reverse=True) if not self._dry_run else ():
             try:
                 self._target.remove_dir(name)

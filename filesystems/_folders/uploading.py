@@ -53,7 +53,8 @@ class Uploader:
 
     def copies_on_the_server(self) -> bool:
         sources = (self.copies[name].source for name in self.names if name in self.copies)
-        return any(self._route(source).driver is self._folder.driver for source in sources)
+        driver = self._folder.driver
+        return not driver.direct and any(self._route(one).driver is driver for one in sources)
 
     def write_all(self, write: Callable[[str], object]) -> None:
         """Pointers go last."""

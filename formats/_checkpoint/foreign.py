@@ -17,7 +17,7 @@ _FINISHED = (".metadata", "trainer_state.json", "commit_success.txt")
 _PARTS = (*_FINISHED, _ORBAX, "_METADATA", "manifest.ocdbt")
 _ANYWHERE = (".ckpt", ".distcp")
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".pth.tar", ".keras", ".weights.h5", ".msgpack")
-_WEIGHTS_OR_DATA = (".h5", ".hdf5", ".npz")
+_WEIGHTS_OR_DATA = (".h5", ".hdf5", ".npz", ".pkl", ".tar")
 _HOLDS_CHECKPOINTS = re.compile(
     r".*(ckpt|checkpoint|step|epoch|iter|last|best).*|(model[-_]?)?\d+|final", re.I
 )

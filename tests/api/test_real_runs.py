@@ -53,3 +53,12 @@ def test_a_job_may_resume_in_its_own_folder(tmp_path):
             (tmp_path / name).write_bytes(b"2")
         (tmp_path / "step-1/w.pt").unlink()
     assert path == str(tmp_path)
+
+
+@pytest.mark.parametrize("end", ["", "_$folder$"])
+def test_sync_deletes_a_folders_marker_with_the_folder(s3, tmp_path, end):
+    for key in (f"old{end}", "old/f", f"kept{end}", "kept/f"):
+        s3.put(key, b"")
+    publish(s3.env, tmp_path, {"kept/f": b""})
+    s3.env.sync(tmp_path, s3.root, delete=True)
+    assert {*s3.keys()} - {""} == {f"kept{end}", "kept/f"}
