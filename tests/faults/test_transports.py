@@ -1,5 +1,6 @@
 """libcurl and botocore under the S3 driver: whom each trusts, and when each is used."""
 
+import gc
 import json
 import os
 import random
@@ -155,6 +156,7 @@ def test_closing_the_env_closes_its_sockets(new_store):
     def descriptors():
         return len(os.listdir("/proc/self/fd"))
 
+    gc.collect()  # Earlier tests' sockets would otherwise close in the middle of this one.
     before = descriptors()
     with store.new_env(native=True) as env:
         assert env.read_bytes(store.uri("f")) == DATA
