@@ -2,6 +2,7 @@
 
 from tfvfs._system import layouts, liveness, paths, patterns, process, stopping
 from tfvfs._system.buffers import HUGE_PAGE, ask_for_huge_pages, fault_in, filled
+from tfvfs._system.digest import Digest
 from tfvfs._system.forking import no_fork, pause_for_forks
 from tfvfs._system.importing import when_imported
 from tfvfs._system.iterators import RetryingMap, Walk

@@ -123,9 +123,8 @@ class Planner:
             for count, entry in enumerate(self._destination.guards.children(path, flat=True)):
                 if count > 100 * wanted:
                     return None
-                names.setdefault(name := entry.name, False)
-                while name := name.rpartition("/")[0]:
-                    names[name] = True
+                names.setdefault(entry.name, False)
+                names |= dict.fromkeys(layouts.folders_above(entry.name), True)
             return names
         return None
 

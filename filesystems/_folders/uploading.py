@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import io
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, cast
 
-from tfvfs._system import layouts, parallel_map, redact
+from tfvfs._system import Digest, layouts, parallel_map, redact
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
 from tfvfs.filesystems._driver import ALWAYS, Condition, Entry, FileStatistics
@@ -84,13 +83,13 @@ class Uploader:
 
     def has_landed(self, name: str) -> bool:
         """Whether the file that has taken this name is ours, as it is if a reply was lost."""
-        content, ours, theirs = self._files[name], _Digest(), _Digest()
+        content, ours, theirs = self._files[name], Digest(), Digest()
         if isinstance(content, FileCopy):
-            ours.read_from(self._route(content.source), content.source, content.stat)
+            _read_into(ours, self._route(content.source), content.source, content.stat)
         else:
             content(cast(IO[bytes], ours))
         if (stat := self._folder.find_file(name)) and stat.length == ours.length:
-            theirs.read_from(self._folder.filesystem, self._folder.uri(name), stat)
+            _read_into(theirs, self._folder.filesystem, self._folder.uri(name), stat)
             if theirs.hash.digest() == ours.hash.digest():
                 self.written[name] = stat
         return name in self.written
@@ -106,27 +105,15 @@ class Uploader:
                     folder.driver.open_write(folder.path(entry.name), ALWAYS).abort()
 
 
-class _Digest(io.RawIOBase):
-    def __init__(self) -> None:
-        import hashlib
-
-        self.hash, self.length = hashlib.sha256(), 0
-
-    def write(self, data: "ReadableBuffer", /) -> int:
-        self.hash.update(data)
-        self.length += (count := memoryview(data).nbytes)
-        return count
-
-    def tell(self) -> int:
-        return self.length
-
-    def read_from(self, filesystem: FileSystem, uri: str, stat: FileStatistics | None) -> None:
-        with filesystem.operation("read", uri):
-            path = filesystem.path(uri)
-            reader = filesystem.pinned_reader(path, stat or filesystem.guards.stat(path))
-            with contextlib.closing(reader):
-                for piece in pieces(reader):
-                    self.write(piece)
+def _read_into(
+    digest: Digest, filesystem: FileSystem, uri: str, stat: FileStatistics | None
+) -> None:
+    with filesystem.operation("read", uri):
+        path = filesystem.path(uri)
+        reader = filesystem.pinned_reader(path, stat or filesystem.guards.stat(path))
+        with contextlib.closing(reader):
+            for piece in pieces(reader):
+                digest.write(piece)
 
 
 class _Watched(WriteStream):

@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Literal, cast
+from typing import IO, Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system import Uri, layouts, logger, one_slash_before_name, scheme_of
+from tfvfs._system import Digest, Uri, layouts, logger, one_slash_before_name, scheme_of
 from tfvfs.filesystems import FileCopy, FileStatistics, Situation
 from tfvfs.filesystems._internal import same_version
 from tfvfs.formats._checkpoint.bundle import shard_uri
@@ -27,9 +27,6 @@ from tfvfs.formats._safetensors.reading import SHARD_NAME
 from tfvfs.formats._safetensors.writing import write_safetensors
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
 
 
 @dataclass(frozen=True)
@@ -88,21 +85,6 @@ def save_checkpoint(
     return prefix
 
 
-class _Digest(io.RawIOBase):
-    """A file that keeps only a hash of what is written to it."""
-
-    def __init__(self) -> None:
-        self.hash, self._length = hashlib.sha256(), 0
-
-    def write(self, data: ReadableBuffer, /) -> int:
-        self.hash.update(data)
-        self._length += (count := memoryview(data).nbytes)
-        return count
-
-    def tell(self) -> int:
-        return self._length
-
-
 def _save_safetensors(
     uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env
 ) -> State | None:
@@ -113,7 +95,7 @@ def _save_safetensors(
         )
 
     def is_repeat() -> bool:
-        write_safetensors(cast(IO[bytes], ours := _Digest()), arrays)
+        write_safetensors(cast(IO[bytes], ours := Digest()), arrays)
         with env.open(uri, "rb") as file:
             return (
                 hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
@@ -139,7 +121,7 @@ def _save_bundle(
     save = Save(prefix, env, is_bundle=True)
 
     def is_repeat() -> bool:
-        return _describes(save, write_shard(cast(IO[bytes], _Digest()), arrays, 0))
+        return _describes(save, write_shard(cast(IO[bytes], Digest()), arrays, 0))
 
     check = None if overwrite else partial(save.refuse_if_finished, is_repeat=is_repeat)
     return save.run(_bundle_files(save.name, arrays), check)
