@@ -73,6 +73,9 @@ def fetch(driver: Driver, path: str, stat: FileStatistics, offset: int, size: in
             # The second look counts only once the last byte is here.
             with contextlib.closing(body):
                 content = read_up_to(body, size)
+            # A server that writes in place can be caught between two versions that look alike.
+            if len(content) < size and stat.signature is None:
+                raise changed()
             body = io.BytesIO(content)
             now = driver.stat(path)
     except (NotFoundError, IsDirectoryError, NotDirectoryError) as error:

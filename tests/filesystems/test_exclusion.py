@@ -134,3 +134,24 @@ def test_no_update_of_a_shared_file_is_lost(any_store):
 
     assert len(race(lambda _: any_store.env.update_file(any_store.uri("count"), add_one))) == 4
     assert any_store.env.read_bytes(any_store.uri("count")) == b"4"
+
+
+def test_a_read_that_meets_a_rewrite_in_place_starts_again():
+    class InPlace(tfvfs.Driver):
+        """Its file is empty for a moment, and then has the same size and time as before."""
+
+        def __init__(self):
+            self.contents = [b"", b"", b"new"]
+
+        def stat(self, path):
+            return tfvfs.FileStatistics(3, mtime_nsec=1, is_directory=not path)
+
+        def list(self, path, prefix):
+            return []
+
+        def read(self, path, offset, length, condition):
+            return tfvfs.Chunk(self.contents.pop(0)[offset : offset + length])
+
+    env = tfvfs.Env()
+    env.register("dav", InPlace)
+    assert env.read_bytes("dav://record") == b"new"
