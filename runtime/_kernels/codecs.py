@@ -27,6 +27,8 @@ MAX_PIXELS = 80_000_000
 UINT8, UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _STARTS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP"}
 _PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_PNG_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+_INFLATE_BYTES = 16 << 10  # Deflate expands about a thousand times at most.
 # Where each pass of an interlaced PNG starts, and its steps.
 _ADAM7 = [
     (0, 0, 8, 8),
@@ -50,6 +52,7 @@ def _library(name: str) -> Any:
 
 
 def _check_size(pixels: int) -> None:
+    require(pixels > 0, "the image is damaged: it has no pixels")
     require(pixels <= MAX_PIXELS, f"the image has {pixels:,} pixels; the limit is {MAX_PIXELS:,}")
 
 
@@ -128,6 +131,16 @@ def _jpeg(
     return (ink[..., :3] * ink[..., 3:] // 255).astype(UINT8)
 
 
+def _inflates_to(packed: bytes, due: int) -> bool:
+    """Whether it holds that many bytes. They are counted a piece at a time, and not kept."""
+    inflater = zlib.decompressobj()
+    for start in range(0, len(packed), _INFLATE_BYTES):
+        due -= len(inflater.decompress(packed[start : start + _INFLATE_BYTES], due))
+        if not due or inflater.eof:
+            break
+    return not due
+
+
 def _checked_png(data: bytes) -> tuple[bytes, float]:
     """Only the chunks that make the pixels, and the file's gamma. Pillow does not check that the
     pixels are intact or all there, and it refuses a file for a fault in a comment."""
@@ -141,13 +154,17 @@ def _checked_png(data: bytes) -> tuple[bytes, float]:
             kept += [chunk] * (name[:1].isupper() or name == b"tRNS")
         elif name[:1].isupper():
             raise ValueError(f"its {name.decode('latin1')} chunk is cut or fails its checksum")
+    if len(chunks[b"IHDR"]) != 1 or kept[1][4:8] != b"IHDR":  # Pillow would believe the last.
+        raise ValueError("it does not have one header, at its start")
     width, height, depth, kind, interlaced = struct.unpack(">IIBB2xB", chunks[b"IHDR"][0])
     _check_size(width * height)
+    if depth not in _PNG_DEPTHS.get(kind, ()):
+        raise ValueError(f"there is no colour type {kind} of {depth} bits")
     bits, due = depth * _PNG_SAMPLES[kind], 0
     for left, top, across, down in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
         if columns := len(range(left, width, across)):
             due += len(range(top, height, down)) * (1 + -(-columns * bits // 8))
-    if len(zlib.decompressobj().decompress(b"".join(chunks[b"IDAT"]), due)) < due:
+    if not _inflates_to(b"".join(chunks[b"IDAT"]), due):
         raise ValueError("it has fewer rows than it claims")
     stated = int.from_bytes(b"".join(chunks[b"gAMA"][:1]))
     return b"".join(kept), (45455 if chunks[b"sRGB"] else stated or 100_000) / 100_000
@@ -215,8 +232,8 @@ def _gray(colour: Array, gamma: float) -> Array:
     return np.asarray(mixed, colour.dtype)[..., None]
 
 
-def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], bytes]]:
-    """Each frame's left, top, width and height, and a GIF of that frame alone."""
+def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], list[bytes]]]:
+    """Each frame's left, top, width and height, and the parts of a GIF of that frame alone."""
 
     def after_palette(at: int, flags: int) -> int:
         return at + (6 << (flags & 7) if flags & 128 else 0)
@@ -227,7 +244,7 @@ def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], bytes]]:
         return at + 1
 
     at = start = after_palette(13, data[10])
-    control = b""
+    palette, control = data[10:start], b""
     while data[at : at + 1] not in (b";", b""):
         if data[at] == ord("!"):
             end = after_blocks(at + 2)
@@ -241,13 +258,13 @@ def _gif_frames(data: bytes) -> Iterator[tuple[tuple[int, ...], bytes]]:
             alone = [
                 b"GIF89a",
                 size,
-                data[10:start],
+                palette,
                 control,
                 b",\0\0\0\0",
                 data[at + 5 : end],
                 b";",
             ]
-            yield struct.unpack_from("<4H", data, at + 1), b"".join(alone)
+            yield struct.unpack_from("<4H", data, at + 1), alone
             control = b""
         at = end
 
@@ -262,7 +279,7 @@ def _gif(data: bytes, channels: int, animated: bool) -> Array:
     _check_size(len(frames) * width * height)
     result = np.zeros((len(frames), height, width, 3), UINT8)
     for at, ((left, top, *_), alone) in enumerate(frames):
-        image = _library("PIL.GifImagePlugin").GifImageFile(io.BytesIO(alone))
+        image = _library("PIL.GifImagePlugin").GifImageFile(io.BytesIO(b"".join(alone)))
         pixels = np.asarray(image.convert("RGBA"))[: max(height - top, 0), : max(width - left, 0)]
         result[at] = result[max(at - 1, 0)]
         place = result[at, top : top + pixels.shape[0], left : left + pixels.shape[1]]

@@ -5,6 +5,7 @@ import itertools
 import random
 import struct
 import sys
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -170,3 +171,25 @@ def test_no_flipped_bit_of_a_png_gives_other_pixels():
     for at in range(len(data)):
         with pytest.raises(tfvfs.InvalidArgumentError):
             context.execute("DecodePng", [data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]])
+
+
+def test_a_header_of_no_pixels_or_of_an_impossible_kind_spends_no_memory():
+    def chunk(name, body):
+        return len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
+
+    def header(width, height, depth=8):
+        return chunk(b"IHDR", struct.pack(">IIBB3x", width, height, depth, 0))
+
+    rest = chunk(b"IDAT", zlib.compress(bytes(100 << 20))) + chunk(b"IEND", b"")
+    starts = [header(0, 1), header(1, 0), header(8000, 8000, 255), header(8000, 8000, 16)]
+    starts += [header(1, 1) + header(10_000, 10_000)]
+    images = [b"\x89PNG\r\n\x1a\n" + start + rest for start in starts]
+    images += [b"GIF89a\1\0\1\0\x87\0\0" + bytes(768) + b",\0\0\0\0\0\0\1\0\0\2\0" * 90_000]
+    for data in images:
+        tracemalloc.start()
+        try:
+            with pytest.raises(tfvfs.InvalidArgumentError, match="damaged"):
+                context.execute("DecodeImage", [data])
+            assert tracemalloc.get_traced_memory()[1] < 60 << 20
+        finally:
+            tracemalloc.stop()
