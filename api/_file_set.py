@@ -5,19 +5,19 @@ import contextlib
 import copy
 import functools
 import itertools
+import math
 import operator
 import os
+import types
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from types import MappingProxyType
-from typing import Self, overload
+from typing import Any, Self, SupportsIndex, cast, overload
 
 from tfvfs._listing import entries_under
 from tfvfs._system import (
     Task,
     Uri,
-    parallel_map,
     patterns,
     process,
     redact,
@@ -34,7 +34,7 @@ from tfvfs.status._internal import ABSENT
 _AT_ONCE = 32
 _AHEAD_BYTES = 64 << 20
 
-_fetched = ContextVar[Mapping[tuple[int, int], bytes]]("fetched", default=MappingProxyType({}))
+_ahead = ContextVar["_Ahead | None"]("ahead", default=None)
 
 
 class FileSet(Sequence[bytes]):
@@ -47,7 +47,7 @@ class FileSet(Sequence[bytes]):
     It is a data set for PyTorch's DataLoader as it stands. Threads and forked children may share
     it, and it pickles as its listing. A subclass may override ``__getitem__`` to decode a sample.
     That runs in the caller's thread, in order, so a seed gives the same augmentation each time.
-    A slice is a FileSet too.
+    Batches, loops and slices take each sample from it, and their length from ``__len__``.
 
     A pattern is as for ``Env.get_matching_paths``, and ``**`` stands for any number of folders.
     Raises NOT_FOUND if the folder is missing, or no file matches.
@@ -82,17 +82,29 @@ class FileSet(Sequence[bytes]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> bytes | Self:
         if isinstance(index, slice):
-            part = copy.copy(self)
-            part._rows = self._rows[index]
-            return part
-        if (data := _fetched.get().get((id(self), operator.index(index)))) is not None:
-            return data
-        return self._fetch(index)
-
-    def _fetch(self, index: int) -> bytes:
+            return self._slice(index)
         if not -len(self._rows) <= operator.index(index) < len(self._rows):
             raise IndexError(f"there is no file {index} in a FileSet of {len(self._rows)}")
-        name, stat = self._table.row(self._rows[index])
+        row, ahead = self._rows[index], _ahead.get()
+        if ahead is not None and (task := ahead.take(self._table, row)):
+            return task.result()
+        return self._fetch(row)
+
+    def _slice(self, index: slice) -> Self:
+        kind = type(self)
+        if kind.__getitem__ is not FileSet.__getitem__ or kind.__len__ is not FileSet.__len__:
+            return cast(Self, _Part.of(self, index))
+        part = copy.copy(self)
+        part._rows = self._rows[index]
+        return part
+
+    def _likely_row(self, index: object) -> int | None:
+        """The file that ``self[index]`` reads, unless a subclass maps its indices to others."""
+        is_row = isinstance(index, int) and -len(self._rows) <= index < len(self._rows)
+        return self._rows[cast(int, index)] if is_row else None
+
+    def _fetch(self, row: int) -> bytes:
+        name, stat = self._table.row(row)
         uri = under(self._anchor, name)
         try:
             if spare := self._table.spares.get(name):
@@ -112,24 +124,107 @@ class FileSet(Sequence[bytes]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Several files, fetched in parallel. A DataLoader asks for each batch this way."""
-        numbers = list(map(operator.index, indices))
-        return self._decoded(numbers, parallel_map(self._fetch, numbers, _AT_ONCE))
-
-    def _decoded(self, indices: list[int], contents: Iterable[bytes]) -> list[bytes]:
-        """What a subclass's ``__getitem__`` makes of files that are already here."""
-        ready = {(id(self), index): data for index, data in zip(indices, contents, strict=True)}
-        token = _fetched.set(ready)
+        ahead = _Ahead(self, list(map(_plain_key, indices)), math.inf)
         try:
-            return [self[index] for index in indices]
+            return list(ahead)
         finally:
-            _fetched.reset(token)
+            ahead.cancel()
 
     def __iter__(self) -> Iterator[bytes]:
         """Fetches up to 32 files or 64 MiB ahead. After an error, it tries that file again."""
-        return _Ahead(self)
+        return _Ahead(self, range(len(self)), _AHEAD_BYTES)
 
     def __repr__(self) -> str:
         return f"<FileSet of {len(self._rows):,} files under {redact(self._folder)!r}>"
+
+
+def _plain_key(key: Any) -> Any:
+    """An integer of NumPy or PyTorch as an int. A subclass may have keys of any other kind."""
+    if isinstance(key, SupportsIndex) and not isinstance(key, int):
+        with contextlib.suppress(TypeError):
+            return operator.index(key)
+    return key
+
+
+class _Part(FileSet):
+    """A slice of a subclass. The subclass may tie anything to an index, such as a label, so each
+    sample comes from a copy of the whole set, under the index that it has there."""
+
+    _whole: FileSet
+    _indices: range
+
+    @staticmethod
+    def of(files: FileSet, index: slice) -> "_Part":
+        whole, indices = files, range(len(files))
+        if isinstance(files, _Part):
+            whole, indices = files._whole, files._indices
+        part = _new_part(type(whole))
+        part.__setstate__(
+            {"_whole": whole, "_indices": indices[index], "_rows": files._rows[index]}
+        )
+        return part
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Part.of(self, index)
+        return self._whole[self._in_whole(index)]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
+        return self._whole.__getitems__(list(map(self._in_whole, indices)))
+
+    def _in_whole(self, index: int) -> int:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no sample {index} in a slice of {len(self)}")
+        return self._indices[index]
+
+    def __getattr__(self, name: str) -> Any:
+        whole = vars(self).get("_whole")
+        if whole is not None and name in vars(whole):
+            raise AttributeError(
+                f"{name} has an item for each sample of the whole FileSet, so a slice does not "
+                f"have it; slice the whole set's {name} in the same way"
+            )
+        if whole is not None and hasattr(type(whole), "__getattr__"):
+            return getattr(whole, name)
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A setting, such as a transform, applies to the slice's samples."""
+        if not _is_per_sample(vars(self._whole).get(name), self._whole):
+            setattr(self._whole, name, value)
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shared = vars(self._whole)
+        own = {k: v for k, v in vars(self).items() if k not in shared or shared[k] is not v}
+        return _new_part, (type(self._whole),), own | {"_rows": self._rows}
+
+    def __setstate__(self, own: dict[str, Any]) -> None:
+        whole = copy.copy(own["_whole"])
+        # A list with an item for each sample would not line up with the slice.
+        shared = {k: v for k, v in vars(whole).items() if not _is_per_sample(v, whole)}
+        vars(self).update(shared | own | {"_whole": whole})
+
+
+@functools.lru_cache(64)
+def _part_class(kind: type[FileSet]) -> type[_Part]:
+    return types.new_class(f"{kind.__name__}Slice", (_Part, kind))
+
+
+def _new_part(kind: type[FileSet]) -> _Part:
+    """It is an instance of the subclass too, and has its methods."""
+    return object.__new__(_part_class(kind))
+
+
+def _is_per_sample(value: Any, files: FileSet) -> bool:
+    if isinstance(value, str | bytes | Mapping | _Table) or not hasattr(value, "__getitem__"):
+        return False
+    with contextlib.suppress(TypeError):  # A scalar array has no length.
+        return len(value) in (len(files), len(files._rows))
+    return False
 
 
 def _list(env: Env, text: str, lazy: bool) -> tuple[str, Iterable[Entry]]:
@@ -238,38 +333,65 @@ class _Uris(Sequence[str]):
 
 
 class _Ahead(Iterator[bytes]):
-    def __init__(self, files: FileSet) -> None:
-        self._files, self._next = files, 0
-        self._pending: collections.deque[tuple[Task[bytes], int]] = collections.deque()
+    """``files[key]`` for each key, while the files that the next keys stand for are fetched.
+
+    A fetch is only a guess. Its bytes, or its error, come out of ``FileSet.__getitem__`` if that is
+    asked for the file, so a subclass sees what it would see without this.
+    """
+
+    def __init__(self, files: FileSet, keys: Sequence[Any], most_bytes: float) -> None:
+        self._files, self._keys, self._most_bytes, self._next = files, keys, most_bytes, 0
+        self._window: collections.deque[tuple[int | None, int]] = collections.deque()
+        """The row and the length of the file that each of the next keys is likely to read."""
+        self._tasks: dict[int | None, Task[bytes]] = {}
         self._generation = process.generation
 
     def __next__(self) -> bytes:
-        files, pending = self._files, self._pending
+        if self._next >= len(self._keys):
+            raise StopIteration
         if self._generation != process.generation:  # The parent's threads are not here.
             self._generation = process.generation
-            pending.clear()
-        held = sum(size for _, size in pending)
-        while len(pending) < _AT_ONCE and (at := self._next + len(pending)) < len(files._rows):
-            size = files._table.row(files._rows[at])[1].length
-            if pending and (held := held + size) > _AHEAD_BYTES:
-                break
-            held = held or size
-            pending.append((Task(functools.partial(files._fetch, at)).start(), size))
-        if not pending:
-            raise StopIteration
+            self._window.clear()
+            self._tasks.clear()
+        self._fill()
+        token = _ahead.set(self)
         try:
-            (data,) = files._decoded([self._next], [pending[0][0].result()])
-        except BaseException:
-            self._cancel()
+            sample: bytes = self._files[self._keys[self._next]]
+        except BaseException as error:
+            self.cancel()
+            if isinstance(error, StopIteration):  # It would pass for the end of the data.
+                raise RuntimeError("a FileSet's __getitem__ raised StopIteration") from error
             raise
-        pending.popleft()
+        finally:
+            _ahead.reset(token)
+        if unused := self._tasks.pop(self._window.popleft()[0], None):
+            unused.cancel()
         self._next += 1
-        return data
+        return sample
 
-    def _cancel(self) -> None:
-        while self._pending:
-            self._pending.pop()[0].cancel()
+    def _fill(self) -> None:
+        files, window = self._files, self._window
+        held = sum(size for _, size in window)
+        while len(window) < _AT_ONCE and (at := self._next + len(window)) < len(self._keys):
+            row = files._likely_row(self._keys[at])
+            size = 0 if row is None else files._table.row(row)[1].length
+            held += size
+            if window and held > self._most_bytes:
+                break
+            if row is not None and row not in self._tasks:
+                self._tasks[row] = Task(functools.partial(files._fetch, row)).start()
+            window.append((row, size))
+
+    def take(self, table: _Table, row: int) -> Task[bytes] | None:
+        """The fetch of that file, once: whoever tries again after an error gets a new one."""
+        is_ours = table is self._files._table and self._generation == process.generation
+        return self._tasks.pop(row, None) if is_ours else None
+
+    def cancel(self) -> None:
+        self._window.clear()
+        while self._tasks:
+            self._tasks.popitem()[1].cancel()
 
     def __del__(self) -> None:
         if self._generation == process.generation:
-            self._cancel()
+            self.cancel()

@@ -10,6 +10,7 @@ import threading
 import pytest
 
 import tfvfs
+from tests.conformance.drivers import Versioned, serving
 from tests.stores import Store
 
 FILES = {"a/1.jpg": b"one", "a/2.txt": b"two", "a.jpg": b"", "b/c/é 3.jpg": bytes(300_000)}
@@ -72,15 +73,17 @@ def test_a_file_that_has_changed_is_aborted_each_time(any_store, size):
             read()
 
 
-def test_a_later_epoch_in_another_process_costs_only_the_listing(s3, tmp_path):
+def test_a_later_epoch_in_another_process_costs_the_listing_and_a_request_or_two(s3, tmp_path):
     fill(s3, {f"{n % 3}/{n}": bytes([n]) * (n * 9000 + 1) for n in range(20)})
     program = f"""
         env = tfvfs.Env(tfvfs.CacheConfig(disk_dir={str(tmp_path)!r}), options)
         print(sum(map(len, tfvfs.FileSet(root + "/*/*", env=env))))
     """
     s3.proxy.count()
-    assert s3.run(program).stdout == "1710020\n" and s3.proxy.count() == {"LIST": 1, "GET": 20}
-    assert s3.run(program).stdout == "1710020\n" and s3.proxy.count() == {"LIST": 1}
+    assert s3.run(program).stdout == "1710020\n" and s3.proxy.count()["GET"] >= 20
+    assert s3.run(program).stdout == "1710020\n"
+    counts = s3.proxy.count()
+    assert counts["LIST"] == 1 and sum(counts.values()) <= 3  # The rest prove the right to read.
 
 
 def test_a_pinned_version_never_makes_an_open_stale(s3):
@@ -164,3 +167,103 @@ def test_a_subclass_decodes_in_order_and_each_file_is_fetched_once(s3):
         calls, _ = itertools.count(), s3.proxy.count()
         assert read(files) == [(bytes([n]), n, threading.get_ident()) for n in range(20)]
         assert s3.proxy.count() == {"GET": 20}
+
+
+class Labelled(tfvfs.FileSet):
+    def __init__(self, folder, **options):
+        super().__init__(folder, **options)
+        self.targets, self.tag = [int(uri[-1]) for uri in self.uris], "train"
+
+    def __getitem__(self, index):
+        if isinstance(index, slice):
+            return super().__getitem__(index)
+        return super().__getitem__(index), self.targets[index], self.tag
+
+
+class CutsItsLabels(Labelled):
+    def __getitem__(self, index):
+        found = super().__getitem__(index)
+        if isinstance(index, slice):
+            found.targets = self.targets[index]
+        return found
+
+
+class Repeated(tfvfs.FileSet):
+    def __len__(self):
+        return 2 * super().__len__()
+
+    def __getitem__(self, index):
+        return super().__getitem__(index if isinstance(index, slice) else index % 4)
+
+
+class Shortened(tfvfs.FileSet):
+    def __len__(self):
+        return 3
+
+
+class Forgiving(tfvfs.FileSet):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)
+        except tfvfs.AbortedError:
+            return None
+
+
+@pytest.fixture
+def digits(tmp_path):
+    for number in range(4):
+        (tmp_path / str(number)).write_text(str(number))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "kind, samples",
+    [
+        (Labelled, [(b"%d" % n, n, "train") for n in range(4)]),
+        (CutsItsLabels, [(b"%d" % n, n, "train") for n in range(4)]),
+        (Repeated, [b"0", b"1", b"2", b"3"] * 2),
+        (Shortened, [b"0", b"1", b"2"]),
+        (Forgiving, [b"0", None, b"2", b"3"]),
+    ],
+)
+def test_a_subclass_gives_the_same_samples_by_index_slice_batch_and_loop(digits, kind, samples):
+    files = kind(digits)
+    if kind is Forgiving:
+        (digits / "1").unlink()
+    for cut in (lambda s: s, lambda s: s[1::2], lambda s: s[::-1][1:], lambda s: s[-2:]):
+        for part in (cut(files), pickle.loads(pickle.dumps(cut(files)))):
+            numbers = range(len(part))
+            assert isinstance(part, kind) and [part[n] for n in numbers] == cut(samples)
+            assert list(part) == part.__getitems__(numbers) == cut(samples)
+
+
+def test_a_slice_has_its_own_settings_and_never_the_labels_of_the_whole(digits):
+    files = Labelled(digits)
+    part = files[2:]
+    part.tag = "test"
+    assert (part[0], files[2]) == ((b"2", 2, "test"), (b"2", 2, "train"))
+    assert part.uris == files.uris[2:] and CutsItsLabels(digits)[2:].targets == [2, 3]
+    with pytest.raises(AttributeError, match="slice the whole set's targets"):
+        _ = part.targets
+
+
+def test_a_batch_takes_the_keys_of_a_subclass(digits):
+    class Named(tfvfs.FileSet):
+        def __getitem__(self, key):
+            return super().__getitem__({"last": 3, 70: 0}[key])
+
+    assert Named(digits).__getitems__(["last", 70]) == [b"3", b"0"]
+
+
+def test_a_subclass_and_its_slices_are_fetched_in_parallel():
+    class Meeting(Versioned):
+        def read(self, *arguments):
+            together.wait()
+            return super().read(*arguments)
+
+    together, env = threading.Barrier(2, timeout=30), serving(Meeting)
+    for number in range(8):
+        env.write_bytes(f"lab://{number}", b"%d" % number)
+    files = Labelled("lab://", env=env)
+    assert [label for _, label, _ in files[:2]] == [0, 1]
+    assert [label for _, label, _ in files[2:].__getitems__([0, 3])] == [2, 5]
