@@ -107,6 +107,8 @@ def _sections(summary: _Summary) -> Iterator[_Section]:
         yield "outputs", [[name, out["op"]] for name, out in summary["outputs"].items()], "<<"
         ops: Counter[str] = Counter(summary["ops"])
         yield "ops", [[op, str(count)] for op, count in ops.most_common()], "<>"
+    if "metadata" in summary:
+        yield "metadata", [[key, value] for key, value in summary["metadata"].items()], "<<"
     if "tensors" in summary:
         rows = [
             [name, t["dtype"], shape_text(t["shape"]), byte_size(t["bytes"]), t.get("variable", "")]

@@ -91,6 +91,8 @@ def diff(env: Env, a: str, b: str, as_json: bool) -> None:
         print_json(result)
     elif lines:
         click.echo("\n".join(map(printable, lines)))
+    for key, values in result.get("metadata", {}).items():
+        say(f"the metadata {key!r} differs: {values['a']!r} became {values['b']!r}")
     if lines:
         click.get_current_context().exit(_DIFFERENT)
 

@@ -18,7 +18,7 @@ from tfvfs.formats._checkpoint.v1 import V1_SHARD, V1Checkpoint, find_v1
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
 from tfvfs.formats._paths import given, is_top_level, join, listed, numeric_order, shown, split
-from tfvfs.formats._safetensors.reading import INDEX_NAME, SHARD_NAME, Safetensors
+from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors, is_shard
 from tfvfs.formats._searching import FileSearch, settled
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -138,6 +138,14 @@ def _search_for(uri: str, files: FileSearch) -> Found:
     raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)
 
 
+def _no_index(folder: str, shard: str) -> NotFoundError:
+    return NotFoundError(
+        f"{folder} has shards such as {shown(shard)}, and no .safetensors.index.json that lists "
+        "them; copy that beside them, or pass the one file that you mean",
+        filename=folder,
+    )
+
+
 class _Search:
     """The places where a checkpoint may be. Each costs a request or two on an object store."""
 
@@ -169,6 +177,8 @@ class _Search:
             # Safetensors and a V1 checkpoint are a file at the prefix itself.
             if file := self.files.open(prefix):
                 with file:
+                    if is_shard(prefix):
+                        return self.model_of(prefix)
                     if prefix.endswith(".safetensors") or identify(file) is Kind.SAFETENSORS:
                         return Safetensors(prefix, file, self.files)
                     if (kind := identify(file)) is not Kind.V1_CHECKPOINT:
@@ -176,6 +186,17 @@ class _Search:
             if old := self.v1_at(prefix):
                 return old
         return self.behind_doubled_slash(folder, named)
+
+    def model_of(self, shard: str) -> Safetensors:
+        """The model whose index, beside the shard, lists it."""
+        folder, name = split(shard)
+        for index in filter(INDEX_NAME.fullmatch, self.files.children(folder)):
+            if not index.startswith("._") and (file := self.files.open(uri := join(folder, index))):
+                with file:
+                    model = Safetensors(uri, file, self.files)
+                if name in (split(place)[1] for place in model.uris):
+                    return model
+        raise _no_index(folder, name)
 
     def behind_doubled_slash(self, folder: str, named: str | None = None) -> Index | None:
         """The checkpoint that was saved as ``folder//name`` by a writer that kept both slashes."""
@@ -215,18 +236,12 @@ class _Search:
         """The model in a folder as Hugging Face's libraries save it, or else its only file."""
         names = [name for name in self.files.children(folder) if not name.startswith("._")]
         files = [name for name in names if name.endswith(".safetensors")]
-        whole = [
-            n
-            for n in names
-            if INDEX_NAME.fullmatch(n) or (n in files and not SHARD_NAME.fullmatch(n))
-        ]
+        shards = list(filter(is_shard, files))
+        indexes = list(filter(INDEX_NAME.fullmatch, names))
+        whole = sorted({*indexes, *files} - {*shards})
         usual = [name for name in _USUAL_NAMES if name in whole or self.files.denied]
-        if files and not whole:
-            raise NotFoundError(
-                f"{folder} has shards such as {shown(files[0])}, and no .safetensors.index.json "
-                "that lists them; copy that beside them, or pass one shard",
-                filename=folder,
-            )
+        if shards and not indexes and not usual:  # Any other file here is a part of the model too.
+            raise _no_index(folder, shards[0])
         if len(whole) > 1 and len(usual) != 1:
             raise FailedPreconditionError(
                 f"{folder} has {listed(whole)}; pass the one that you mean", filename=folder

@@ -38,6 +38,9 @@ class PinnedFiles:
     def entry(self, name: str) -> Entry:
         raise NotImplementedError
 
+    def metadata(self) -> dict[str, str]:
+        return {}
+
     def fetch_entries(self, names: Iterable[str]) -> None:
         """Fetches at once what ``entry`` would fetch one after another."""
 

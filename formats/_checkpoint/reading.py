@@ -61,6 +61,11 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         """The URI that the names of its files start with, or that of safetensors or its index."""
         return self._bundle.prefix
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of safetensors' ``__metadata__``, from all its shards. Other formats have none."""
+        return self._index.metadata() if isinstance(self._index, PinnedFiles) else {}
+
     def __len__(self) -> int:
         return len(self._index.keys)
 

@@ -20,11 +20,12 @@ from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.index import build_index
 from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
 from tfvfs.formats._checkpoint.publishing import Files, Save, in_another_format
+from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
 from tfvfs.formats._checkpoint.state import STATE_FILE, State
 from tfvfs.formats._paths import create_parent, given, is_top_level, split
 from tfvfs.formats._safetensors.reading import SHARD_NAME
-from tfvfs.formats._safetensors.writing import write_safetensors
+from tfvfs.formats._safetensors.writing import checked_metadata, write_safetensors
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError
 
@@ -54,6 +55,7 @@ def save_checkpoint(
     *,
     overwrite: bool = False,
     format: Literal["tensorflow", "safetensors"] = "tensorflow",
+    metadata: Mapping[str, str] | None = None,
     max_to_keep: int | None = None,
     env: Env | None = None,
 ) -> str:
@@ -61,7 +63,8 @@ def save_checkpoint(
 
     The values are NumPy arrays, or tensors of PyTorch, JAX or TensorFlow. They are looked up one
     at a time, so ``arrays`` may be lazy. Missing folders are created. Of several savers of one
-    prefix, one wins. With ``format="safetensors"``, ``prefix`` is the file's own name.
+    prefix, one wins. With ``format="safetensors"``, ``prefix`` is the file's own name, and
+    ``metadata`` becomes its ``__metadata__``. By default a Checkpoint keeps its own.
 
     ``max_to_keep`` then deletes the oldest checkpoints that the folder's state file lists, of those
     whose names differ from this one's only in their numbers.
@@ -80,13 +83,24 @@ def save_checkpoint(
         logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
     if format == "safetensors" and max_to_keep and SHARD_NAME.fullmatch(prefix):
         raise InvalidArgumentError(f"max_to_keep counts whole checkpoints, and {prefix} is a shard")
-    save = _save_bundle if format == "tensorflow" else _save_safetensors
-    keep_newest(prefix, max_to_keep, save(prefix, arrays, overwrite, env), env)
+    if format == "tensorflow" and metadata:
+        raise InvalidArgumentError(
+            'TensorFlow\'s format has no metadata; pass format="safetensors"'
+        )
+    if metadata is None:
+        metadata = arrays.metadata if isinstance(arrays, Checkpoint) else {}
+    if format == "safetensors":
+        state = _save_safetensors(prefix, arrays, checked_metadata(metadata), overwrite, env)
+    else:
+        if metadata:
+            logger().warning("TensorFlow's format has no metadata: left out %s", sorted(metadata))
+        state = _save_bundle(prefix, arrays, overwrite, env)
+    keep_newest(prefix, max_to_keep, state, env)
     return prefix
 
 
 def _save_safetensors(
-    uri: str, arrays: Mapping[str, ArrayLike], overwrite: bool, env: Env
+    uri: str, arrays: Mapping[str, ArrayLike], metadata: dict[str, str], overwrite: bool, env: Env
 ) -> State | None:
     save = Save(uri, env, is_bundle=False)
     if save.name == STATE_FILE:
@@ -95,7 +109,7 @@ def _save_safetensors(
         )
 
     def is_repeat() -> bool:
-        write_safetensors(cast(IO[bytes], ours := Digest()), arrays)
+        write_safetensors(cast(IO[bytes], ours := Digest()), arrays, metadata)
         with env.open(uri, "rb") as file:
             return (
                 hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
@@ -103,7 +117,7 @@ def _save_safetensors(
             )
 
     check = None if overwrite else partial(save.refuse_if_finished, is_repeat=is_repeat)
-    files = {save.name: partial(write_safetensors, arrays=arrays)}
+    files = {save.name: partial(write_safetensors, arrays=arrays, metadata=metadata)}
     return save.run(files, check, makes_latest=not SHARD_NAME.fullmatch(uri))  # Part of a model.
 
 

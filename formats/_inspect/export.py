@@ -14,6 +14,7 @@ from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._inspect.tensors import Progress, batches, chunks, native_dtype
 from tfvfs.formats._safetensors.elements import write_elements
 from tfvfs.formats._safetensors.header import CODES, build_header, objection
+from tfvfs.formats._safetensors.reading import ONE_SHARD, is_shard
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError
 
@@ -42,6 +43,10 @@ def export_tensors(
         layout.write(file, names, bar.advance)
 
     notes = [f"left out {name!r}: {cause}" for name, cause in objections.items()]
+    if suffix == ".npz" and (metadata := checkpoint.metadata):
+        notes.append(f"left out the metadata {sorted(metadata)}: .npz has no place for it")
+    if is_shard(checkpoint.prefix):
+        notes.append(ONE_SHARD)
     old = {name: checkpoint._index.entry(name).dtype for name in names}
     changes = Counter((old[n], layout.dtype(n).name) for n in names if old[n] != "string")
     return notes + [
@@ -114,7 +119,8 @@ class Safetensors:
 
     def write(self, file: IO[bytes], names: list[str], advance: Callable[[int], None]) -> None:
         entries = self._checkpoint._entries()
-        header, names = build_header({n: (self.dtype(n).name, entries[n].shape) for n in names}, {})
+        tensors = {name: (self.dtype(name).name, entries[name].shape) for name in names}
+        header, names = build_header(tensors, self._checkpoint.metadata)
         file.write(header)
         for batch in batches(self._checkpoint, names):
             self._add(file, batch)

@@ -11,6 +11,7 @@ from tfvfs.formats._inspect.graphs import summarize_graphs
 from tfvfs.formats._inspect.records import summarize_events, summarize_records
 from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats._safetensors.reading import ONE_SHARD, is_shard
 from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
@@ -33,6 +34,10 @@ def summarize(
         facts = {"shards": subject._index.shards, "tensors": _tensors(subject, warn)}
         if isinstance(subject._index, PinnedFiles):
             facts["format"] = subject._index.format
+        if metadata := subject.metadata:
+            facts["metadata"] = metadata
+        if is_shard(subject.prefix):
+            warn(ONE_SHARD)
         return {"kind": "checkpoint", "uri": subject.prefix, **facts}
     summary: Summary = {"kind": subject.kind, "uri": subject.uri}
     if isinstance(subject, Records):

@@ -58,7 +58,13 @@ def compare(env: Env, first: str, second: str, progress: Progress) -> dict[str, 
         for names in batches(a, alike):
             changes |= _changes(a.read_all(names), b.read_all(names))
             bar.advance(len(names))
-    return {
+    old, new = a.metadata, b.metadata
+    metadata = {
+        key: {"a": old.get(key), "b": new.get(key)}
+        for key in sorted(old | new)
+        if old.get(key) != new.get(key)
+    }
+    return ({"metadata": metadata} if metadata else {}) | {
         "a": a.prefix,
         "b": b.prefix,
         "only_in_a": [name for name in a if name not in b],

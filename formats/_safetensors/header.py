@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tfvfs.filesystems import RandomAccessFile
@@ -36,6 +37,7 @@ PACKED_BITS = {"float4_e2m1fn": 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 _METADATA = "__metadata__"
 _NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
+_TYPE_CODE = re.compile(r"\w{1,32}", re.ASCII)
 _MAX_RANK = 64  # NumPy's limit.
 
 
@@ -50,8 +52,14 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def read_header(uri: str, file: RandomAccessFile, shard: int) -> dict[str, Entry]:
-    """The tensors. Together they fill the file exactly, so none can claim more than it holds."""
+@dataclass(frozen=True)
+class Header:
+    entries: dict[str, Entry]
+    metadata: dict[str, str]
+
+
+def read_header(uri: str, file: RandomAccessFile, shard: int) -> Header:
+    """Its tensors together fill the file exactly, so none can claim more than it holds."""
     if (kind := identify(file)) not in (Kind.SAFETENSORS, Kind.UNKNOWN, Kind.EMPTY):
         raise wrong_kind(uri, kind, "safetensors")
     try:
@@ -64,7 +72,7 @@ def read_header(uri: str, file: RandomAccessFile, shard: int) -> dict[str, Entry
             raise Damage(f"its header does not parse: {error}") from error
         if not isinstance(header, dict):
             raise Damage("its header is not a JSON object")
-        header.pop(_METADATA, None)
+        metadata = _metadata(header.pop(_METADATA, None))
         entries = {name: _entry(name, facts, shard, 8 + size) for name, facts in header.items()}
         end = 8 + size
         for offset, length in sorted((e.pieces[0].offset, e.size) for e in entries.values()):
@@ -77,7 +85,22 @@ def read_header(uri: str, file: RandomAccessFile, shard: int) -> dict[str, Entry
         raise DataLossError(
             f"{uri} is damaged or cut short: {error}; copy it again", filename=uri
         ) from error
-    return entries
+    return Header(entries, metadata)
+
+
+def is_text(value: object) -> bool:
+    """Whether it is a string that UTF-8 can hold."""
+    return isinstance(value, str) and not _NOT_UTF8.search(value)
+
+
+def _metadata(stored: object) -> dict[str, str]:
+    if not isinstance(stored, dict | None):
+        raise Damage(f"its {_METADATA} is not a JSON object")
+    # The format allows only strings, but some writers put numbers there.
+    found = {key: v if isinstance(v, str) else json.dumps(v) for key, v in (stored or {}).items()}
+    if not all(map(is_text, [*found, *found.values()])):
+        raise Damage(f"its {_METADATA} is not valid Unicode")
+    return found
 
 
 def _are_counts(values: object) -> bool:
@@ -89,6 +112,8 @@ def _entry(name: str, facts: Any, shard: int, start: int) -> Entry:
     code, shape, offsets = (facts.get(key) for key in ("dtype", "shape", "data_offsets"))
     if not (isinstance(code, str) and _are_counts(shape) and _are_counts(offsets)):
         raise Damage(f"tensor {name!r} lacks a type, a shape or a place")
+    if not (is_text(name) and _TYPE_CODE.fullmatch(code)):
+        raise Damage(f"tensor {name!r} has an impossible name or type")
     if len(offsets) != 2 or offsets[0] > offsets[1] or len(shape) > _MAX_RANK:
         raise Damage(f"tensor {name!r} has an impossible shape or place")
     dtype, size = TYPES.get(code, f"unknown_{code}"), offsets[1] - offsets[0]
@@ -100,7 +125,7 @@ def _entry(name: str, facts: Any, shard: int, start: int) -> Entry:
 
 def objection(name: object, dtype: str, shape: tuple[int, ...]) -> str | None:
     """Why the format cannot hold such a tensor, if it cannot."""
-    if not isinstance(name, str) or name == _METADATA or _NOT_UTF8.search(name):
+    if not is_text(name) or name == _METADATA:
         return "its name is reserved, or is not UTF-8"
     if dtype not in CODES:
         return f"its type is {dtype}"
@@ -115,7 +140,7 @@ def build_header(
     """The start of a file of these types and shapes, and the order in which they must follow."""
     # With the widest types first, every tensor is aligned for a reader that maps the file.
     names = sorted(tensors, key=lambda name: (-bits_of(tensors[name][0]), name))
-    entries: dict[str, object] = {_METADATA: metadata} if metadata else {}
+    entries: dict[str, object] = {_METADATA: dict(sorted(metadata.items()))} if metadata else {}
     end = 0
     for name in names:
         dtype, shape = tensors[name]
@@ -123,6 +148,8 @@ def build_header(
         entries[name] = {"dtype": CODES[dtype], "shape": shape, "data_offsets": [start, end]}
     header = json.dumps(entries, separators=(",", ":")).encode()
     if len(header) > MAX_HEADER_BYTES:
-        raise InvalidArgumentError("the list of tensors is too long for safetensors")
+        raise InvalidArgumentError(
+            "the list of tensors, with the metadata, is too long for safetensors"
+        )
     header += b" " * (-len(header) % 8)
     return len(header).to_bytes(8, "little") + header, names

@@ -185,3 +185,16 @@ def test_an_export_holds_one_tensor_at_a_time_and_is_all_or_nothing(tfvfs, tmp_p
     tracemalloc.stop()
     assert status == 1 and "DATA_LOSS" in err and (tmp_path / target).read_bytes() == b"old"
     assert peak < 2 * size
+
+
+def test_metadata_is_shown_compared_and_exported_and_a_shard_is_called_one(tfvfs, as_json):
+    name = "model-00001-of-00002.safetensors"
+    save_checkpoint(f"./{name}", {"a": 1}, format="safetensors", metadata={"alpha": "16"})
+    save_checkpoint("./other", {"a": 1}, format="safetensors", metadata={"alpha": "8"})
+    assert "one shard" in tfvfs("export", name, "out.safetensors")[2]
+    with safetensors.safe_open("out.safetensors", "np") as file:
+        assert file.metadata() == {"alpha": "16"}
+    assert "left out the metadata ['alpha']" in tfvfs("export", name, "out.npz")[2]
+    _, shown, said = tfvfs("inspect", name)
+    assert "alpha" in shown and "one shard" in said
+    assert as_json("diff", name, "other")[1]["metadata"] == {"alpha": {"a": "16", "b": "8"}}

@@ -128,6 +128,10 @@ def tensor(shape, start, end, dtype="U8"):
         raw({"a": tensor([-2, -4], 0, 8)}),
         raw({"a": tensor([8.0], 0, 8)}),
         raw({"a": []}),
+        *(raw({"a": tensor([8], 0, 8, odd)}) for odd in ("\ud800", "F32,F32", "(,f4", "\0")),
+        raw({"\ud800": tensor([8], 0, 8)}),
+        raw({"a": tensor([8], 0, 8), "__metadata__": ["x"]}),
+        raw({"a": tensor([8], 0, 8), "__metadata__": {"x": "\ud800"}}),
         raw(b'{"a":' + b"[" * 100_000),
         raw(b'{"\xff":1}'),
     ],
@@ -190,3 +194,59 @@ def test_a_save_never_hides_behind_one_in_the_other_format(tmp_path):
             tfvfs.save_checkpoint(tmp_path / name, {"x": 2}, format=form, overwrite=True)
     with pytest.raises(tfvfs.InvalidArgumentError, match="state file"):
         tfvfs.save_checkpoint(tmp_path / "checkpoint", {}, format="safetensors", overwrite=True)
+
+
+def test_metadata_is_read_written_and_kept_by_a_save(tmp_path, caplog):
+    def saved(name, arrays, **options):
+        uri = tfvfs.save_checkpoint(tmp_path / name, arrays, format="safetensors", **options)
+        with safetensors.safe_open(uri, "np") as file:
+            return file.metadata()
+
+    safetensors.numpy.save_file({"a": np.ones(1)}, tmp_path / "in.safetensors", {"alpha": "16"})
+    checkpoint = tfvfs.load_checkpoint(tmp_path / "in.safetensors")
+    checkpoint.metadata.clear()
+    assert checkpoint.metadata == saved("kept", checkpoint) == {"alpha": "16"}
+    assert saved("given", checkpoint, metadata={"é": "8"}) == {"é": "8"}
+    assert saved("none", checkpoint, metadata={}) is None
+    assert tfvfs.load_checkpoint(tfvfs.save_checkpoint(tmp_path / "tf", checkpoint)).metadata == {}
+    assert "left out ['alpha']" in caplog.text
+    with pytest.raises(tfvfs.InvalidArgumentError, match="strings"):
+        saved("bad", checkpoint, metadata={"alpha": 16})
+    with pytest.raises(tfvfs.InvalidArgumentError, match="no metadata"):
+        tfvfs.save_checkpoint(tmp_path / "bad", checkpoint, metadata={"alpha": "16"})
+
+
+def test_the_metadata_of_shards_is_merged_and_what_the_index_omits_is_named(tmp_path, caplog):
+    one, two = (f"model-0000{number}-of-00003.safetensors" for number in (1, 2))
+    zero = np.zeros(1)
+    safetensors.numpy.save_file({"a": zero, "head": zero}, tmp_path / one, {"x": "1", "y": "1"})
+    safetensors.numpy.save_file({"b": zero}, tmp_path / two, {"y": "2", "z": "2"})
+    index = json.dumps({"weight_map": {"a": one, "b": two}})
+    (tmp_path / "model.safetensors.index.json").write_text(index)
+    checkpoint = tfvfs.load_checkpoint(tmp_path)
+    assert list(checkpoint.read_all()) == ["a", "b"]
+    assert checkpoint.metadata == {"x": "1", "y": "1", "z": "2"}
+    for words in ("only 2 of 3 shards", "omits the tensors ['head']", "metadata ['y']"):
+        assert words in caplog.text
+
+
+@pytest.mark.parametrize("beside", [None, "checkpoint", "head.safetensors"])
+@pytest.mark.parametrize("stem", ["model-00001-of-000163", "model-1-of-61", "w_001_of_002.fp16"])
+def test_one_shard_is_not_taken_for_the_model(tmp_path, stem, beside):
+    name, data = f"{stem}.safetensors", safetensors.numpy.save({"a": np.zeros(1)})
+    (tmp_path / name).write_bytes(data)
+    if beside:
+        state = f'model_checkpoint_path: "{name}"'.encode()
+        (tmp_path / beside).write_bytes(state if beside == "checkpoint" else data)
+    for find in (tfvfs.load_checkpoint, tfvfs.latest_checkpoint):
+        with pytest.raises(tfvfs.NotFoundError, match=r"index\.json"):
+            find(tmp_path)
+    assert list(tfvfs.load_checkpoint(tmp_path / name)) == ["a"]
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": name}}))
+    assert tfvfs.latest_checkpoint(tmp_path) == str(index)
+
+
+def test_an_epoch_of_several_is_no_shard(tmp_path):
+    uri = tfvfs.save_checkpoint(tmp_path / "epoch-1-of-9.safetensors", {}, format="safetensors")
+    assert tfvfs.latest_checkpoint(tmp_path) == uri
