@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 import traceback
+from dataclasses import dataclass
 from typing import Any
 
 from tfvfs._system import as_saved, ask_for_huge_pages, redact, split_uri
@@ -27,8 +28,17 @@ _PIECE_BYTES = 8 << 20
 
 _log = logging.getLogger("tfvfs")
 
-# TensorFlow's own code reads some of these as "no checkpoint" or "not a directory".
+# TensorFlow's C++ code, which no patch reaches, reads some of these as "nothing there".
 _WORTH_A_WARNING = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNAVAILABLE)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What TensorFlow was told, and the class of the exception behind it."""
+
+    kind: type[BaseException]
+    code: Code
+    message: str
 
 
 def _is_only_at(env: Env, uri: str, tidy: str) -> bool:
@@ -48,8 +58,8 @@ class Operations:
         self.envs: dict[str, Env] = {}
         self._files: dict[int, Any] = {}
         self._handles = itertools.count(1)
-        self.read_failures: dict[int, tuple[Code, str] | None] = {}
-        """How a read failed in each thread that has put itself here."""
+        self.failures: dict[int, list[Failure]] = {}
+        """What has failed in each thread that has put a list here."""
         self._warned: set[Code] = set()
         self.library = Library(tensorflow_folder, self._dispatch)
 
@@ -74,6 +84,8 @@ class Operations:
             code = Code.CANCELLED if stopping else Code.UNKNOWN
             code, message = builtin_code(error) or code, redact(f"{type(error).__name__}: {error}")
         call.code = code
+        if (seen := self.failures.get(threading.get_ident())) is not None:
+            seen.append(Failure(type(error), code, message))
         self.library.reply(call, message.replace("\0", " ").encode(errors="backslashreplace"))
         if code in _WORTH_A_WARNING and code not in self._warned:
             self._warned.add(code)
@@ -115,8 +127,6 @@ class Operations:
                 count = call.results[0] = file.read_into(call.offset, buffer)
             except BaseException as error:
                 _forget_frames(error)
-                if isinstance(error, StatusError) and threading.get_ident() in self.read_failures:
-                    self.read_failures[threading.get_ident()] = error.code, error.message
                 raise
         if count < call.size:
             raise OutOfRangeError("read fewer bytes than requested")

@@ -3,19 +3,23 @@ and left out. ``TFVFS_BRIDGE_SKIP_PATCHES`` turns off those that it names, or ``
 
 import functools
 import importlib
+import inspect
 import math
 import os
 import threading
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from tfvfs._system import logger, redact, split_uri, when_imported
-from tfvfs.bridge._operations import Operations
-from tfvfs.status import InvalidArgumentError, UnimplementedError
+from tfvfs.bridge._operations import Failure, Operations
+from tfvfs.status import Code, InvalidArgumentError, OutOfRangeError, UnimplementedError
+from tfvfs.status._internal import ABSENT
 
 THREADED_BYTES = 1 << 32
 BUFFER_BYTES = 4 << 20  # With less, a cold file of a few MiB takes more round trips.
 _UNSPECIFIED = -1
+_STATE_TRIES = 3
 _SWITCH = "TFVFS_BRIDGE_SKIP_PATCHES"
 
 
@@ -33,6 +37,58 @@ def apply_patch(name: str, tf: Any, operations: Operations) -> None:
         _PATCHES[name](tf, operations)
     except (ImportError, AttributeError, TypeError) as error:
         logger().warning("the bridge's patch %s does not fit this TensorFlow: %s", name, error)
+
+
+class _Watch:
+    """Collects what the bridge refuses this thread during the block, which TensorFlow may hide."""
+
+    def __init__(self, operations: Operations) -> None:
+        self._failures, self._thread = operations.failures, threading.get_ident()
+        self.seen: list[Failure] = []
+
+    def __enter__(self) -> Self:
+        self._outer = self._failures.get(self._thread)
+        self._failures[self._thread] = self.seen
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._outer is None:
+            del self._failures[self._thread]
+        else:
+            self._outer += self.seen
+            self._failures[self._thread] = self._outer
+
+    def first(self, *harmless: type[BaseException]) -> Failure | None:
+        return next((one for one in self.seen if not issubclass(one.kind, harmless)), None)
+
+
+def _error(code: Code, message: str) -> Exception:
+    errors: Any = importlib.import_module("tensorflow.python.framework.errors_impl")
+    error: Exception = errors.exception_type_from_error_code(int(code))(None, None, message)
+    return error
+
+
+def _is_bridged(path: Any, operations: Operations) -> bool:
+    is_path = isinstance(path, str | bytes | os.PathLike)
+    return is_path and split_uri(os.fsdecode(path))[0] in operations.envs
+
+
+def _wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
+    """Makes ``function(...)`` call ``wrapper(original, ...)``. It changes the function itself,
+    since TensorFlow exports it under many names, and the program may have imported it already."""
+
+    def forward(*arguments: Any, _wrapper: Any, **options: Any) -> Any:
+        return _wrapper(*arguments, **options)
+
+    names = list(inspect.signature(function).parameters)
+    if function.__closure__ or names != list(inspect.signature(wrapper).parameters)[1:]:
+        raise TypeError(f"its {function.__name__} has another form")
+    original = types.FunctionType(
+        function.__code__, function.__globals__, argdefs=function.__defaults__
+    )
+    function.__kwdefaults__ = {"_wrapper": functools.partial(wrapper, original)}
+    function.__code__, function.__defaults__ = forward.__code__, None
+    function.__wrapped__ = original
 
 
 def _large_tensors(tf: Any, operations: Operations) -> None:
@@ -113,26 +169,135 @@ def _readline(tf: Any, operations: Operations) -> None:
     TensorFlow ignores the failure and returns what it has, and from then on nothing. A loop over
     the lines of a file would end early, as if the file did.
     """
-    failures = operations.read_failures
     file_io: Any = importlib.import_module("tensorflow.python.lib.io.file_io")
-    errors: Any = importlib.import_module("tensorflow.python.framework.errors_impl")
-    error_type = errors.exception_type_from_error_code
     original = file_io.FileIO.readline
 
     @functools.wraps(original)
     def readline(self: Any) -> Any:
         if not (failure := vars(self).get("_tfvfs_failure")):
-            failures[thread := threading.get_ident()] = None
-            try:
+            with _Watch(operations) as watch:
                 line = original(self)
-            finally:
-                failure = self._tfvfs_failure = failures.pop(thread, None)
-            if not failure:
+            if not watch.seen or not (failure := watch.first(OutOfRangeError)):
                 return line
-        code, message = failure
-        raise error_type(int(code))(None, None, f"{message}; open the file again")
+            self._tfvfs_failure = failure
+        raise _error(failure.code, f"{failure.message}; open the file again")
 
     file_io.FileIO.readline = readline
+
+
+def _isdir(tf: Any, operations: Operations) -> None:
+    """Makes ``tf.io.gfile.isdir`` raise where it would say False because of an outage or a denial.
+    ``listdir``, ``walk`` and ``tf.train.load_checkpoint`` all ask it."""
+    file_io: Any = importlib.import_module("tensorflow.python.lib.io.file_io")
+
+    def isdir(original: Callable[..., bool], path: Any) -> bool:
+        with _Watch(operations) as watch:
+            answer = original(path)
+        if failure := watch.first(*ABSENT, InvalidArgumentError):  # No directory has such a name.
+            raise _error(failure.code, failure.message)
+        return answer
+
+    _wrap_in_place(file_io.is_directory_v2, isdir)
+
+
+def _checkpoint_state(tf: Any, operations: Operations) -> None:
+    """Makes ``tf.train.get_checkpoint_state`` raise if it cannot read the state file.
+
+    TensorFlow would say that there is no checkpoint, and the job would start afresh and overwrite
+    its run. ``latest_checkpoint``, ``CheckpointManager`` and the session managers all ask it.
+    """
+    module: Any = importlib.import_module("tensorflow.python.checkpoint.checkpoint_management")
+
+    def get_state(
+        original: Callable[..., Any], checkpoint_dir: Any, latest_filename: Any = None
+    ) -> Any:
+        if not _is_bridged(checkpoint_dir, operations):
+            return original(checkpoint_dir, latest_filename)
+        uri = os.path.join(os.fsdecode(checkpoint_dir), latest_filename or "checkpoint")
+        for _ in range(_STATE_TRIES):  # A saver may be replacing the file just now.
+            with _Watch(operations) as watch:
+                if (state := original(checkpoint_dir, latest_filename)) is not None:
+                    return state
+            failure = watch.first(*ABSENT, IsADirectoryError, OutOfRangeError)
+            if failure and failure.code != Code.ABORTED:
+                break
+            if not failure and (not tf.io.gfile.exists(uri) or tf.io.gfile.isdir(uri)):
+                return None
+        if failure:
+            raise _error(failure.code, failure.message)
+        raise _error(Code.DATA_LOSS, f"the state file {redact(uri)} is damaged; mend or delete it")
+
+    _wrap_in_place(module.get_checkpoint_state, get_state)
+
+
+def _checkpoint_reader(tf: Any, operations: Operations) -> None:
+    """Makes a restore raise the store's own error. TensorFlow takes an index that it cannot reach
+    for a missing one, and a program that catches NotFoundError would start afresh."""
+    module: Any = importlib.import_module("tensorflow.python.training.py_checkpoint_reader")
+
+    def new_reader(original: Callable[..., Any], filepattern: Any) -> Any:
+        with _Watch(operations) as watch:
+            try:
+                return original(filepattern)
+            except Exception as error:
+                if failure := watch.first(*ABSENT, IsADirectoryError, OutOfRangeError):
+                    raise _error(failure.code, failure.message) from error
+                raise
+
+    _wrap_in_place(module.NewCheckpointReader, new_reader)
+
+
+def _no_overwrite(tf: Any, operations: Operations) -> None:
+    """Makes ``tf.io.gfile.copy`` and ``rename`` raise if they cannot tell whether a target exists.
+    TensorFlow would take it for missing, and replace it in spite of ``overwrite=False``."""
+    file_io: Any = importlib.import_module("tensorflow.python.lib.io.file_io")
+
+    def guarded(original: Callable[..., None], src: Any, dst: Any, overwrite: bool = False) -> None:
+        if not overwrite and _is_bridged(dst, operations) and tf.io.gfile.exists(dst):
+            raise _error(Code.ALREADY_EXISTS, "file already exists")
+        original(src, dst, overwrite)
+
+    _wrap_in_place(file_io.copy_v2, guarded)
+    _wrap_in_place(file_io.rename_v2, guarded)
+
+
+def _repeated_close(tf: Any, operations: Operations) -> None:
+    """Makes a writer of records or summaries raise again once a ``flush`` or ``close`` has failed.
+    TensorFlow lets go of the lost file, and reports success from then on."""
+    summaries: Any = importlib.import_module("tensorflow.python.ops.summary_ops_v2")
+    events: Any = importlib.import_module("tensorflow.python.summary.writer.event_file_writer")
+
+    def remembering(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @functools.wraps(original)
+        def method(self: Any) -> Any:
+            if not (failure := vars(self).get("_tfvfs_failure")):
+                with _Watch(operations) as watch:
+                    try:
+                        result = original(self)
+                    finally:
+                        failure = self._tfvfs_failure = watch.first(*ABSENT)
+                if not failure:
+                    return result
+            raise _error(failure.code, failure.message)
+
+        return method
+
+    def asking_its_thread(original: Callable[[Any], None]) -> Callable[[Any], None]:
+        @functools.wraps(original)
+        def method(self: Any) -> None:
+            original(self)
+            failure = getattr(getattr(self, "_worker", None), "failure_exc_info", None)
+            if failure and _is_bridged(self.get_logdir(), operations):
+                raise failure[1]
+
+        return method
+
+    for writer, wrap in (
+        (tf.io.TFRecordWriter, remembering),
+        (summaries._ResourceSummaryWriter, remembering),
+        (events.EventFileWriter, asking_its_thread),  # That of tf.compat.v1.summary.FileWriter.
+    ):
+        writer.flush, writer.close = wrap(writer.flush), wrap(writer.close)
 
 
 def _keras_weights(tf: Any, operations: Operations) -> None:
@@ -171,8 +336,13 @@ def _keras_weights(tf: Any, operations: Operations) -> None:
 
 
 _PATCHES = {
+    "checkpoint_reader": _checkpoint_reader,
+    "checkpoint_state": _checkpoint_state,
+    "isdir": _isdir,
     "keras_weights": _keras_weights,
     "large_tensors": _large_tensors,
+    "no_overwrite": _no_overwrite,
     "record_buffer": _record_buffer,
     "readline": _readline,
+    "repeated_close": _repeated_close,
 }

@@ -35,7 +35,7 @@ typedef struct {
 typedef struct Writer {
   int64_t handle, position;
   size_t used;
-  bool closed, failed;
+  bool closed, failed, published;
   struct Writer *previous, *next;
   char buffer[APPEND_BUFFER];
 } Writer;
@@ -258,7 +258,7 @@ static void writer_sync(const Object *file, Status *status) {
 static void writer_close(const Object *file, Status *status) {
   Writer *writer = file->state;
   if (!enter(status)) return;
-  if (!writer->closed) drain(writer, "close", status);
+  if (!writer->published) writer->published = drain(writer, "close", status);
   writer->closed = true;
   leave();
 }

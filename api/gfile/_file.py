@@ -7,7 +7,14 @@ from tfvfs._system import redact
 from tfvfs.filesystems import WritableFile
 from tfvfs.gfile._functions import Path, as_text, existing
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import InvalidArgumentError, OutOfRangeError, PermissionDeniedError, StatusError
+from tfvfs.status import (
+    CancelledError,
+    InvalidArgumentError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    StatusError,
+)
+from tfvfs.status._internal import ABSENT, reworded
 
 
 class GFile:
@@ -22,6 +29,8 @@ class GFile:
         self._reader: IO[bytes] | None = None
         self._writer: WritableFile | None = None
         self._closed = False
+        self._failure: StatusError | None = None
+        """Why something that was written is not in the file."""
         if mode.replace("b", "") not in ("r", "w", "a", "r+", "w+", "a+"):
             raise self._error(InvalidArgumentError, f"mode {mode!r} is not r, w, a, r+, w+ or a+")
 
@@ -97,23 +106,39 @@ class GFile:
         """Adds text or bytes to the end of the file."""
         data = file_content.encode() if isinstance(file_content, str) else file_content
         view = memoryview(data)  # The TypeError for anything else comes before the truncation.
-        self._writing().append(view)
+        try:
+            writer = self._writing()
+        except StatusError as error:
+            # Once an outage is over, a close would put an empty file in place of the old one.
+            if self._may("wa") and not isinstance(error, (*ABSENT, IsADirectoryError)):
+                self._failure = reworded(error, error.message, error.filename)
+            raise
+        writer.append(view)
 
     def flush(self) -> None:
         """Makes what was written visible to other clients."""
+        self._raise_if_lost()
         if self._writer is not None:
             self._writer.flush()
 
     def close(self) -> None:
-        """Makes what was written visible, and closes the file."""
+        """Makes what was written visible, and closes the file. If that fails, so does a repeat."""
         if self._reader is not None:
             self._reader.close()
             self._reader = None
-        if not self._closed and "r" not in self._mode:
+        if not (self._closed or self._failure or "r" in self._mode):
             self._writing()  # A file that was never written to is still created.
         self._closed = True
+        self._raise_if_lost()
         if self._writer is not None:
-            self._writer.close()
+            try:
+                self._writer.close()
+            except StatusError as error:
+                self._failure = reworded(error, error.message, error.filename)
+                raise
+            except BaseException:
+                self._failure = self._error(CancelledError, "its close was interrupted")
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -134,6 +159,10 @@ class GFile:
 
     def _error(self, cls: type[StatusError], cause: str) -> StatusError:
         return cls(f"{redact(self._uri)}: {cause}", filename=redact(self._uri))
+
+    def _raise_if_lost(self) -> None:
+        if (failure := self._failure) is not None:
+            raise reworded(failure, failure.message, failure.filename)
 
     def _may(self, letters: str) -> bool:
         return any(letter in self._mode for letter in letters + "+")
@@ -159,4 +188,5 @@ class GFile:
             env, appending = self._env, "a" in self._mode
             opener = env.new_appendable_file if appending else env.new_writable_file
             self._writer = opener(self._uri, autopublish=True)
+            self._failure = None
         return self._writer

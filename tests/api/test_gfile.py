@@ -221,3 +221,19 @@ def test_a_directory_moves_between_schemes_but_no_key_leaves_the_target(s3, tmp_
     with pytest.raises(tfvfs.InvalidArgumentError):
         gfile.rename(s3.uri("bad"), tmp_path / "bad", env=s3.env)
     assert os.listdir(tmp_path) == ["good"]
+
+
+@pytest.mark.parametrize("refused", ["PUT .*", "GET .*"], ids=["publishing", "opening"])
+def test_a_lost_file_is_reported_by_every_close_and_flush(new_store, refused):
+    s3 = new_store("moto", proxied=True, retry_budget=0)
+    s3.put("f", b"old")
+    s3.proxy.inject(refused, status=503, code="SlowDown", times=9)
+    file = gfile.GFile(s3.uri("f"), "w", env=s3.env)
+    with pytest.raises(tfvfs.UnavailableError):
+        file.write("new")
+        file.close()
+    s3.proxy.reset()
+    for call in (file.close, file.flush, file.close):
+        with pytest.raises(tfvfs.UnavailableError):
+            call()
+    assert s3.env.read_bytes(s3.uri("f")) == b"old"

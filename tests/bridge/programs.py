@@ -198,6 +198,86 @@ def a_failed_read_is_not_the_last_line(root):
             list(file)
 
 
+def an_outage_is_not_a_fresh_start(root):
+    class Failing(Versioned):
+        def stat(self, path):
+            if failure:
+                raise failure
+            return super().stat(path)
+
+        def read(self, *arguments):
+            if failure:
+                raise failure
+            return super().read(*arguments)
+
+    import keras
+
+    failure, state = None, tf.train.Checkpoint(step=tf.Variable(3))
+    tfvfs.bridge.register("lab", env=(env := serving(Failing)))
+    gfile.makedirs("lab://run/checkpoint")
+    assert tf.train.latest_checkpoint("lab://run") is tf.train.latest_checkpoint("lab://no") is None
+    gfile.rmtree("lab://run/checkpoint")
+    prefix = tf.train.CheckpointManager(state, "lab://run", 1).save()
+    backup = keras.callbacks.BackupAndRestore("lab://run", double_checkpoint=True)
+    backup.set_model(keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]))
+    calls = [
+        tf.train.get_checkpoint_state,
+        tf.train.latest_checkpoint,
+        gfile.isdir,
+        gfile.exists,
+        gfile.listdir,
+    ]
+    calls += [tf.train.list_variables, tf.compat.v1.gfile.IsDirectory]
+    calls += [lambda run: list(gfile.walk(run)), lambda run: state.restore(prefix)]
+    calls += [lambda run: tf.train.CheckpointManager(state, run, 1), backup.on_train_begin]
+    calls += [lambda run: tf.compat.v1.train.checkpoint_exists(prefix)]
+    calls += [lambda run: gfile.copy(__file__, f"{run}/checkpoint")]
+    for cause, error in (
+        (ConnectionError("down"), tf.errors.UnavailableError),
+        (PermissionError("no"), tf.errors.PermissionDeniedError),
+    ):
+        failure = cause
+        for call in calls:
+            with pytest.raises(error):
+                call("lab://run")
+    failure = None
+    assert tf.train.latest_checkpoint(checkpoint_dir="lab://run") == prefix
+    env.write_bytes("lab://run/checkpoint", b"model_check")
+    with pytest.raises(tf.errors.DataLossError, match="state file"):
+        tf.train.latest_checkpoint("lab://run")
+
+
+def a_lost_file_is_reported_every_time(root):
+    class Full(Versioned):
+        def store(self, *arguments):
+            if is_full:
+                raise tfvfs.ResourceExhaustedError("full")
+            return super().store(*arguments)
+
+    is_full = False
+    tfvfs.bridge.register("lab", env=serving(Full))
+    writers = [gfile.GFile("lab://text", "w"), tf.io.TFRecordWriter("lab://records")]
+    for writer in writers:
+        writer.write(b"lost")
+    writers.append(tf.summary.create_file_writer("lab://logs"))
+    is_full = True
+    with pytest.raises(tf.errors.ResourceExhaustedError), writers[-1].as_default():
+        tf.summary.write("loss", 1.0, step=7)
+    for writer in writers:
+        for call in (writer.close, writer.close, writer.flush):
+            with pytest.raises(tf.errors.ResourceExhaustedError):
+                call()
+    is_full = False
+    with tf.Graph().as_default():
+        old = tf.compat.v1.summary.FileWriter("lab://old")
+    old.flush()
+    is_full = True
+    old.add_event(tf.compat.v1.Event(step=1))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="full"):
+            old.close()
+
+
 def leave_things_open(root):
     write_records(f"{root}/input", range(3000))
     endless = tf.data.Dataset.from_tensors(f"{root}/input").repeat()

@@ -73,6 +73,7 @@ def test_unchanged_tensorflow_code_works_and_exits_cleanly(target):
     env, root = target
     names = ["all_of_gfile", "whole_files", "checkpoints", "saved_models", "datasets", "summaries"]
     names += ["a_doubled_slash", "garbage_during_a_callback", "a_failed_read_is_not_the_last_line"]
+    names += ["an_outage_is_not_a_fresh_start", "a_lost_file_is_reported_every_time"]
     names += ["a_tensor_that_tensorflow_reads_on_threads", "leave_things_open"]
     result = run([sys.executable, *BRIDGE, PROGRAMS, root, *names])
     assert result.returncode == 0, result.stderr
@@ -167,12 +168,13 @@ def test_registration_errors_and_interrupts(python):
 
         env = tfvfs.Env()
         env.register("moody", Moody)
+        isdir = tf.io.gfile.isdir  # A name from before the patches.
         bridge.register("moody", env=env)
         bridge.register("moody")
         with pytest.raises(tf.errors.UnknownError, match="stat moody://bug: KeyError: 'é"):
             tf.io.gfile.exists("moody://bug")
         with pytest.raises(tf.errors.PermissionDeniedError):
-            tf.io.gfile.exists("moody://denied")
+            isdir("moody://denied")
         with pytest.raises(tf.errors.UnknownError, match="Odd"):
             tf.io.gfile.exists("moody://odd")
         signal.signal(signal.SIGINT, signal.default_int_handler)
