@@ -1,12 +1,21 @@
 """``install``: a plain scheme goes through tfvfs in the other libraries of a job."""
 
 import functools
+import inspect
+import os
+import time
 import types
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from tfvfs._system import logger, scheme_name, when_imported
+from tfvfs._system import logger, scheme_name, split_uri, when_imported
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, StatusError
+
+T = TypeVar("T")
+
+_DRAIN_SECONDS = 10
 
 _installed: dict[str, Env | None] = {}
 
@@ -24,9 +33,20 @@ def install(scheme: str, *, env: Env | None = None) -> None:
     if name in ("file", "tfvfs"):
         raise InvalidArgumentError(f"{name}:// needs no install; name a scheme such as s3")
     (env or default_env()).get_configuration(name)  # It starts no driver.
+    is_first = not _installed
     _installed[name] = env
+    if is_first:
+        for module, patch in _PATCHES.items():
+            when_imported(module, functools.partial(_apply, patch))
     for module, attach in _LIBRARIES.items():
         when_imported(module, functools.partial(attach, name))
+
+
+def _apply(patch: Callable[[Any], None], module: Any) -> None:
+    try:
+        patch(module)
+    except (AttributeError, TypeError) as error:
+        logger().warning("tfvfs's patch does not fit this %s: %s", module.__name__, error)
 
 
 def _env(scheme: str) -> Env:
@@ -48,22 +68,72 @@ def _tensorflow(scheme: str, tensorflow: Any) -> None:
         logger().warning("TensorFlow will not reach %s:// through tfvfs: %s", scheme, error)
 
 
-class _WholeWrites:
-    """TensorBoard's adapter for fsspec, without ``append``. TensorBoard would call that for each
-    event. Without it, it gathers the events, and writes the log at each flush."""
-
-    def __init__(self, adapter: Any) -> None:
-        self._adapter = adapter
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "append":
-            raise AttributeError(name)
-        return getattr(self._adapter, name)
-
-
 def _tensorboard(scheme: str, gfile: Any) -> None:
     """This is what it uses without TensorFlow. For S3 it would prefer boto3 to fsspec."""
-    gfile.register_filesystem(scheme, _WholeWrites(gfile.FSSpecFileSystem()))
+    gfile.register_filesystem(scheme, gfile.FSSpecFileSystem())
+
+
+def _tensorboard_files(gfile: Any) -> None:
+    """Gives it our GFile to write with. Its own would publish the log again for each event."""
+    from tfvfs.gfile import GFile
+
+    class TensorBoardFile(gfile.GFile):  # type: ignore[misc]
+        def __new__(cls, filename: Any = "", mode: str = "r") -> Any:
+            if "w" in mode and (scheme := _installed_scheme(filename)):
+                return GFile(filename, mode, env=_env(scheme))
+            return super().__new__(cls)
+
+    gfile.GFile = TensorBoardFile
+
+
+def _tensorboard_writers(module: Any) -> None:
+    """Publishes the log of a writer that is never closed, with the events that are still queued.
+    It also makes a ``close`` that has failed raise again."""
+    original, close = module._AsyncWriterThread.__init__, module._AsyncWriter.close
+    if list(inspect.signature(original).parameters)[1:3] != ["queue", "record_writer"]:
+        raise TypeError("its thread has other arguments")
+
+    def is_ours(record_writer: object) -> bool:
+        file = getattr(record_writer, "_writer", None)
+        return _installed_scheme(getattr(file, "name", None)) is not None
+
+    @functools.wraps(close)
+    def close_again(self: Any) -> None:
+        close(self)
+        if is_ours(getattr(self, "_writer", None)):
+            self._writer.close()
+
+    @functools.wraps(original)
+    def init(self: Any, queue: Any, record_writer: Any, *arguments: Any, **options: Any) -> None:
+        def finish(worker: Any) -> None:
+            deadline = time.monotonic() + _DRAIN_SECONDS  # Another thread may keep adding events.
+            while worker.is_alive() and queue.unfinished_tasks and time.monotonic() < deadline:
+                time.sleep(0.01)
+            if worker.is_alive():
+                record_writer.flush()
+
+        original(self, queue, record_writer, *arguments, **options)
+        if is_ours(record_writer):
+            _at_end(self, finish)
+
+    module._AsyncWriterThread.__init__, module._AsyncWriter.close = init, close_again
+
+
+def _installed_scheme(path: object) -> str | None:
+    scheme = split_uri(os.fsdecode(path))[0] if isinstance(path, str | bytes) else None
+    return scheme if scheme in _installed else None
+
+
+def _at_end(owner: T, callback: Callable[[T], None]) -> None:
+    """Unlike an ``atexit`` handler, it is also called in a worker that multiprocessing forked."""
+    from multiprocessing.util import Finalize
+
+    def call() -> None:
+        if (alive := reference()) is not None:
+            callback(alive)
+
+    reference = weakref.ref(owner)
+    Finalize(None, call, exitpriority=0)
 
 
 class _LogFactory:
@@ -77,6 +147,7 @@ class _LogFactory:
 
         # It would call fsync on anything that has a fileno method.
         log = GFile(path, "wb", env=_env(self._scheme))
+        _at_end(log, lambda file: None if file.closed else file.flush())
         return types.SimpleNamespace(write=log.write, flush=log.flush, close=log.close)
 
     def directory_check(self, path: str) -> None:
@@ -92,4 +163,8 @@ _LIBRARIES = {
     "tensorflow": _tensorflow,
     "tensorboard.compat.tensorflow_stub.io.gfile": _tensorboard,
     "tensorboardX.record_writer": _tensorboard_x,
+}
+_PATCHES = {
+    "tensorboard.compat.tensorflow_stub.io.gfile": _tensorboard_files,
+    "tensorboard.summary.writer.event_file_writer": _tensorboard_writers,
 }

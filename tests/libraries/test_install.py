@@ -3,6 +3,9 @@ import json
 import os
 import subprocess
 
+import pytest
+
+import tfvfs
 from tests.keys import ACCESS_KEY, SECRET_KEY
 from tests.requirements import ROOT, missing
 from tests.stores import PluginStore
@@ -117,3 +120,57 @@ def test_tensorflow_is_served_once_it_is_imported_and_keras_loses_no_weights(new
     """
     (folder := tmp_path / "empty").mkdir()
     run(new_store("minio"), code, folder)
+
+
+@pytest.mark.parametrize("with_tensorflow", [False, True])
+def test_a_tensorboard_writer_that_is_never_closed_loses_no_event(
+    new_store, tmp_path, with_tensorflow
+):
+    need("torch", "tensorboard", "tensorboardX", "tensorflow")
+    code = f"""
+        import multiprocessing, sys
+        if not {with_tensorflow}:
+            sys.modules["tensorflow"] = None
+        tfvfs.install("s3", env=env)
+        import tensorboardX
+        from torch.utils import tensorboard
+
+        def log(name, library):
+            writer = library.SummaryWriter(root + "/" + name)
+            for step in range(200):
+                writer.add_scalar("loss", 1, step)
+            return writer
+
+        if not {with_tensorflow}:
+            forking = multiprocessing.get_context("fork")
+            child = forking.Process(target=log, args=("child", tensorboard))
+            child.start()
+            child.join()
+        kept = log("x", tensorboardX), log("kept", tensorboard)
+        log("dropped", tensorboard)
+    """
+    run(store := new_store("minio"), code, tmp_path)
+    for name in ["x", "kept", "dropped", *([] if with_tensorflow else ["child"])]:
+        events = tfvfs.read_events(store.uri(name), env=store.env)
+        assert [event.step for event in events if event.scalars] == list(range(200)), name
+
+
+def test_a_lost_log_is_reported_by_every_close(new_store, tmp_path):
+    need("tensorboard")
+    code = """
+        import sys, pytest
+        sys.modules["tensorflow"] = None
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
+        from tests.conformance.drivers import Versioned, serving
+
+        tfvfs.install("lab", env=serving(Versioned))
+        writer = EventFileWriter("lab://logs")
+        def refuse(*arguments):
+            raise PermissionError("no")
+        Versioned.store = refuse
+        writer.add_event(event_pb2.Event(step=1))
+        for _ in range(2):
+            with pytest.raises(PermissionError):
+                writer.close()
+    """
+    run(new_store("local"), code, tmp_path)
