@@ -16,6 +16,7 @@ from tfvfs._system import (
     layouts,
     liveness,
     parallel_map,
+    place_for_options,
     redact,
     scheme_of,
     split_uri,
@@ -32,6 +33,7 @@ from tfvfs.status import (
     AbortedError,
     Code,
     InvalidArgumentError,
+    NotFoundError,
     StatusError,
     UnimplementedError,
     error_class,
@@ -160,7 +162,8 @@ def _watch_if_plain(env: Env, uri: str) -> Watch | None:
 
 
 def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPTS) -> Copy:
-    tree, store = _listed(env, uri), env.store_id(scheme_of(uri))
+    tree, store = _listed(env, uri), env.store_id(place_for_options(uri))
+    reader = env.reader_id(place_for_options(uri))
     wanted = {name: _version(stat) for name, stat in tree.items()}
     try:
         with disk.copies.place(store, env.canonical_uri(uri)) as place:
@@ -169,14 +172,20 @@ def _current_copy(env: Env, uri: str, disk: DiskFolder, attempts: int = _ATTEMPT
             base, versions = held.pop() if held else (None, {})
             for other, _ in held:
                 disk.discard(other)
-            if base and versions == wanted and None not in wanted.values():
-                base.touch()
-                return base
             with contextlib.ExitStack() as stack:
+                if base:
+                    stack.callback(base.close)
+                    _require_access(env, tree, versions, base.was_read_by(reader))
+                    stack.pop_all()
+                if base and versions == wanted and None not in wanted.values():
+                    base.note_reader(reader)
+                    base.touch()
+                    return base
                 if base:
                     stack.callback(disk.discard, base)
                 copy = _reserved(env, tree, disk, place, base, versions)
                 _download(env, tree, disk, copy, base, versions, store is not None)
+                copy.note_reader(reader)
                 return copy
     except AbortedError:  # A file has changed since the listing.
         if attempts == 1:
@@ -229,7 +238,39 @@ def _intact(copy: Copy) -> dict[str, Any]:
     for name, facts in _on_disk(copy).items():
         version, *expected = manifest.get(name) or [None]
         versions[name] = version if facts == expected else None
-    return versions
+    # A disk can change a byte and leave the size and the time.
+    files = [name for name, version in versions.items() if version not in (None, "folder")]
+    paths = (os.path.join(copy.content, name) for name in files)
+    found = dict(zip(files, parallel_map(_checksum, paths, _FILES_AT_ONCE), strict=True))
+    if not (checksums := copy.checksums()) and versions and None not in versions.values():
+        copy.keep_checksums(checksums := {n: crc for n, crc in found.items() if crc is not None})
+    return versions | {name: None for name in files if found[name] != checksums.get(name, -1)}
+
+
+def _checksum(path: str) -> int | None:
+    from crc32c import crc32c
+
+    value = 0
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        while piece := file.read(1 << 20):
+            stopping.check()
+            value = crc32c(piece, value)
+        return value
+    return None
+
+
+def _require_access(env: Env, tree: _Tree, versions: dict[str, Any], has_read_it: bool) -> None:
+    """A role that may list need not be one that may read, so the store is asked about each file
+    that is here already. One file is enough for credentials that have read them all before."""
+    shared = [s for name, s in tree.items() if s.length and _is_shared(s, versions.get(name))]
+
+    def ask(stat: _File) -> None:
+        try:
+            env.require_readable(stat.uri, stat)
+        except NotFoundError as error:
+            raise AbortedError(error.message, filename=error.filename) from None
+
+    list(parallel_map(ask, shared[:1] if has_read_it else shared, _FILES_AT_ONCE))
 
 
 def _is_shared(stat: FileStatistics, version: str | None) -> bool:
@@ -264,10 +305,13 @@ def _download(
     versions: dict[str, Any],
     reusable: bool,
 ) -> None:
+    from crc32c import crc32c
+
     # The copy is the cache here, so its blocks need no keeping.
     ahead = env.cache_config.read_ahead_max_bytes
     client = env.new_client(CacheConfig(0, read_ahead_max_bytes=ahead), stats=True)
     client = client if reusable else env
+    checksums = base.checksums() if base else {}
 
     def fetch(name: str) -> None:
         path, stat = os.path.join(copy.content, name), tree[name]
@@ -278,8 +322,10 @@ def _download(
             client.open_version(stat.uri, stat) as source,
             open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file,
         ):
+            checksums[name] = 0
             for piece in source.pieces(0, stat.length):
                 stopping.check()
+                checksums[name] = crc32c(piece, checksums[name])
                 file.write(piece)
             file.flush()
             # An mtime in the past shows any later write, however soon that comes.
@@ -295,6 +341,7 @@ def _download(
         for folder in (*folders, copy.content):
             os.chmod(folder, 0o555)
         if reusable:
+            copy.keep_checksums({name: checksums[name] for name in checksums.keys() & tree.keys()})
             copy.finish({n: [_version(tree[n]), *facts] for n, facts in _on_disk(copy).items()})
     except BaseException:
         disk.discard(copy)
@@ -306,7 +353,7 @@ def _download(
 
 @contextlib.contextmanager
 def _writing(env: Env, uri: str, replace: bool) -> Iterator[str]:
-    if env.capabilities(scheme_of(uri)).read_only:
+    if env.capabilities(place_for_options(uri)).read_only:
         raise UnimplementedError(f"write {redact(uri)}: this scheme is read-only")
     # The files wait on the disk that a local target is on, or else in the cache's folder.
     if scheme_of(uri) == "file":

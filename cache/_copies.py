@@ -8,6 +8,8 @@ Format 1, in ``<disk_dir>/copies-v1-<user id>/`` with mode 0700:
                               share files, and only the own size counts. Each user holds a shared
                               lock on the lease, and its mtime is the last use
     <place>/<random>/manifest.json    what the copy holds; written last
+    <place>/<random>/checksums-v1.json    optional: the CRC32C of each file, by its name
+    <place>/<random>/reader-v1-<hash>     optional and empty: these credentials could read it all
     <place>/<random>/content/<name>   the file or the tree
 
 A place is a hash of the store and the URI. The locks are ``flock``'s, which die with their process.
@@ -21,22 +23,13 @@ import itertools
 import json
 import os
 import shutil
-import stat as modes
 from collections.abc import Iterator
 from typing import Any
 
-from tfvfs._system import liveness, logger
+from tfvfs._system import liveness, logger, make_private
 
 _STOPPED_SECONDS = 4
-
-
-def make_private(path: str) -> None:
-    os.makedirs(path, 0o700, exist_ok=True)
-    found = os.lstat(path)
-    if found.st_uid != os.getuid() or not modes.S_ISDIR(found.st_mode):
-        raise PermissionError(f"{path} is not a folder of this user's")
-    if found.st_mode & 0o077:
-        os.chmod(path, 0o700)
+_CHECKSUMS = "checksums-v1.json"
 
 
 def _locked(path: str, how: int, flags: int = 0) -> int | None:
@@ -78,15 +71,34 @@ class Copy:
 
     def manifest(self) -> Any:
         """None if the copy was never finished."""
+        return self._load("manifest.json")
+
+    def checksums(self) -> dict[str, int]:
+        found = self._load(_CHECKSUMS)
+        return found if isinstance(found, dict) else {}
+
+    def keep_checksums(self, checksums: dict[str, int]) -> None:
+        self._save(_CHECKSUMS, checksums)
+
+    def finish(self, manifest: object) -> None:
+        self._save("manifest.json", manifest)
+
+    def was_read_by(self, reader: str) -> bool:
+        return os.path.exists(os.path.join(self.path, f"reader-v1-{reader}"))
+
+    def note_reader(self, reader: str) -> None:
+        open(os.path.join(self.path, f"reader-v1-{reader}"), "w").close()
+
+    def _load(self, name: str) -> Any:
         try:
-            with open(os.path.join(self.path, "manifest.json"), "rb") as file:
+            with open(os.path.join(self.path, name), "rb") as file:
                 return json.load(file)
         except (FileNotFoundError, ValueError):
             return None
 
-    def finish(self, manifest: object) -> None:
-        with open(os.path.join(self.path, "manifest.json"), "w") as file:
-            json.dump(manifest, file)
+    def _save(self, name: str, value: object) -> None:
+        with open(os.path.join(self.path, name), "w") as file:
+            json.dump(value, file)
 
     def touch(self) -> None:
         os.utime(self._lease)

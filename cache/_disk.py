@@ -56,10 +56,21 @@ class DiskFile:
         prefix, count = self._prefix(stat), -(-stat.length // BLOCK_SIZE)
         return all(self._folder.has(f"{prefix}-{index}") for index in range(count))
 
+    def discard(self, stat: FileStatistics) -> None:
+        prefix = self._prefix(stat)
+        for index in range(-(-stat.length // BLOCK_SIZE)):
+            self._folder.remove(f"{prefix}-{index}")
+
     def fetch(
-        self, stat: FileStatistics, download: Callable[[int, int], Body], offset: int, size: int
+        self,
+        stat: FileStatistics,
+        download: Callable[[int, int], Body],
+        clear: Callable[[], None],
+        offset: int,
+        size: int,
     ) -> Body:
-        return _Blocks(self._blocks(stat, download, offset // BLOCK_SIZE, offset + size))
+        """``clear`` is called before a block on disk is given, and raises to withhold it."""
+        return _Blocks(self._blocks(stat, download, clear, offset // BLOCK_SIZE, offset + size))
 
     def _prefix(self, stat: FileStatistics) -> str:
         return _digest(*self._name, stat.signature, stat.length, BLOCK_SIZE)
@@ -73,13 +84,19 @@ class DiskFile:
         return block
 
     def _blocks(
-        self, stat: FileStatistics, download: Callable[[int, int], Body], index: int, end: int
+        self,
+        stat: FileStatistics,
+        download: Callable[[int, int], Body],
+        clear: Callable[[], None],
+        index: int,
+        end: int,
     ) -> Generator[bytes, None, None]:
         folder, prefix, stop = self._folder, self._prefix(stat), -(-end // BLOCK_SIZE)
         lock_base = 1 + int(prefix[:15], 16)
         waiting_since = time.monotonic()
         while index < stop:
             if (block := self._read(prefix, stat, index)) is not None:
+                clear()
                 yield block
                 index, waiting_since = index + 1, time.monotonic()
                 continue

@@ -25,8 +25,8 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 
-from tfvfs._system import logger, process
-from tfvfs.cache._copies import Copies, Copy, make_private
+from tfvfs._system import logger, make_private, process
+from tfvfs.cache._copies import Copies, Copy
 from tfvfs.cache._evictions import Evictions
 
 FORMAT = 1
@@ -74,6 +74,10 @@ class DiskFolder:
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._entry(name))
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):  # The ledger is put right by the next eviction.
+            os.unlink(self._entry(name))
 
     def read(self, name: str, most: int) -> bytes | None:
         try:

@@ -5,11 +5,13 @@ import functools
 import math
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfvfs._system import process
+from tfvfs.cache._checked import CheckedReader
 from tfvfs.cache._config import CacheConfig
 from tfvfs.cache._expiring import ExpiringLRUCache
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
@@ -24,12 +26,14 @@ from tfvfs.filesystems._internal import (
     LayerWriter,
     drain,
     fetch,
+    is_retimed,
     open_version,
     same_version,
 )
 from tfvfs.status import AbortedError
 
 if TYPE_CHECKING:
+    from tfvfs.cache._clearance import Clearance
     from tfvfs.cache._disk import DiskFile
 
 _SMALL_FILE = 4 << 20
@@ -60,6 +64,11 @@ class FileCache:
         self._trust = config.revalidate_after
         self._clock = clock
         self._seen: ExpiringLRUCache[Hashable, _Seen] = ExpiringLRUCache(math.inf, MAX_FILES, clock)
+        self._checked: ExpiringLRUCache[Hashable, Hashable] = ExpiringLRUCache(
+            math.inf, MAX_FILES, clock
+        )
+        """The versions whose blocks have been found to match their store's checksum."""
+        self._clearances: weakref.WeakKeyDictionary[Driver, Clearance] = weakref.WeakKeyDictionary()
         self._reset()
         process.after_fork(self, FileCache._reset)
 
@@ -72,6 +81,7 @@ class FileCache:
     def flush(self) -> None:
         with self._lock:
             self.distrust()
+            self._checked.clear()
             self.store.flush()
 
     def distrust(self) -> None:
@@ -84,7 +94,22 @@ class FileCache:
         with self._lock:
             self._latest_open.pop(name, None)
             self._seen.delete(name)
+            self._checked.delete(name)
             self.store.remove_file(name)
+
+    def _discard(self, driver: Driver, name: Hashable, path: str, stat: FileStatistics) -> None:
+        """Drops a version whose blocks are wrong."""
+        self.store.remove_file(name)
+        if disk := self.disk(driver, path):
+            disk.discard(stat)
+
+    def admit(self, driver: Driver, reader: Callable[[], str]) -> None:
+        """Call it before the first open with that driver."""
+        if self.config.disk_dir is not None:
+            from tfvfs.cache._clearance import Clearance
+
+            cap = self.config.disk_max_bytes
+            self._clearances[driver] = Clearance(weakref.proxy(driver), reader(), self._folder, cap)
 
     def snapshot(self) -> dict[str, float]:
         return {
@@ -125,6 +150,10 @@ class FileCache:
                     del self._latest_open[name]
                 self._seen.delete(name)
             raise
+        if disk:
+            self._clearances[driver].grant(path)
+        if data is not None and known and _belies(stat, data, known, head):
+            self._discard(driver, name, path, known)
         if data is not None:
             head = blocks = [data[at : at + BLOCK_SIZE] for at in range(0, len(data), BLOCK_SIZE)]
             self.store.meters.misses.add(len(head))
@@ -186,12 +215,26 @@ class FileCache:
         if stat.signature is None:
             for index, block in enumerate(head):
                 self.store.put(name, signature, index, bytes(block))
-        return CachedReader(self.store, self._budget, version, stat, cursor)
+        reader = CachedReader(self.store, self._budget, version, stat, cursor)
+        if not stat.length or (checker := driver.download_checker(path, stat)) is None:
+            return reader
+        # Blocks that were evicted since the check would come over the network again.
+        if self._checked.lookup(name) == signature and self.store.holds(version):
+            return reader
+
+        def settled(is_right: bool) -> None:
+            if is_right:
+                self._checked.insert(name, signature)
+            else:
+                self._discard(driver, name, path, stat)
+
+        return CheckedReader(reader, checker, settled)
 
     def _source(
         self, driver: Driver, name: Hashable, path: str, stat: FileStatistics
     ) -> Callable[[int, int], Body]:
         def fetch_range(offset: int, size: int) -> Body:
+            self._checked.delete(name)
             try:
                 return fetch(driver, path, stat, offset, size)
             except AbortedError:  # The next open must not trust this version.
@@ -200,7 +243,24 @@ class FileCache:
                 raise
 
         disk = self.disk(driver, path) if stat.signature is not None else None
-        return functools.partial(disk.fetch, stat, fetch_range) if disk else fetch_range
+        if disk is None:
+            return fetch_range
+        clearance = self._clearances[driver]
+
+        def download(offset: int, size: int) -> Body:
+            body = fetch_range(offset, size)
+            clearance.grant(path)
+            return body
+
+        return functools.partial(disk.fetch, stat, download, lambda: clearance.require(path, stat))
+
+
+def _belies(
+    stat: FileStatistics, start: bytes, known: FileStatistics, head: Sequence[Block]
+) -> bool:
+    """Whether a file shows that it may have changed, although its signature has not."""
+    starts_otherwise = bool(head) and not start.startswith(head[0])
+    return same_version(stat, known) and (is_retimed(stat, known) or starts_otherwise)
 
 
 def _signature(stat: FileStatistics) -> Hashable:
@@ -208,12 +268,16 @@ def _signature(stat: FileStatistics) -> Hashable:
 
 
 class CacheLayer(Layer):
-    """``namespace`` stands for the driver: the same path on another endpoint is another file."""
+    """``namespace`` stands for the driver: the same path on another endpoint is another file.
+    ``reader()`` stands for its credentials, in every process."""
 
-    def __init__(self, inner: Driver, cache: FileCache, namespace: int) -> None:
+    def __init__(
+        self, inner: Driver, cache: FileCache, namespace: int, reader: Callable[[], str]
+    ) -> None:
         super().__init__(inner)
         self._cache = cache
         self._namespace = namespace
+        cache.admit(inner, reader)
 
     def open_cached(self, path: str, fresh: bool) -> Reader:
         return self._cache.open(self.inner, f"{self._namespace} {path}", path, fresh)

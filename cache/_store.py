@@ -166,6 +166,13 @@ class BlockStore:
             start = (index - entry.indices.start) * size
             return memoryview(entry.data)[start : start + size]
 
+    def holds(self, version: Version) -> bool:
+        """Whether it has every block."""
+        with self._lock:
+            file = self._files.get(version.name)
+            count = len(file.held.get(version.signature, ())) if file else 0
+        return version.size is not None and count * self.block_size >= version.size
+
     def whole(self, version: Version, fill: Callable[[], bytes]) -> bytes:
         """All of a version. ``bytes`` never change, so the store keeps the very object that it
         returns. ``fill`` makes it, once for all the threads that ask meanwhile."""

@@ -2,8 +2,10 @@
 
 from tfvfs.filesystems._contract.transfer import FileCopy
 from tfvfs.filesystems._driver import (
+    Access,
     BufferBody,
     Capabilities,
+    Checker,
     Chunk,
     Condition,
     Driver,
@@ -24,9 +26,11 @@ from tfvfs.filesystems._folders.syncing import SyncReport
 from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
 
 __all__ = [
+    "Access",
     "Aftermath",
     "BufferBody",
     "Capabilities",
+    "Checker",
     "Chunk",
     "CommitOnce",
     "Condition",

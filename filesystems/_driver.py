@@ -5,7 +5,7 @@ import io
 import itertools
 import types
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Protocol, TypeVar
 
 from tfvfs._system import filled, parallel_map, paths, stopping
@@ -75,6 +75,38 @@ class Condition:
 
     if_absent: bool = False
     """Writes: only if no file is there; otherwise ALREADY_EXISTS."""
+
+    known: FileStatistics | None = field(default=None, compare=False, repr=False)
+    """With ``if_none_match``: the rest of what is known of that version."""
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Who may use a file or a directory: its mode bits, and what else the store has of these."""
+
+    mode: int
+    owner: int | None = None
+    group: int | None = None
+    acl: bytes | None = None
+
+    @property
+    def is_public(self) -> bool:
+        """Whether everybody may read."""
+        return self.acl is None and self.mode & 0o044 == 0o044
+
+    def portable(self) -> "Access":
+        """What holds in a store with other users and groups."""
+        return Access(self.mode & 0o700 if self.acl else self.mode)
+
+
+class Checker(Protocol):
+    """Compares the bytes of one version of a file with the checksum that its store gives."""
+
+    def update(self, data: bytes | memoryview, /) -> None:
+        """Takes the next bytes."""
+
+    def is_damaged(self) -> bool:
+        """Called after the last byte. False if they match, or the store turns out not to tell."""
 
 
 class Body(Protocol):
@@ -315,6 +347,10 @@ class Writer:
     def sync(self) -> None:
         """For ``open_in_place``: makes what was written durable. The writer stays open."""
         raise NotImplementedError(f"{type(self).__name__} has no sync method")
+
+    def permit(self, like: Access | None, limit: Access | None) -> None:
+        """For a driver that has ``access_rights``, before the first write. The file is to have the
+        rights ``like``, in place of those of a file that it replaces, and at most ``limit``."""
 
     def write(self, data: memoryview) -> None:
         """Takes all of ``data``, or raises. The caller reuses the memory afterwards.
@@ -562,6 +598,13 @@ class Driver:
         UNIMPLEMENTED, appending uses this. UNIMPLEMENTED selects ``open_write``."""
         raise UnimplementedError("no rewrite")
 
+    def open_like(
+        self, source: str, stat: FileStatistics, target: str, condition: Condition
+    ) -> Writer:
+        """``open_write``, for a file that keeps what the store knows of that version of ``source``.
+        Where ``copy`` is UNIMPLEMENTED, copying uses this. UNIMPLEMENTED selects ``open_write``."""
+        raise UnimplementedError("no attributes to keep")
+
     def checksum(self, stat: FileStatistics) -> str | None:
         """What a file's statistics tell of its content: its MD5 in hex, or any other text that
         only files of the same content share. It spares ``sync`` a download. It makes no request."""
@@ -589,8 +632,24 @@ class Driver:
 
     def promote(self, staged: str, target: str) -> None:
         """``rename``, for a file that was written to take the target's place. Override it if a
-        write keeps something of the old file that a rename does not, such as its mode."""
+        write does something that a rename does not, such as following a link."""
         self.rename(staged, target)
+
+    def access_rights(self, path: str) -> Access | None:
+        """Who may use what is at ``path``. None if nothing is there, or the store has no modes."""
+        return None
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        """Takes from a new directory the rights that ``limit`` does not give."""
+
+    def checks_transfers(self) -> bool | None:
+        """Whether more than TCP guards the bytes on their way, as TLS does. If not, a move reads
+        them twice. With None it does so only where ``checksum`` is not their MD5."""
+        return None
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        """For a download of all of that version. None if there is nothing to check."""
+        return None
 
     def is_root(self, path: str) -> bool:
         """Whether it is the top of the store, or a bucket, which is never made or deleted."""
@@ -648,6 +707,10 @@ def finished(result: T) -> T:
 
 def changed() -> AbortedError:
     return AbortedError("the file was replaced or deleted after it was opened; open it again")
+
+
+def damaged() -> DataLossError:
+    return DataLossError("the bytes that arrived do not match the store's checksum of the file")
 
 
 _MEMORY_LIMIT = 16 << 20

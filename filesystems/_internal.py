@@ -1,7 +1,13 @@
 """What other folders need of this one, and users do not."""
 
 from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._contract.fetching import OPENING_BYTES, fetch, open_version
+from tfvfs.filesystems._contract.fetching import (
+    OPENING_BYTES,
+    fetch,
+    is_retimed,
+    open_version,
+    try_reading,
+)
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import Transfer
 from tfvfs.filesystems._contract.updating import Content, SharedFile
@@ -9,6 +15,8 @@ from tfvfs.filesystems._driver import (
     Body,
     BytesReader,
     as_body,
+    changed,
+    damaged,
     discard,
     drain,
     read_into,
@@ -21,7 +29,7 @@ from tfvfs.filesystems._drivers.memory import MemoryDriver
 from tfvfs.filesystems._files.opening import open_stream
 from tfvfs.filesystems._files.text_stream import text_reader
 from tfvfs.filesystems._files.writable import byte_view
-from tfvfs.filesystems._files.write_stream import WriteStream
+from tfvfs.filesystems._files.write_stream import TextWriteStream, WriteStream
 from tfvfs.filesystems._folders.comparing import SyncRecord
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.moving import has_begun, move_directory

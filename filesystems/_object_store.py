@@ -146,6 +146,7 @@ class CommitOnce:
         self._tried = False
         self._may_look = True
         self._found: FileStatistics | None = None
+        self._is_ours = False
 
     def landed(self) -> str | None:
         """The object's signature, if it has our ``write_id``."""
@@ -156,11 +157,12 @@ class CommitOnce:
                 raise
             found, self._may_look = None, False
         self._found = found[0] if found else None
-        return found[0].signature if found and found[1] == self.write_id else None
+        self._is_ours = found is not None and found[1] == self.write_id
+        return self._found.signature if self._found and self._is_ours else None
 
     def run(self, publish: Callable[[], str | None]) -> str | None:
         """Calls ``publish``, unless an earlier call has landed and only its reply was lost."""
-        if self._tried and (signature := self.landed()):
+        if self._tried and ((signature := self.landed()) or self._is_ours):
             return signature
         stopping.check()
         unsure, self._tried = self._tried, True
@@ -171,7 +173,7 @@ class CommitOnce:
             if status.code not in (Code.ABORTED, Code.ALREADY_EXISTS, Code.NOT_FOUND):
                 raise
         # An earlier attempt may have landed since we looked, or the client may have sent it twice.
-        if signature := self.landed():
+        if (signature := self.landed()) or self._is_ours:
             return signature
         cause = status.__cause__
         if unsure and not self._may_look:

@@ -56,10 +56,11 @@ from tfvfs.filesystems._internal import (
     pending_in,
     publish,
     tidy,
+    try_reading,
 )
 from tfvfs.monitoring._internal import others_snapshot
 from tfvfs.plugins._discovery import import_plugin
-from tfvfs.plugins._options import masked
+from tfvfs.plugins._options import masked, place_of
 from tfvfs.plugins._pickling import SetupSteps, unpack
 from tfvfs.plugins._registry import Registry, SharingRegistry
 from tfvfs.plugins._scheme import Scheme
@@ -76,8 +77,10 @@ class Env:
         with tfvfs.Env(options={"s3": {"endpoint_url": "https://minio.example.com"}}) as env:
             data = env.read_bytes("s3://bucket/key")
 
-    ``options`` has the settings of each scheme. Without ``cache``, the variables ``TFVFS_CACHE_*``
-    apply. Threads may share an Env, it goes on working in a forked child, and it pickles as its
+    ``options`` has the settings of each scheme, and over those the settings of any one bucket, as
+    ``"s3://bucket"``. A method that takes a scheme takes a URI too, for the settings of its bucket.
+    Without ``cache``, the variables ``TFVFS_CACHE_*`` apply.
+    Threads may share an Env, it goes on working in a forked child, and it pickles as its
     settings.
 
     Every failure is a ``StatusError``, and the methods name its code. A path with a file among its
@@ -111,7 +114,12 @@ class Env:
 
     def _route(self, uri: Uri) -> tuple[FileSystem, str]:
         text = uri_text(uri)
-        return self._registry.find(paths.split_uri(text)[0]).filesystem(), text
+        name, path = paths.split_uri(text)
+        return self._registry.find(name).at(path).filesystem(), text
+
+    def _scheme(self, place: str) -> Scheme:
+        """By its name, or by a URI, whose bucket may have options of its own."""
+        return self._registry.find(scheme_name(place)).at(place.partition("://")[2])
 
     def _filesystem(self, uri: str) -> FileSystem:
         return self._route(uri)[0]
@@ -187,14 +195,18 @@ class Env:
 
     def capabilities(self, scheme: str) -> Capabilities:
         """What the driver of a scheme promises. Local files have the scheme "file"."""
-        return self._registry.find(scheme_name(scheme)).filesystem().driver.capabilities
+        return self._scheme(scheme).filesystem().driver.capabilities
 
     def store_id(self, scheme: str) -> str | None:
         """What tells the scheme's store from any other on this machine, such as its endpoint.
         None if its driver does not say; nothing of such a store is kept on disk."""
-        filesystem = self._registry.find(scheme_name(scheme)).filesystem()
-        with filesystem.operation("identify", f"{scheme}://"):
+        filesystem = self._scheme(scheme).filesystem()
+        with filesystem.operation("identify", f"{scheme_name(scheme)}://"):
             return filesystem.driver.store_id()
+
+    def reader_id(self, scheme: str) -> str:
+        """A hash that stands for the scheme's credentials, as far as settings show them."""
+        return self._scheme(scheme).reader_id()
 
     def describe_schemes(self) -> dict[str, Any]:
         """What ``tfvfs plugins --json`` prints: each scheme's origin and capabilities, fsspec's
@@ -203,7 +215,7 @@ class Env:
 
     def get_configuration(self, scheme: str, key: str | None = None) -> Any:
         """One option of a scheme (NOT_FOUND if unknown), or a dict of all with secrets masked."""
-        found = self._registry.find(scheme_name(scheme))
+        found = self._scheme(scheme)
         if key is not None:
             return found.option(key)
         values = found.configuration().items()
@@ -211,8 +223,12 @@ class Env:
 
     def set_configuration(self, scheme: str, key: str, value: object) -> None:
         """Sets an option (NOT_FOUND if unknown) for later calls. Open files are not affected."""
-        self._registry.find(scheme_name(scheme)).configure(key, value)
-        self._setup.note("configure", scheme_name(scheme), key, value)
+        name, bucket = place_of(scheme)
+        if bucket:
+            self._registry.find(name).configure_bucket(bucket, key, value)
+        else:
+            self._registry.find(name).configure(key, value)
+        self._setup.note("configure", f"{name}://{bucket}" if bucket else name, key, value)
 
     def flush_caches(self) -> None:
         """Forgets every block and signature in memory. What is on disk is checked at each open."""
@@ -342,6 +358,12 @@ class Env:
         the open or a read is ABORTED."""
         filesystem, text = self._route(uri)
         return RandomAccessFile(*filesystem.open_version(text, stat))
+
+    def require_readable(self, uri: Uri, stat: FileStatistics) -> None:
+        """Raises unless the store lets us read a file that a listing gave. It downloads nothing."""
+        filesystem, text = self._route(uri)
+        with filesystem.operation("read", text):
+            try_reading(filesystem.driver, filesystem.path(text), stat)
 
     def new_read_only_memory_region(self, uri: Uri) -> ReadOnlyMemoryRegion:
         """A whole file as a ``memoryview``; a local one is mapped. It fails as
@@ -598,7 +620,8 @@ class Env:
 
 def scheme_at(env: Env, uri: str) -> Scheme:
     """For the conformance suite, which also tests a driver past the checks that would mask it."""
-    return env._registry.find(paths.split_uri(uri)[0])
+    name, path = paths.split_uri(uri)
+    return env._registry.find(name).at(path)
 
 
 class _Default:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfvfs._system import converted, described, redact
+from tfvfs._system import converted, described, redact, scheme_name
 from tfvfs.filesystems._internal import DEFAULT_BUDGET
 from tfvfs.status import InvalidArgumentError
 
@@ -49,6 +49,25 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f"; did you mean {close[0]}?" if close else "."
+
+
+def bucket_of(path: str) -> str:
+    """The first part of a path. An access point's ARN is one part."""
+    first, _, rest = path.partition("/")
+    if first.startswith("arn:") and first.endswith(":accesspoint"):
+        return f"{first}/{rest.partition('/')[0]}"
+    return first
+
+
+def place_of(key: str) -> tuple[str, str]:
+    """The scheme and the bucket, or "", that options are given for."""
+    path = key.partition("://")[2].rstrip("/")
+    if path != bucket_of(path):
+        raise InvalidArgumentError(
+            f"options are for a scheme or for a whole bucket, as in {scheme_name(key)}://"
+            f"{bucket_of(path) or 'bucket'}, and not for {redact(key)}"
+        )
+    return scheme_name(key), path
 
 
 def variable_prefix(scheme: str) -> str:

@@ -20,7 +20,7 @@ from tfvfs.filesystems._internal import (
     s3_driver,
 )
 from tfvfs.plugins import _discovery
-from tfvfs.plugins._options import suggestion
+from tfvfs.plugins._options import place_of, suggestion
 from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
 from tfvfs.status import (
     AlreadyExistsError,
@@ -50,7 +50,11 @@ class Registry:
                 raise InvalidArgumentError(
                     f'options are given by scheme, as in {{"s3": {{"{name}": ...}}}}'
                 )
-        self._options = {scheme_name(name): dict(values) for name, values in options.items()}
+        self._options: dict[str, dict[str, dict[str, object]]] = {}
+        """By scheme, and then by bucket. Those of the whole scheme are under ""."""
+        for key, values in options.items():
+            name, bucket = place_of(key)
+            self._options.setdefault(name, {}).setdefault(bucket, {}).update(values)
         self._cache = cache
         self._reset_lock()
         process.after_fork(self, Registry._reset_lock)
@@ -68,8 +72,9 @@ class Registry:
         self._lock = threading.RLock()
 
     def _new(self, name: str, origin: str, load: Callable[[], Factory]) -> Scheme:
-        options = self._options.get(name, {})
-        return Scheme(name, origin, load, options, self._cache, lambda: list(self._schemes))
+        of_buckets = dict(self._options.get(name, {}))
+        options, others = of_buckets.pop("", {}), lambda: list(self._schemes)
+        return Scheme(name, origin, load, options, self._cache, others, of_buckets)
 
     def all(self) -> list[Scheme]:
         self._discover()

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
 import threading
 import time
 import weakref
@@ -25,7 +26,7 @@ from tfvfs.filesystems._internal import (
     SchemeMetrics,
     Version1Layer,
 )
-from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, is_secret
+from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, bucket_of, is_secret
 from tfvfs.plugins._validation import validate, writes
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError, StatusError
 from tfvfs.status._internal import ABSENT
@@ -37,6 +38,7 @@ T = TypeVar("T")
 BUILT_IN = "tfvfs"
 
 _SECONDS_BETWEEN_WARNINGS = 60
+_CLOUDS = ("AWS_", "AZURE_", "GOOGLE_")
 _namespaces = itertools.count()
 
 
@@ -70,7 +72,13 @@ class Scheme:
         options: Mapping[str, object],
         cache: FileCache,
         other_schemes: Callable[[], Iterable[str]],
+        of_buckets: Mapping[str, Mapping[str, object]] | None = None,
     ) -> None:
+        self._of_buckets = dict(of_buckets or {})
+        """The options of each bucket that has its own. Each gets a Scheme in ``_buckets``."""
+        self._buckets: dict[str, Scheme] = {}
+        self._owner: tuple[Scheme, Mapping[str, object], bool] | None = None
+        """The arguments of ``shared_with``, if that has made it."""
         self.name = name
         self.origin = origin
         self.metrics = SchemeMetrics(name)
@@ -86,6 +94,7 @@ class Scheme:
         self._warned_at = -math.inf
         self._namespace = next(_namespaces)
         self._filesystem: FileSystem | None = None
+        self._is_of_a_bucket = False
         self._lock = threading.RLock()
         self.wrap: Callable[[Driver], Driver] = lambda driver: driver
         """Gives what the layers call in the driver's place. Set it before the first use."""
@@ -94,6 +103,32 @@ class Scheme:
     @property
     def secrets(self) -> list[str]:
         return self._context.secrets
+
+    def at(self, path: str) -> "Scheme":
+        """What serves this path: the scheme itself, or that of a bucket with options of its own."""
+        of_buckets = self._owner[0]._of_buckets if self._owner else self._of_buckets
+        if not of_buckets or (bucket := bucket_of(path)) not in of_buckets:
+            return self
+        with self._lock:
+            if bucket not in self._buckets:
+                self._buckets[bucket] = self._for_bucket(bucket)
+            return self._buckets[bucket]
+
+    def _for_bucket(self, bucket: str) -> "Scheme":
+        if self._owner:
+            owner, options, stats = self._owner
+            return owner.at(bucket).shared_with(self._cache, options, stats)
+        given = {**self._given, **self._of_buckets[bucket]}
+        own = Scheme(self.name, self.origin, self.factory, given, self._cache, self._other_schemes)
+        own.metrics, own.wrap, own._is_of_a_bucket = self.metrics, self.wrap, True
+        return own
+
+    def configure_bucket(self, bucket: str, key: str, value: object) -> None:
+        with self._lock:
+            own = self._of_buckets.get(bucket, {})
+            self._of_buckets[bucket] = own
+            self.at(bucket).configure(key, value)
+            self._of_buckets[bucket] = {**own, key: value}
 
     def filesystem(self) -> FileSystem:
         if (built := self._filesystem) is not None:
@@ -104,7 +139,7 @@ class Scheme:
             return self._filesystem
 
     def in_use(self) -> bool:
-        return self._driver is not None
+        return any(one._driver is not None for one in (self, *self._buckets.values()))
 
     def factory(self) -> Factory:
         return self._loading()[0]
@@ -126,10 +161,9 @@ class Scheme:
 
     def shared_with(self, cache: FileCache, options: Mapping[str, object], stats: bool) -> "Scheme":
         """The same driver under another cache, as a second client of the store would be."""
-        self.filesystem()
         given = {**self._given, **options}
         other = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
-        other._driver, other._context = self._driver, self._context
+        other._owner = self, options, stats
         if stats:  # A driver that counts its own requests does so there in any case.
             other.metrics = self.metrics
         return other
@@ -137,10 +171,12 @@ class Scheme:
     def unstarted_copy(self) -> "Scheme":
         """The same factory and options, with no driver yet."""
         settings = (self.factory, self._given, self._cache, self._other_schemes)
-        return Scheme(self.name, self.origin, *settings)
+        return Scheme(self.name, self.origin, *settings, self._of_buckets)
 
     def close(self) -> None:
         with self._lock, contextlib.ExitStack() as closing:
+            for own in self._buckets.values():
+                closing.callback(own.close)
             while self._started:
                 if (driver := self._started.pop()()) is not None and driver.api_version > 1:
                     closing.enter_context(
@@ -166,6 +202,11 @@ class Scheme:
             schema = self._schema()
             if key not in schema.options and not schema.takes_any:
                 raise NotFoundError(schema.unknown(key))
+            for bucket, own in self._buckets.items():
+                if key not in self._of_buckets.get(bucket, ()):
+                    own.configure(key, value)
+            if self._owner and self._driver is None:
+                self.filesystem()
             before = (self._given, self._driver, self._context, self._namespace)
             self._given = {**self._given, key: schema.checked(key, value)}
             if self._driver is None:
@@ -181,6 +222,16 @@ class Scheme:
     def check_options(self) -> None:
         with self._lock:
             self._values()
+            for bucket in self._of_buckets:
+                self.at(bucket).check_options()
+
+    def reader_id(self) -> str:
+        """Stands for the credentials, as far as the options and the environment show them."""
+        import hashlib
+
+        options = [pair for pair in self._values().items() if pair[0] not in STACK_OPTIONS]
+        variables = [pair for pair in os.environ.items() if pair[0].startswith(_CLOUDS)]
+        return hashlib.sha256(ascii(sorted(options) + sorted(variables)).encode()).hexdigest()[:40]
 
     def _loading(self) -> tuple[Factory, Schema]:
         with self._lock:
@@ -210,6 +261,9 @@ class Scheme:
         takes_turns = values.get("conditions") != "ignored"
         if not self._schema().takes_conditions:
             values.pop("conditions", None)
+        if self._driver is None and self._owner and self._filesystem is None:
+            self._owner[0].filesystem()
+            self._driver, self._context = self._owner[0]._driver, self._owner[0]._context
         if self._driver is None:
             self._driver = self._start(values)
             self._namespace = next(_namespaces)
@@ -231,7 +285,7 @@ class Scheme:
             stack = RetryLayer(stack, policy)
         if not driver.capabilities.cacheable:
             return FileSystem(stack, strict, context.secrets, None, takes_turns)
-        cached = CacheLayer(stack, self._cache, self._namespace)
+        cached = CacheLayer(stack, self._cache, self._namespace, self.reader_id)
         return FileSystem(cached, strict, context.secrets, cached, takes_turns)
 
     def _retrying(self, secrets: list[str], error: StatusError) -> None:
@@ -269,6 +323,10 @@ class Scheme:
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
         self._validate(driver)
+        if self._is_of_a_bucket and not driver.capabilities.buckets:
+            raise InvalidArgumentError(
+                f'{self.name}:// has no buckets or hosts; give its options for "{self.name}" itself'
+            )
         self._context = _Context(self.metrics, secrets)
         self._context.driver = reference = weakref.ref(driver)
         if driver.api_version > 1:

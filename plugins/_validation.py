@@ -13,7 +13,8 @@ _OPTIONAL = ("rename", "copy", "open_append", "classify", "resolve", "store_id",
 _VERSION_2 = (
     *("attach", "close", "list_page", "walk_page", "stat_link", "is_directory", "open_read"),
     *("open_in_place", "delete_version", "rename_dir", "is_root", "same_file", "server"),
-    *("honours", "promote"),
+    *("honours", "promote", "access_rights", "restrict_directory", "checks_transfers"),
+    *("download_checker", "open_like"),
 )
 
 

@@ -19,8 +19,10 @@ from tfvfs._system.paths import (
     is_scheme,
     join,
     loosely,
+    make_private,
     one_or_many,
     one_slash_before_name,
+    place_for_options,
     scheme_name,
     scheme_of,
     spelt_uri,
@@ -31,6 +33,6 @@ from tfvfs._system.paths import (
     without_final_slash,
 )
 from tfvfs._system.process import avoid_system_proxies
+from tfvfs._system.recent import Recent
 from tfvfs._system.secrets import redact
 from tfvfs._system.tasks import Task, parallel_map, settle_all, work_through
-from tfvfs._system.unwinding import ending_blocks

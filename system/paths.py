@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import stat
 import unicodedata
 from typing import Any
 
@@ -144,10 +145,43 @@ def scheme_of(uri: str) -> str:
     return split_uri(uri)[0]
 
 
+def place_for_options(uri: str) -> str:
+    """What to ask an Env about in place of the scheme, since a bucket may have its own options."""
+    return "://".join(split_uri(uri))
+
+
 def escape(text: str) -> str:
     """The pattern that matches this text alone."""
     return re.sub(r"([*?\[\\])", r"\\\1", text)
 
 
 def user_cache_folder() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfvfs")
+    """For a user with no home that can be written, as in a container, it is a temporary one."""
+    for cache in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        folder = nearest = os.path.join(cache, "tfvfs")
+        while os.path.isabs(folder) and not os.path.lexists(nearest):
+            nearest = os.path.dirname(nearest)
+        if os.path.isabs(folder) and os.path.isdir(nearest) and _can_write_in(nearest):
+            return folder
+    import tempfile
+
+    folder = os.path.join(tempfile.gettempdir(), f"tfvfs-{os.getuid()}")
+    try:
+        make_private(folder)
+    except OSError:  # Another user has taken the name.
+        return tempfile.mkdtemp(prefix="tfvfs-")
+    return folder
+
+
+def _can_write_in(folder: str) -> bool:
+    # Root passes the test of the mode everywhere, even in /proc.
+    return os.access(folder, os.W_OK | os.X_OK) and os.statvfs(folder).f_blocks > 0
+
+
+def make_private(path: str) -> None:
+    os.makedirs(path, 0o700, exist_ok=True)
+    found = os.lstat(path)
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
+        raise PermissionError(f"{path} is not a folder of this user's")
+    if found.st_mode & 0o077:
+        os.chmod(path, 0o700)

@@ -67,11 +67,15 @@ class Operation:
 
     def failure(self, error: Exception) -> StatusError:
         status = as_status(self._driver, error)
-        if getattr(status, "_labelled", False):
+        if not getattr(status, "_labelled", False):
+            subject = f"{self.uri} to {self._target}" if self._target else self.uri or '""'
+            message, filename = f"{self._name} {subject}: {status}", self.uri
+        elif any(secret in f"{status} {status.filename}" for secret in self._secrets):
+            message, filename = status.message, status.filename  # Another Env has worded it.
+        else:
             return status
-        subject = f"{self.uri} to {self._target}" if self._target else self.uri or '""'
-        message = redact(f"{self._name} {subject}: {status}", self._secrets)
-        labelled = reworded(status, message, redact(self.uri))
+        filename = filename and redact(filename, self._secrets)
+        labelled = reworded(status, redact(message, self._secrets), filename)
         vars(labelled)["_labelled"] = True
         return labelled
 

@@ -29,6 +29,12 @@ def reported_stat(chunk: Chunk) -> FileStatistics:
     return chunk.stat
 
 
+def is_retimed(a: FileStatistics, b: FileStatistics) -> bool:
+    """Whether two looks at a file gave different times. If its signature is the same, that may be
+    one which never changes. A listing and a read may round a time differently."""
+    return bool(a.mtime_nsec and b.mtime_nsec and abs(a.mtime_nsec - b.mtime_nsec) >= 10**9)
+
+
 def open_version(
     driver: Driver, path: str, known: FileStatistics | None
 ) -> tuple[FileStatistics, bytes | None]:
@@ -43,7 +49,7 @@ def _open_once(
     driver: Driver, path: str, known: FileStatistics | None
 ) -> tuple[FileStatistics, bytes | None]:
     if driver.capabilities.conditional_reads:
-        condition = Condition(if_none_match=known.signature if known else None)
+        condition = Condition(if_none_match=known.signature if known else None, known=known)
         chunk = driver.read(path, 0, OPENING_BYTES, condition)
         if chunk is None:
             if known is None:
@@ -54,7 +60,7 @@ def _open_once(
     stat = driver.stat(path)
     if stat.is_directory:
         raise IsDirectoryError("is a directory")
-    if known and stat.signature is not None and same_version(stat, known):
+    if known and stat.signature and same_version(stat, known) and not is_retimed(stat, known):
         return stat, None
     size = min(stat.length, OPENING_BYTES)
     return stat, drain(fetch(driver, path, stat, 0, size), size) if size else b""
@@ -84,6 +90,13 @@ def fetch(driver: Driver, path: str, stat: FileStatistics, offset: int, size: in
         body.close()
         raise changed()
     return body
+
+
+def try_reading(driver: Driver, path: str, stat: FileStatistics) -> None:
+    """Raises what a read of the file would, at the cost of one byte at most."""
+    if (chunk := driver.read(path, 0, 1, Condition(if_none_match=stat.signature))) is not None:
+        with contextlib.closing(as_body(chunk.data)) as body:
+            body.read(1)
 
 
 class RangeReader(Reader):

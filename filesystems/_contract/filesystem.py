@@ -30,6 +30,7 @@ from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
+    DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
@@ -148,7 +149,7 @@ class FileSystem:
         try:
             with operation, contextlib.closing(reader):
                 return reader.read(0, -1)
-        except AbortedError:
+        except (AbortedError, DataLossError):
             if attempts == 1:
                 raise
         return self.read_bytes(uri, attempts - 1)  # Nothing was handed out, so take the new one.

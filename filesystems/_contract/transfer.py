@@ -9,11 +9,15 @@ from typing import Literal
 
 from tfvfs._system import layouts, loosely, stopping
 from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path
+from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._driver import (
     ALWAYS,
+    Access,
     Condition,
+    Driver,
     FileStatistics,
+    Writer,
     fill,
     same_version,
     write_whole,
@@ -22,6 +26,7 @@ from tfvfs.filesystems._files.staging import pieces
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
+    DataLossError,
     FailedPreconditionError,
     NotFoundError,
     StatusError,
@@ -71,12 +76,17 @@ class Transfer:
             stat = self._check(name)
             return stat and self._copy(name, stat)
 
-    def copy_to(self, path: str, condition: Condition) -> FileStatistics:
-        """For a publication, which has made the checks, and may use a spare name."""
+    def copy_to(
+        self, path: str, condition: Condition, like: Access | None, moves: bool
+    ) -> FileStatistics:
+        """For a publication, which has made the checks, and may use a spare name. The copy will
+        replace a file that has the rights ``like``."""
         with self._operation("copy"):
             self._source, self._target = self._origin.path(self._uris[0]), path
             stat = self.file.stat or self._origin.guards.file(self._source)
-            return self._copy("copy", stat, condition)
+            if moves:
+                return self._copy_for_a_move(stat, condition, like)
+            return self._copy("copy", stat, condition, like)
 
     def only_to_a_free_name(self, call: Callable[[], object]) -> None:
         """Makes the call unless the target exists. Of several that do so at once, one wins."""
@@ -103,7 +113,7 @@ class Transfer:
                 with fast_path(self._origin.driver):
                     self._origin.driver.rename(self._source, self._target)
                     return
-            self.delete_source(self._copy("rename", stat))
+            self.delete_source(self._copy_for_a_move(stat))
 
     def _operation(self, name: str, on: FileSystem | None = None) -> Operation:
         return (on or self._origin).operation(name, *self._uris)
@@ -141,7 +151,11 @@ class Transfer:
             return None if careful and self._two_names_for_one_file(stat) else stat
 
     def _copy(
-        self, name: str, stat: FileStatistics, condition: Condition = ALWAYS
+        self,
+        name: str,
+        stat: FileStatistics,
+        condition: Condition = ALWAYS,
+        like: Access | None = None,
     ) -> FileStatistics:
         """Copies, and returns the version that was copied. ABORTED if one that was listed is gone.
         A copy on the server takes no condition."""
@@ -157,23 +171,35 @@ class Transfer:
                 self.copied = stat
                 return stat
         source = self._source
-        with (
-            contextlib.closing(
-                origin.pinned_reader(source, stat) if is_pinned else origin.reader(source, True)
-            ) as reader,
-            self._operation(name, self._destination),
-        ):
-            driver = self._destination.driver
-            # A disk takes the blocks as they are. A remote writer may spend a request on each.
-            remote = driver.capabilities.cacheable
-            content = pieces(reader) if remote else reader.pieces(0, sys.maxsize)
-            if condition == ALWAYS:
-                writer = driver.open_write(self._target, condition)
-            else:
-                writer = self._destination.staged(self._target).replacing(condition)
-            self.signature = fill(writer, self._hashed(content) if self._hashing else content)
+        with contextlib.closing(
+            origin.pinned_reader(source, stat) if is_pinned else origin.reader(source, True)
+        ) as reader:
+            limit = origin.driver.access_rights(source)
+            with self._operation(name, self._destination):
+                # A disk takes the blocks as they are. A remote writer may spend a request on each.
+                gathers = (
+                    self._destination.driver.capabilities.cacheable and not origin.driver.direct
+                )
+                content = pieces(reader) if gathers else reader.pieces(0, sys.maxsize)
+                writer = self._writer(reader.stat, condition)
+                if like or limit:
+                    writer.permit(like, limit and (limit if self._one_driver else limit.portable()))
+                self.signature = fill(writer, self._hashed(content) if self._hashing else content)
             self.copied = reader.stat
             return reader.stat
+
+    def _writer(self, stat: FileStatistics, condition: Condition) -> Writer:
+        driver, target = self._destination.driver, self._target
+
+        def open_write(condition: Condition) -> Writer:
+            if self._one_driver:
+                with fast_path(driver):
+                    return driver.open_like(self._source, stat, target, condition)
+            return driver.open_write(target, condition)
+
+        if condition == ALWAYS:
+            return open_write(condition)
+        return self._destination.staged(target).replacing(condition, open_write)
 
     def _hashed(self, content: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
         import hashlib
@@ -183,6 +209,38 @@ class Transfer:
             digest.update(piece)
             yield piece
         self.md5 = digest.hexdigest()
+
+    def doubts(self, signature: str | None) -> list[tuple[Driver, str]]:
+        """The ends at which bytes may have changed unseen. The copy has ``signature``."""
+        if self.md5 is None or self.copied is None:
+            return []
+        copy = FileStatistics(self.copied.length, signature=signature)
+        ends = (
+            (self._origin.driver, self._source, self.copied),
+            (self._destination.driver, self._target, copy),
+        )
+        return [(driver, path) for driver, path, stat in ends if self._is_in_doubt(driver, stat)]
+
+    def _is_in_doubt(self, driver: Driver, stat: FileStatistics) -> bool:
+        checks = driver.checks_transfers()
+        if checks or (checksum := stat.signature and driver.checksum(stat)) == self.md5:
+            return False
+        return checks is False or len(checksum or "") == len(self.md5 or "")
+
+    def _copy_for_a_move(
+        self, stat: FileStatistics, condition: Condition = ALWAYS, like: Access | None = None
+    ) -> FileStatistics:
+        """The source will be deleted, so what is in doubt is read again, past the cache."""
+        ends = self._origin.driver, self._destination.driver
+        self._hashing |= not all(driver.checks_transfers() for driver in ends)
+        copied = self._copy("rename", stat, condition, like)
+        md5 = self.md5
+        for driver, path in self.doubts(self.signature):
+            for _ in self._hashed(pieces(RangeReader(driver, path))):
+                stopping.check()
+            if self.md5 != md5:
+                raise DataLossError("the copy differs from the source, so the source stays")
+        return copied
 
     def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tfvfs._system import liveness
 from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, fill, write_whole
+from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, fill
 from tfvfs.status import AbortedError, Code, FailedPreconditionError, UnimplementedError
 
 _TRIES = 200
@@ -38,10 +38,13 @@ class SharedFile:
                     return Content(reader.read(0, -1), reader.stat)
         raise self._busy()
 
-    def write(self, data: bytes) -> Content:
-        """With no condition."""
+    def write(self, data: bytes, like: Access | None = None) -> Content:
+        """With no condition. It gets the rights ``like``."""
         with self._filesystem.operation("write", self._uri):
-            signature = write_whole(self._filesystem.driver, self._path(), ALWAYS, [data])
+            writer = self._filesystem.driver.open_write(self._path(), ALWAYS)
+            if like:
+                writer.permit(like, None)
+            signature = fill(writer, [data])
         return Content(data, FileStatistics(len(data), signature=signature))
 
     def update(

@@ -6,14 +6,17 @@ directory is a blob marked ``hdi_isfolder``, as Hadoop and hierarchical namespac
 
 import base64
 import contextlib
+import copy
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
+from azure.storage.blob import ContentSettings, StandardBlobTier
+from azure.storage.blob.aio import StorageStreamDownloader
 
 from tfvfs._system import stopping
 from tfvfs.filesystems._driver import (
@@ -25,7 +28,7 @@ from tfvfs.filesystems._driver import (
     Page,
     changed,
 )
-from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, size_of
+from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, md5_of, size_of
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
@@ -40,6 +43,7 @@ from tfvfs.status._internal import IsDirectoryError
 
 _MAX_BLOCKS = 50_000
 _ID_LENGTH = 48
+_TIERS = ("Hot", "Cool", "Cold")
 _DOMAINS = re.compile(
     r"[a-z0-9-]+\.(z\d+\.)?(blob|dfs)\.(core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)"
     r"|fabric\.microsoft\.com|storage\.azure\.net)"
@@ -47,6 +51,7 @@ _DOMAINS = re.compile(
 _ERROR_CODES = {
     "AuthenticationFailed": Code.UNAUTHENTICATED,
     "BlobAlreadyExists": Code.ALREADY_EXISTS,
+    "Md5Mismatch": Code.UNAVAILABLE,
     "InvalidBlockList": Code.UNAVAILABLE,  # Another writer's commit dropped our blocks.
 }
 
@@ -75,6 +80,18 @@ def _one_try() -> Callable[[Any], None]:
         asked.add(span)
 
     return hook
+
+
+def _leave_packed(reply: Any) -> None:
+    reply.http_response._decompress = False
+
+
+# Either keeps the SDK from undoing a Content-Encoding. Its older releases have no argument for it.
+_AS_STORED: dict[str, object] = (
+    {"decompress": False}
+    if "decompress" in inspect.getsource(StorageStreamDownloader)
+    else {"raw_response_hook": _leave_packed}
+)
 
 
 def _is_folder(blob: Any) -> bool:
@@ -108,6 +125,7 @@ class AzureDriver(CloudDriver):
     """A path starts with ``container``, or with ``container@account.dfs.core.windows.net``."""
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        super().__init__()
         self._protocol = protocol
         self._backend = backend
         self._timeout = timeout_option(options.pop("timeout", DEFAULT_TIMEOUT))
@@ -209,9 +227,12 @@ class AzureDriver(CloudDriver):
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         async def download(client: Any) -> Chunk:
             options = {**_guard(condition), **self._each_call, "raw_request_hook": _one_try()}
-            stream = await client.download_blob(offset, length, decompress=False, **options)
+            stream = await client.download_blob(offset, length, **_AS_STORED, **options)
             size = int(stream.properties.content_range.rpartition("/")[2])
-            return Chunk(await stream.readall(), _statistics(stream.properties, size))
+            stat = _statistics(stream.properties, size)
+            if client.scheme == "http" and (md5 := stream.properties.content_settings.content_md5):
+                self._checksums.note(path, stat, ("md5", bytes(md5)))
+            return Chunk(await stream.readall(), stat)
 
         try:
             chunk = loop.run(download(self._blob(path)), self._deadline(length))
@@ -229,15 +250,42 @@ class AzureDriver(CloudDriver):
 
     # Writing.
 
-    def put(self, path: str, content: IO[bytes], condition: Condition, write_id: str) -> str:
+    def _attributes(self, path: str, stat: FileStatistics) -> Mapping[str, Any]:
+        client, guard = self._blob(path), _guard(Condition(if_match=stat.signature))
+        blob = loop.run(client.get_blob_properties(**guard, **self._each_call))
+        blob.content_settings.content_md5 = None
+        kept = {"content_settings": blob.content_settings, "metadata": blob.metadata}
+        kept["encryption_scope"] = blob.encryption_scope
+        if blob.blob_tier in _TIERS and not blob.blob_tier_inferred:
+            kept["standard_blob_tier"] = StandardBlobTier(blob.blob_tier)
+        if blob.tag_count:
+            kept["tags"] = loop.run(client.get_blob_tags(**self._each_call))
+        return {name: value for name, value in kept.items() if value}
+
+    def _put(
+        self,
+        path: str,
+        content: IO[bytes],
+        condition: Condition,
+        write_id: str,
+        attributes: Mapping[str, Any],
+    ) -> str:
         client, size = self._blob(path), size_of(content)
-        options = {"metadata": {TOKEN: write_id}, **_guard(condition), **self._each_call}
+        each_part = {**self._each_call, "validate_content": client.scheme == "http"}
+        if scope := attributes.get("encryption_scope"):
+            each_part["encryption_scope"] = scope
+        options = {**attributes, **_guard(condition), **each_part}
+        options["metadata"] = {**attributes.get("metadata", {}), TOKEN: write_id}
         if size <= PART_BYTES:
             put = client.upload_blob(content.read(), overwrite=True, **options)
             return _signature(loop.run(put, self._deadline(size)).get("etag"))
+        if client.scheme == "http":  # Azure works out the MD5 only of a blob that comes whole.
+            settings = copy.copy(attributes.get("content_settings")) or ContentSettings()
+            settings.content_md5 = bytearray(md5_of(content))
+            options["content_settings"] = settings
 
         def stage(block: str, part: bytes) -> None:
-            put = client.stage_block(block, part, **self._each_call)
+            put = client.stage_block(block, part, **each_part)
             loop.run(put, self._deadline(len(part)))
 
         def stage_all(width: int) -> list[str]:

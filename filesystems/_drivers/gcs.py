@@ -7,7 +7,6 @@ generation they read.
 import base64
 import contextlib
 import functools
-import hashlib
 import io
 import json
 import os
@@ -19,8 +18,8 @@ import yarl
 from gcsfs.core import GCSFileSystem
 
 from tfvfs.filesystems._driver import Chunk, Condition, Entry, FileStatistics, Page, changed
-from tfvfs.filesystems._drivers import ranges
-from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, size_of
+from tfvfs.filesystems._drivers import ranges, redirects
+from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, md5_of, size_of
 from tfvfs.filesystems._drivers.fsspec import loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
@@ -36,6 +35,10 @@ from tfvfs.status import (
 T = TypeVar("T")
 
 _REWRITE_PATIENCE = 6  # GCS is silent for half a minute or so while it moves bytes.
+_KEPT = (
+    *("cacheControl", "contentDisposition", "contentEncoding", "contentLanguage", "contentType"),
+    *("customTime", "kmsKeyName", "metadata", "storageClass"),
+)
 
 
 def _own_options(
@@ -81,6 +84,7 @@ class GcsDriver(CloudDriver):
     open_ended = False
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        super().__init__()
         self._protocol = protocol
         self._timeout = timeout_option(options.pop("timeout", DEFAULT_TIMEOUT))
         self._options = options
@@ -134,7 +138,7 @@ class GcsDriver(CloudDriver):
                 data=io.BytesIO(body) if body else None,
                 headers={**signed, **(headers or {})},
                 timeout=ranges.timeouts(self._timeout * patience),
-                proxy=ranges.proxy_for(url),
+                proxy=redirects.proxy_for(url),
                 allow_redirects=False,
             ) as response:
                 if response.status >= 300 and response.status != 308:  # 308: send the next part.
@@ -148,7 +152,7 @@ class GcsDriver(CloudDriver):
                     raise UnavailableError("the reply is not JSON; is it a GCS endpoint?")
                 return item, response.headers
 
-        return self._run(exchange(), self._deadline(len(body)) if body else None)
+        return self._run(exchange(), self._deadline(len(body)) * patience if body else None)
 
     def _run(self, work: Coroutine[Any, Any, T], deadline: float | None = None) -> T:
         try:
@@ -208,12 +212,15 @@ class GcsDriver(CloudDriver):
             return None
         if generation := reply.headers.get("x-goog-generation"):
             mtime = versions.nanoseconds(reply.headers.get("Last-Modified"))
-            return Chunk(reply.data, FileStatistics(reply.size, mtime, signature=generation))
+            stat = FileStatistics(reply.size, mtime, signature=generation)
+            self._checksums.note(path, stat, reply.checksum)
+            return Chunk(reply.data, stat)
         # Emulators name no generation. One that is there before and after is the one read.
         stat = self.head(path)[0]
         if condition.if_match is not None:
             if stat.signature != condition.if_match:
                 raise changed()
+            self._checksums.note(path, stat, reply.checksum)
             return Chunk(reply.data, stat)
         if stat.signature == condition.if_none_match:
             return None
@@ -221,25 +228,43 @@ class GcsDriver(CloudDriver):
 
     # Writing.
 
-    def put(self, path: str, content: IO[bytes], condition: Condition, write_id: str) -> str:
+    def _attributes(self, path: str, stat: FileStatistics) -> Mapping[str, Any]:
+        item = self._call("GET", _object(path), fresh=os.urandom(8).hex())
+        if _statistics(item).signature != stat.signature:
+            raise changed()
+        kept = {name: item[name] for name in _KEPT if item.get(name)}
+        if key := kept.get("kmsKeyName"):  # A request names the key, and not one of its versions.
+            kept["kmsKeyName"] = key.partition("/cryptoKeyVersions/")[0]
+        return kept
+
+    def _put(
+        self,
+        path: str,
+        content: IO[bytes],
+        condition: Condition,
+        write_id: str,
+        attributes: Mapping[str, Any],
+    ) -> str:
         _object(path)
         bucket, key = _split(path)
-        md5 = hashlib.md5(usedforsecurity=False)
-        while part := content.read(PART_BYTES):
-            md5.update(part)
         size = size_of(content)
-        digest = base64.b64encode(md5.digest()).decode()  # GCS refuses content that differs.
-        resource = json.dumps({"name": key, "md5Hash": digest, "metadata": {TOKEN: write_id}})
+        digest = base64.b64encode(md5_of(content)).decode()  # GCS refuses content that differs.
+        fields = {**attributes, "name": key, "md5Hash": digest}
+        fields["metadata"] = {**attributes.get("metadata", {}), TOKEN: write_id}
+        kms_key = fields.pop("kmsKeyName", None)
+        resource = json.dumps(fields)
         request = self._prepare(
             "upload/storage",
             f"b/{bucket}/o",
             uploadType="multipart" if size <= PART_BYTES else "resumable",
             ifGenerationMatch=0 if condition.if_absent else condition.if_match,
+            kmsKeyName=kms_key,
         )
         if size <= PART_BYTES:
+            content_type = " ".join(fields.get("contentType", "application/octet-stream").split())
             opening = (
                 f"--{write_id}-\r\nContent-Type: application/json\r\n\r\n{resource}\r\n"
-                f"--{write_id}-\r\nContent-Type: application/octet-stream\r\n\r\n"
+                f"--{write_id}-\r\nContent-Type: {content_type}\r\n\r\n"
             )
             body = b"".join([opening.encode(), content.read(), f"\r\n--{write_id}---".encode()])
             kind = f'multipart/related; boundary="{write_id}-"'
@@ -278,12 +303,17 @@ class GcsDriver(CloudDriver):
     def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         route = f"{_object(source)}/rewriteTo/{_object(target)}"
 
+        # A copy would take its key and its class from the bucket. Naming any field replaces all.
+        fields = dict(self._attributes(source, stat))
+        query = {"ifSourceGenerationMatch": stat.signature}
+        query["destinationKmsKeyName"] = fields.pop("kmsKeyName", None)
+        body = json.dumps(fields).encode() if "storageClass" in fields else b""
+
         def step(token: str | None) -> Any:
-            query = {"ifSourceGenerationMatch": stat.signature, "rewriteToken": token}
-            # GCS refuses the content type that aiohttp gives a POST, though there is no body.
+            # GCS refuses the content type that aiohttp gives a POST, even if there is no body.
             kind = {"Content-Type": "application/json"}
-            request = self._prepare("storage", route, **query)
-            return self._send("POST", request, b"", kind, _REWRITE_PATIENCE)[0] or {}
+            request = self._prepare("storage", route, **query, rewriteToken=token)
+            return self._send("POST", request, body, kind, _REWRITE_PATIENCE)[0] or {}
 
         reply = step(None)
         while not reply.get("done"):  # A failed step is repeated alone, so that no work is lost.

@@ -1,6 +1,5 @@
 """HTTP and HTTPS, read-only, on fsspec's session. A path is a URL, with its escapes and query."""
 
-import functools
 import html.parser
 import re
 import time
@@ -8,26 +7,26 @@ import urllib.parse
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import aiohttp
 import yarl
 
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
     Capabilities,
+    Checker,
     Chunk,
     Condition,
     Entry,
     FileStatistics,
 )
-from tfvfs.filesystems._drivers import ranges
+from tfvfs.filesystems._drivers import ranges, redirects
+from tfvfs.filesystems._drivers.checksums import Checksums
 from tfvfs.filesystems._drivers.fsspec import errors, loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, BackendDriver, timeout_option
+from tfvfs.filesystems._drivers.urls import escaped
 from tfvfs.status import Code, InvalidArgumentError, UnavailableError
 from tfvfs.status._internal import IsDirectoryError
-
-_NEEDS_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})|[^\w%/?:@!$&'()*+,;=.~-]", re.ASCII)
 
 
 def _own_options(
@@ -42,22 +41,6 @@ def _own_options(
     get_client: object = None,
 ) -> None:
     """``literal_names`` is ours; the others are those of fsspec's that bear on our requests."""
-
-
-def _escaped(target: str) -> str:
-    """Only what a URL cannot hold as it is."""
-    escape = functools.partial(urllib.parse.quote, safe="", errors="surrogateescape")
-    return _NEEDS_ESCAPE.sub(lambda found: escape(found[0]), target)
-
-
-class _Request(aiohttp.ClientRequest):
-    """A careless server redirects to a name with a space in it."""
-
-    def __init__(self, method: str, url: yarl.URL, **options: Any) -> None:
-        origin = f"{url.scheme}://{url.raw_authority}"
-        super().__init__(
-            method, yarl.URL(origin + _escaped(url.raw_path_qs), encoded=True), **options
-        )
 
 
 async def _close(fs: Any) -> None:
@@ -79,6 +62,7 @@ class HttpDriver(BackendDriver):
         self._literal = bool(options.pop("literal_names", False))
         self._options = options
         self._instances = Instances(close=_close)
+        self._checksums = Checksums()
 
     def store_id(self) -> str | None:
         # A path holds the host. Headers and logins could select other content under one ETag.
@@ -102,10 +86,7 @@ class HttpDriver(BackendDriver):
         return path.partition("/")[0]
 
     def _connect(self, host: str) -> Any:
-        # A redirect may lead to a signed URL, which is valid in one spelling only.
-        client = {"requote_redirect_url": False, "request_class": _Request}
-        client |= self._options.get("client_kwargs") or {}
-        options = {**self._options, "client_kwargs": client, "loop": loop.current()}
+        options = {**self._options, "loop": loop.current()}
         fs = instantiate(self._protocol, self._backend, options)
         fs.session = loop.run(fs.set_session())
         return fs
@@ -113,7 +94,7 @@ class HttpDriver(BackendDriver):
     def _url(self, path: str) -> yarl.URL:
         host, rest = re.split(r"(?=[/?])|\Z", path, maxsplit=1)
         # Escapes stay as typed: a signed URL is valid in one spelling only.
-        rest = urllib.parse.quote(rest) if self._literal else _escaped(rest)
+        rest = urllib.parse.quote(rest) if self._literal else escaped(rest)
         try:
             origin = yarl.URL(f"{self._protocol}://{host}")
         except ValueError:
@@ -129,10 +110,22 @@ class HttpDriver(BackendDriver):
         fs = self._instances.shared("", self._connect)
         asked = time.time_ns()
         options = {**fs.kwargs, "timeout": self._timeout}
+        known = condition.known.mtime_nsec if condition.known else 0
         reply = loop.run(
-            ranges.get(fs.session, self._url(path), offset, length, headers, **options)
+            ranges.get(fs.session, self._url(path), offset, length, headers, known, **options)
         )
-        return None if reply is None else Chunk(reply.data, _statistics(reply, asked))
+        if reply is None:
+            return None
+        stat = _statistics(reply, asked)
+        if reply.checksum or not offset:
+            self._checksums.note(path, stat, reply.checksum)
+        return Chunk(reply.data, stat)
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        return self._checksums.checker(path, stat)
+
+    def checks_transfers(self) -> bool:
+        return self._protocol == "https"
 
     def stat(self, path: str) -> FileStatistics:
         chunk = self._get(path, 0, 1, ALWAYS)  # Not HEAD: a signed URL is good for one method.
@@ -152,10 +145,8 @@ class HttpDriver(BackendDriver):
         return loop.run(self._index(self._instances.shared("", self._connect), url))
 
     async def _index(self, fs: Any, url: yarl.URL) -> Iterable[Entry]:
-        options = {**fs.kwargs, "timeout": self._timeout, "headers": self._headers}
-        options.setdefault("proxy", ranges.proxy_for(url))
-        response: aiohttp.ClientResponse
-        async with fs.session.get(url, **options) as response:
+        options = {**fs.kwargs, "timeout": self._timeout}
+        async with redirects.get(fs.session, url, self._headers, **options) as response:
             if response.status != 200:
                 raise await ranges.refusal(response)
             page = _IndexPage(str(response.url.with_query(None)), self._literal)
@@ -170,7 +161,7 @@ def _statistics(reply: ranges.Reply, asked_nsec: int) -> FileStatistics:
         return DIRECTORY
     mtime = versions.nanoseconds(headers.get("Last-Modified"))
     now = versions.nanoseconds(headers.get("Date")) or asked_nsec
-    signature = versions.settled_signature(headers.get("ETag", ""), mtime, now, reply.size)
+    signature = versions.settled_signature(headers.get("ETag", ""), reply.size, mtime, now)
     return FileStatistics(reply.size, mtime, signature=signature)
 
 

@@ -2,7 +2,6 @@
 
 import re
 import time
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,8 @@ import aiohttp
 import yarl
 
 from tfvfs._system import Pace
+from tfvfs.filesystems._drivers import checksums, redirects
+from tfvfs.filesystems._drivers.fsspec import versions
 from tfvfs.filesystems._drivers.fsspec.errors import reply_error
 from tfvfs.status import DataLossError, StatusError
 
@@ -24,20 +25,12 @@ class Reply:
     size: int
     headers: Mapping[str, str]
     url: yarl.URL
+    checksum: tuple[str, bytes] | None
+    """That of the whole file, if the reply gave one and came without TLS."""
 
 
 def timeouts(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, sock_connect=min(seconds, 5), sock_read=seconds)
-
-
-def proxy_for(url: yarl.URL) -> str | None:
-    """The one that ``https_proxy`` and its like name. aiohttp's own way would also send the logins
-    of ``.netrc``."""
-    proxies = urllib.request.getproxies_environment()
-    proxy = proxies.get(url.scheme)
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def refusal(response: aiohttp.ClientResponse) -> StatusError:
@@ -56,15 +49,19 @@ async def get(
     offset: int,
     length: int,
     headers: Mapping[str, str],
+    known_nsec: int = 0,
     **options: Any,
 ) -> Reply | None:
-    """None for "not modified"."""
-    options.setdefault("proxy", proxy_for(url))
+    """None for "not modified". That is not believed of a file whose time is not ``known_nsec``."""
     ranged = {**headers, "Range": f"bytes={offset}-{offset + length - 1}"}
     for sent in (ranged, headers):
-        async with session.get(url, headers=sent, auto_decompress=False, **options) as response:
+        async with redirects.get(session, url, sent, auto_decompress=False, **options) as response:
             if response.status == 304:
-                return None
+                modified = versions.nanoseconds(response.headers.get("Last-Modified"))
+                if not known_nsec or modified in (0, known_nsec):
+                    return None
+                anew = {name: text for name, text in headers.items() if name != "If-None-Match"}
+                return await get(session, url, offset, length, anew, **options)
             start, size = 0, response.content_length
             found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
             if response.status == 206 and found and int(found[1]) <= offset:
@@ -79,7 +76,10 @@ async def get(
                 data, size = await _measure(response, offset, length)
             else:
                 data = await _take(response, offset - start, min(length, size - offset))
-            return Reply(data, size, response.headers, response.url)
+            checksum = None
+            if response.url.scheme == "http":
+                checksum = checksums.in_headers(response.headers, response.content_length == size)
+            return Reply(data, size, response.headers, response.url, checksum)
     raise AssertionError("the second request is always answered")
 
 

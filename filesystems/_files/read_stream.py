@@ -1,6 +1,5 @@
 """The ``io`` object that ``open`` returns for reading."""
 
-import gc
 import io
 import operator
 import sys
@@ -10,7 +9,6 @@ from tfvfs._system import redact
 from tfvfs.filesystems._contract.errors import Operation
 from tfvfs.filesystems._driver import PEEK_BYTES, Reader
 from tfvfs.filesystems._files.random_access import writable_view
-from tfvfs.filesystems._files.text_stream import TextReadStream
 from tfvfs.status import InvalidArgumentError, StatusError
 from tfvfs.status._internal import reworded
 
@@ -25,7 +23,7 @@ class ReadStream(io.BufferedIOBase):
     nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
     """
 
-    __slots__ = ("_buffer", "_closed", "_lossy", "_operation", "_position", "_reader")
+    __slots__ = ("_buffer", "_is_stopped", "_lossy", "_operation", "_position", "_reader")
     mode = "rb"
 
     def __init__(self, reader: Reader, operation: Operation) -> None:
@@ -33,7 +31,7 @@ class ReadStream(io.BufferedIOBase):
         self._operation = operation
         self._position = 0
         self._lossy: StatusError | None = None
-        self._closed = False  # Quicker to reach than io's own flag.
+        self._is_stopped = False  # It is closed or lossy. This is quicker to reach than those.
         self._buffer: tuple[int, bytes | memoryview] = (0, b"")
 
     @property
@@ -51,8 +49,9 @@ class ReadStream(io.BufferedIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._lossy = None
-        if type(offset) is int and offset >= 0 and not whence and not self._closed:
+        if self._is_stopped and not self.closed and whence != io.SEEK_CUR:
+            self._lossy, self._is_stopped = None, False
+        if type(offset) is int and offset >= 0 and not whence and not self._is_stopped:
             self._position = offset
             return offset
         self._check_open()
@@ -75,7 +74,7 @@ class ReadStream(io.BufferedIOBase):
         start, data = self._buffer
         position = self._position
         at = position - start
-        if not 0 <= at < len(data) and 0 < size < PEEK_BYTES and not self._closed:
+        if not 0 <= at < len(data) and 0 < size < PEEK_BYTES and not self._is_stopped:
             try:
                 start, data = self._buffer = self._reader.peek(position, size)
             except Exception:
@@ -97,16 +96,15 @@ class ReadStream(io.BufferedIOBase):
     def read1(self, size: int | None = -1, /) -> bytes:
         if size == 0:
             return self.read(0)
-        if self._lossy is not None:
-            raise self._lossy
         try:
             at, data = self._at_hand()
         except StatusError as error:
-            # Python's own TextIOWrapper drops the text that it has gathered when this call fails.
-            # Were it to go on from here, it would skip that text.
-            if any(_is_plain_text_wrapper(holder) for holder in gc.get_referrers(self)):
-                advice = "the io.TextIOWrapper around it has lost text, so open the file again"
+            # io.TextIOWrapper reads in this way, and drops the text that it has gathered when the
+            # call fails. To go on from here would skip that text.
+            if not self._is_stopped:
+                advice = "text around this place may be lost, so seek, or open the file again"
                 self._lossy = reworded(error, f"{error}; {advice}", error.filename)
+                self._is_stopped = True
             raise
         data = bytes(data[at : at + (PEEK_BYTES if size is None or size < 0 else size)])
         self._position += len(data)
@@ -146,7 +144,7 @@ class ReadStream(io.BufferedIOBase):
         return bytes(data[at : at + max(size, PEEK_BYTES)])
 
     def close(self) -> None:
-        self._closed, self._buffer = True, (0, b"")
+        self._is_stopped, self._lossy, self._buffer = True, None, (0, b"")
         self._reader.close()
         super().close()
 
@@ -154,8 +152,8 @@ class ReadStream(io.BufferedIOBase):
         return f"<tfvfs file {self.name!r} mode='rb'>"
 
     def _check_open(self) -> None:
-        if self._closed:
-            raise InvalidArgumentError(f"I/O operation on closed file {self.name}")
+        if self._is_stopped:
+            raise self._lossy or InvalidArgumentError(f"I/O operation on closed file {self.name}")
 
     def _at_hand(self) -> tuple[int, bytes | memoryview]:
         """The buffer, refilled if need be, and our place in it, which is past it at the end."""
@@ -189,10 +187,6 @@ class ReadStream(io.BufferedIOBase):
             self._position = origin  # A read that is tried again skips nothing.
             raise
         return b"".join(pieces)
-
-
-def _is_plain_text_wrapper(holder: object) -> bool:
-    return isinstance(holder, io.TextIOWrapper) and not isinstance(holder, TextReadStream)
 
 
 class _BeforeStart(InvalidArgumentError, OSError):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from tfvfs.filesystems._contract.exclusion import Exclusion
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import (
     ALWAYS,
+    Access,
     Condition,
     FileStatistics,
     Reader,
@@ -123,9 +125,12 @@ class StagedWriter(Writer):
         self._copy = _OwnCopy()
         return self.replacing(ALWAYS)
 
-    def replacing(self, condition: Condition) -> Self:
+    def replacing(
+        self, condition: Condition, open_write: Callable[[Condition], Writer] | None = None
+    ) -> Self:
         self._condition, self._passed_on = condition, taken(self._driver.capabilities, condition)
-        self._writer = self._driver.open_write(self._path, self._passed_on)
+        open_write = open_write or functools.partial(self._driver.open_write, self._path)
+        self._writer = open_write(self._passed_on)
         return self
 
     def appending(self, stat: FileStatistics | None) -> Self:
@@ -135,6 +140,10 @@ class StagedWriter(Writer):
             return self.replacing(Condition(if_absent=True))
         self.start = self._length = stat.length
         return self
+
+    def permit(self, like: Access | None, limit: Access | None) -> None:
+        if self._writer is not None and (like or limit):
+            self._writer.permit(like, limit)
 
     def write(self, data: memoryview) -> None:
         if len(self._gathered) + len(data) <= _GATHER_BYTES:

@@ -34,15 +34,14 @@ class WritableFile:
 
     def __init__(self, sink: Writer, operation: Operation, *, keep_on_drop: bool = False) -> None:
         self._writer = sink
-        self._in_place = not isinstance(
-            sink, StagedWriter
-        )  # There is nothing to publish or to lose.
+        # Such a file has nothing to publish or to lose.
+        self._in_place = not isinstance(sink, StagedWriter)
         self._length = sink.start
         self.signature: str | None = None
         self._operation = operation
         self._keep_on_drop = keep_on_drop
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._is_published = self._has_failed_to_close = False
         self._inherited = False
         self._failure: StatusError | None = None
         process.after_fork(self, WritableFile._after_fork)
@@ -73,13 +72,19 @@ class WritableFile:
         self._call(self._writer.sync)
 
     def close(self) -> None:
-        """Publishes the file. Closing it again does nothing."""
+        """Publishes the file. Closing it again does nothing, unless that has failed."""
         with self._lock:
             if self._closed:
+                if self._has_failed_to_close:
+                    self._check()
                 return
             try:
                 if not self._inherited:
                     self.signature = self._call(self._writer.commit)
+                    self._is_published = True
+            except StatusError:
+                self._has_failed_to_close = True
+                raise
             finally:
                 self._closed = True
 
@@ -91,6 +96,13 @@ class WritableFile:
             if live:
                 with self._operation:
                     self._writer.abort()
+
+    def _require_published(self) -> None:
+        if not self._is_published:
+            if self._failure is not None:
+                self._check()
+            cause = FailedPreconditionError("the file was closed, and was not published")
+            raise self._operation.failure(cause)
 
     def _live(self) -> bool:
         return not (self._closed or self._inherited or self._failure)

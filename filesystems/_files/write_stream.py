@@ -6,9 +6,10 @@ The WritableFile under them decides what a drop means.
 
 import io
 import sys
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs._system import ending_blocks, logger
+from tfvfs._system import logger
 from tfvfs.filesystems._files.writable import WritableFile, byte_view
 from tfvfs.status import InvalidArgumentError
 
@@ -16,21 +17,30 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
+def _in_hand() -> list[tuple[BaseException, TracebackType | None]]:
+    """The exceptions that are being handled, and how far each has come."""
+    found: list[tuple[BaseException, TracebackType | None]] = []
+    error = sys.exception()
+    while error is not None and all(error is not known for known, _ in found):
+        found.append((error, error.__traceback__))
+        error = error.__context__
+    return found
+
+
 class WriteStream(io.BufferedIOBase):
     """A binary file that cannot seek, and the one rule for when such a file is published.
 
-    ``close`` publishes it, unless a ``with`` block that raised is what closes it. That block may
-    be the file's own or a wrapper's. A file that appends keeps what was written in any case, as a
-    local one does.
+    ``close`` publishes it, unless an exception that began after the open is being handled or is on
+    its way out. A file that appends keeps what was written in any case, as a local one does.
     """
+
+    autocommit = True
 
     def __init__(self, file: WritableFile, name: str, mode: str) -> None:
         self.file = file
         self.name = name
         self.mode = mode
-        self._in_block = False
-        self._ambient = sys.exception()  # What was being handled already is not our failure.
-        self._ambient_blocks = ending_blocks(self._ambient)
+        self._earlier = _in_hand()
         self._closed = False
         self._wrapper_dropped = False
 
@@ -42,6 +52,10 @@ class WriteStream(io.BufferedIOBase):
     def signature(self) -> str | None:
         """The signature of the version that ``close`` published, if the store gave one."""
         return self.file.signature
+
+    @property
+    def appends(self) -> bool:
+        return self.file._keep_on_drop
 
     def writable(self) -> bool:
         return True
@@ -57,40 +71,48 @@ class WriteStream(io.BufferedIOBase):
         return self.file.tell()
 
     def flush(self) -> None:
+        """Publishes what was appended. In the modes "w" and "x" it does nothing."""
         self._check_open()
+        if self.appends:
+            self.file.flush()
 
     def close(self) -> None:
-        error = sys.exception()
         if self._wrapper_dropped:
             self._wrapper_dropped = False
-        elif ending_blocks(error) > (self._ambient_blocks if error is self._ambient else 0):
-            if not (self.closed or self._in_block or self.file._keep_on_drop):
-                message = "%s was closed by a with block that raised %s, so it was not published"
-                logger().warning(message, self.name, type(error).__name__)
-            self._end(failed=True)
-        elif self._in_block and error not in (None, self._ambient):
-            self._closed = True  # The end of our own block shows whether the exception was caught.
-        else:
-            self._end(failed=False)
+            return
+        error = sys.exception()
+        failed = error is not None and not any(
+            error is known and error.__traceback__ is trace for known, trace in self._earlier
+        )
+        if failed and self.file._live() and not (self.closed or self.appends):
+            message = "%s was closed during a %s, so it was not published; commit() publishes"
+            logger().warning(message, self.name, type(error).__name__)
+        self._end(failed)
+
+    def commit(self) -> None:
+        """Publishes and closes the file, even while an exception is being handled. It raises if
+        the file was closed without being published."""
+        self._end(failed=False)
+        self.file._require_published()
 
     def _dealloc_warn(self, wrapper: object) -> None:
         """``io`` calls this just before a wrapper that was dropped closes us."""
-        self._wrapper_dropped = not self.file._keep_on_drop
+        self._wrapper_dropped = not self.appends
 
     def _end(self, failed: bool) -> None:
-        self._ambient = None
-        keep = self.file._keep_on_drop and self.file._live()
+        self._earlier = []
+        keep = self.appends and self.file._live()
         self.file.__exit__(BaseException if failed and not keep else None)
 
     def __enter__(self) -> Self:
         self._check_open()
-        self._in_block, self._ambient = True, sys.exception()
-        self._ambient_blocks = ending_blocks(self._ambient)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self._in_block = False
-        self._end(failed=kind is not None)
+        if kind is None:
+            self.close()
+        else:
+            self._end(failed=True)
 
     def __del__(self) -> None:
         pass
@@ -113,8 +135,8 @@ class TextWriteStream(io.TextIOWrapper):
         # on a byte order mark: one at the start, none when appending.
         vars(stream)["seekable"] = lambda: True
         try:
-            # A file that survives being dropped must not leave text behind in this layer.
-            through = stream.file._keep_on_drop
+            # A file that is published without a close of ours must not leave text in this layer.
+            through = stream.appends or not stream.autocommit
             super().__init__(cast(Any, stream), encoding, errors, newline, write_through=through)
         finally:
             del vars(stream)["seekable"]
@@ -125,6 +147,11 @@ class TextWriteStream(io.TextIOWrapper):
     def close(self) -> None:
         self._pass_on()
         self.buffer.close()
+
+    def commit(self) -> None:
+        """Publishes and closes the file, even while an exception is being handled."""
+        self._pass_on()
+        cast(WriteStream, self.buffer).commit()
 
     def __enter__(self) -> Self:
         cast(WriteStream, self.buffer).__enter__()

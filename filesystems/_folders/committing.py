@@ -268,7 +268,8 @@ class Attempt:
         replaced = {name for name in self._names if name in entries} - doomed
         for number, name in enumerate(self._names) if len(replaced | doomed) > 1 else ():
             if name in replaced and layouts.heads_a_model(name) and name not in self._stand_ins:
-                self._folder.file(self.bid.own.working_name(f"{number}w")).write(records.STAND_IN)
+                stand_in = self._folder.file(self.bid.own.working_name(f"{number}w"))
+                stand_in.write(records.STAND_IN, self._folder.access(name))
                 self._stand_ins.add(name)
 
     def _mark(self, survey: Survey, doomed: Iterable[str]) -> bool:

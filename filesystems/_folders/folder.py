@@ -8,7 +8,7 @@ from tfvfs._system import parallel_map, under, without_final_slash
 from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.updating import SharedFile
-from tfvfs.filesystems._driver import Entry, FileStatistics, Page, same_version
+from tfvfs.filesystems._driver import Access, Entry, FileStatistics, Page, same_version
 from tfvfs.status import AbortedError, FailedPreconditionError, PermissionDeniedError
 from tfvfs.status._internal import ABSENT
 
@@ -22,6 +22,8 @@ class Folder:
     def __init__(self, filesystem: FileSystem, uri: str) -> None:
         self.filesystem, self.driver = filesystem, filesystem.driver
         self._uri = without_final_slash(uri)
+        self.limits: dict[str, Access] = {}
+        """For the directories that ``make_dir`` makes, by name."""
 
     def uri(self, name: str = "") -> str:
         return under(self._uri, name) or "."
@@ -89,6 +91,12 @@ class Folder:
     def make_dir(self, name: str) -> None:
         with self.filesystem.operation("create directory", self.uri(name)):
             self.filesystem.ensure_dir(self.path(name))
+            if limit := self.limits.get(name):
+                self.driver.restrict_directory(self.path(name), limit)
+
+    def access(self, name: str) -> Access | None:
+        with self.filesystem.operation("stat", self.uri(name)):
+            return self.driver.access_rights(self.path(name))
 
     def remove_dir(self, name: str) -> None:
         """One that is not empty stays."""

@@ -109,6 +109,9 @@ class _Move:
             cause = "it has content, and its name ends in a slash"
             raise FailedPreconditionError(f"cannot move {self._source.uri()}/{name}: {cause}")
         target.filesystem.recursively_create_dir(target.uri())
+        target.limits = planner.limits
+        if "" in target.limits:
+            target.make_dir("")
         publication = Publication(
             files=planner.files,
             folders=[name for name in planner.directories if name],
@@ -116,6 +119,7 @@ class _Move:
             check=self._check,
             then=self._delete_source,
             label=self._label,
+            moves=True,
         )
         publish(target, publication, self._route)
         if self._failure:

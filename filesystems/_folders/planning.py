@@ -7,7 +7,7 @@ from typing import Literal
 
 from tfvfs._system import is_plain, layouts, loosely, under
 from tfvfs.filesystems._contract.transfer import FileCopy
-from tfvfs.filesystems._driver import Entry, FileStatistics
+from tfvfs.filesystems._driver import Access, Entry, FileStatistics
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.snapshot import Lister, Listing, PendingEntry
 from tfvfs.status import (
@@ -25,13 +25,15 @@ class CopyPlan:
     """What copying a tree takes, for ``Env.run_plan``.
 
     ``refusals`` has an error for each entry of the tree that cannot be copied. ``left_out`` has the
-    targets of those that a pointer may name.
+    targets of those that a pointer may name. ``private`` has the rights of each directory of the
+    source that not everybody may read, by its target, parents first.
     """
 
     directories: list[str] = field(default_factory=list)
     files: list[FileCopy] = field(default_factory=list)
     refusals: list[StatusError] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    private: dict[str, Access] = field(default_factory=dict)
 
 
 def list_source(source: Folder, wanted: Callable[[Entry], bool] | None = None) -> Listing:
@@ -112,6 +114,11 @@ class Planner:
         needed = needed | parents if guards.strict else needed - parents
         needed -= {name.rpartition("/")[0] for name in needed if name}
         self.plan.directories = [target.uri(name) for name in sorted(needed)]
+        self.limits: dict[str, Access] = {}
+        for name in ("", *self.directories) if not guards.driver.capabilities.object_store else ():
+            if (limit := source.access(name)) and not limit.is_public:
+                self.limits[name] = limit if source.driver is target.driver else limit.portable()
+        self.plan.private = {target.uri(name): limit for name, limit in self.limits.items()}
 
     def _listed(self, path: str, wanted: int) -> dict[str, bool] | None:
         """Whether each name in an object store's target is a directory. None if listing them all

@@ -41,7 +41,7 @@ class Publication:
 
     A file is a call that writes it, which may be made more than once, or a ``FileCopy``. One whose
     source is its target must be there already, in that version. ``folders`` are made even if they
-    stay empty.
+    stay empty. If it ``moves``, the sources will be deleted, so a doubtful copy is read back.
 
     ``check`` raises to refuse, and otherwise gives the existing names to delete. It is shown the
     names of ``files`` and ``claims``, and all under ``tree``, which is "" or ends in a slash.
@@ -59,3 +59,4 @@ class Publication:
     then: Callable[[Aftermath], object] | None = None
     label: str = ""
     is_exclusive: bool = False
+    moves: bool = False

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tfvfs._system import layouts, work_through
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
-from tfvfs.filesystems._driver import same_version
+from tfvfs.filesystems._driver import Access, same_version
 from tfvfs.filesystems._folders.committing import Outcome
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.planning import CopyPlan
@@ -75,6 +75,14 @@ class Runner:
     def make_directory(self, uri: str) -> None:
         self._route(uri).recursively_create_dir(uri)
 
+    def make_private(self, uri: str, limit: Access) -> None:
+        """A directory that exists keeps its rights, as with cp."""
+        folder = Folder(self._route(uri), uri)
+        if folder.find("") is None:
+            self.make_directory(uri)
+            folder.limits[""] = limit
+            folder.make_dir("")
+
     def further_work(self) -> int:
         return 0
 
@@ -117,6 +125,8 @@ class Runner:
             self.fail(refusal)
         self._failed.update(plan.left_out)
         self.begin(plan)
+        for uri, limit in plan.private.items():
+            self.make_private(uri, limit)
         work_through(self.make_directory, plan.directories, self._made)
         self._wanted = self._compare([f for f in plan.files if f.target not in self._failed])
         stages: dict[tuple[int, int, int], list[Step]] = {}

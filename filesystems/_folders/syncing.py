@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tfvfs._system import layouts, loosely, patterns, redact, scheme_of, work_through
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
-from tfvfs.filesystems._driver import Entry, FileStatistics, same_version
+from tfvfs.filesystems._driver import Access, Entry, FileStatistics, same_version
 from tfvfs.filesystems._folders import aliases
 from tfvfs.filesystems._folders.committing import Outcome
 from tfvfs.filesystems._folders.comparing import Side, SyncRecord, are_equal
@@ -205,6 +205,12 @@ class Sync(Runner):
             self._refuse_if_blocked(name)
             super().make_directory(uri)
 
+    def make_private(self, uri: str, limit: Access) -> None:
+        name = uri[self._start :]
+        is_blocked = any(place in self._blocking for place in (name, *layouts.folders_above(name)))
+        if not self._dry_run and (name in self._in_the_way or not is_blocked):
+            super().make_private(uri, limit)
+
     def has_to_copy(self, file: FileCopy) -> bool:
         assert file.stat is not None
         self._refuse_if_blocked(name := file.target[self._start :])
@@ -251,6 +257,8 @@ class Sync(Runner):
         """Records what is now known to be equal."""
         file, copied = transfer.file, transfer.copied
         assert copied is not None
+        if transfer.doubts(signature):  # The next sync compares the two.
+            return
         source = Side(self._source.filesystem, file.source, copied)
         version = self._versions.get(file.source)
         if file.stat is None or source.version() != version:

@@ -28,7 +28,7 @@ class Uploader:
 
     def __init__(self, hold: Hold, publication: Publication, route: Route, hashing: bool) -> None:
         self._hold, self._folder, self._files = hold, hold.found.home, publication.files
-        self._route, self._hashing = route, hashing
+        self._route, self._hashing, self._moves = route, hashing, publication.moves
         self.copies = {n: file for n, file in self._files.items() if isinstance(file, FileCopy)}
         self.kept = {n: file for n, file in self.copies.items() if file.source == file.target}
         """The files that are in place already."""
@@ -65,16 +65,21 @@ class Uploader:
         filesystem, content = self._folder.filesystem, self._files[name]
         uri, path = self._folder.uri(name), self._folder.path(place)
         condition = Condition(if_absent=is_new)
+        with (operation := filesystem.operation("write", uri)):
+            like = (
+                None if place == name else filesystem.driver.access_rights(self._folder.path(name))
+            )
         if isinstance(content, FileCopy):
             file = dataclasses.replace(content, target=uri)
             transfer = Transfer(self._route(file.source), filesystem, file, self._hashing)
             with self._hold.moving(content.stat.length if content.stat else _UNKNOWN_LENGTH):
-                length = transfer.copy_to(path, condition).length
+                length = transfer.copy_to(path, condition, like, self._moves).length
             self.transfers[name] = transfer
             self.written[name] = FileStatistics(length, signature=transfer.signature)
             return
-        with (operation := filesystem.operation("write", uri)):
+        with operation:
             writer = filesystem.staged(path).replacing(condition)
+            writer.permit(like, None)
         with WritableFile(writer, operation) as writable:
             content(cast(IO[bytes], _Watched(writable, redact(uri), self._hold.expect)))
             length = writable.tell()
@@ -128,5 +133,10 @@ class _Watched(WriteStream):
         self._wrote(memoryview(data).nbytes)
         return super().write(data)
 
-    def _end(self, failed: bool) -> None:
+    def close(self) -> None:
         self._closed = True
+
+    commit = close
+
+    def _end(self, failed: bool) -> None:
+        self.close()

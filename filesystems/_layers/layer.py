@@ -1,11 +1,14 @@
 """Layers: Drivers that wrap another one."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tfvfs.filesystems._driver import (
+    Access,
     Capabilities,
+    Checker,
     Chunk,
     Condition,
     Driver,
@@ -112,6 +115,12 @@ class Layer(Version1Layer):
         writer = self.around("open_rewrite", path, lambda: self.inner.open_rewrite(path, stat))
         return self.wrapped(path, writer)
 
+    def open_like(
+        self, source: str, stat: FileStatistics, target: str, condition: Condition
+    ) -> Writer:
+        opened = functools.partial(self.inner.open_like, source, stat, target, condition)
+        return self.wrapped(target, self.around("open_like", target, opened))
+
     def checksum(self, stat: FileStatistics) -> str | None:
         return self.inner.checksum(stat)
 
@@ -126,6 +135,18 @@ class Layer(Version1Layer):
 
     def promote(self, staged: str, target: str) -> None:
         self.around("rename", staged, lambda: self.inner.promote(staged, target))
+
+    def access_rights(self, path: str) -> Access | None:
+        return self.inner.access_rights(path)
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        self.inner.restrict_directory(path, limit)
+
+    def checks_transfers(self) -> bool | None:
+        return self.inner.checks_transfers()
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        return self.inner.download_checker(path, stat)
 
     def open_read(self, path: str) -> Reader | None:
         return self.inner.open_read(path)
@@ -150,6 +171,10 @@ class LayerWriter(Writer):
         self._layer = layer
         self._path = path
         self._inner = inner
+
+    def permit(self, like: Access | None, limit: Access | None) -> None:
+        if isinstance(self._inner, Writer):
+            self._inner.permit(like, limit)
 
     def write(self, data: memoryview) -> None:
         self._inner.write(data)

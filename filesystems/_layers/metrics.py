@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 from tfvfs._system import as_storage_call
 from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.filesystems._driver import (
+    Access,
     Body,
     BufferBody,
+    Checker,
     Chunk,
     Condition,
     Driver,
+    FileStatistics,
     Writer,
     as_body,
     finished,
@@ -109,6 +112,15 @@ class MetricsLayer(Layer):
         if (answer := self.guarded(self.inner.is_directory, path)) is not None:
             self._count("is_directory", start)
         return answer
+
+    def access_rights(self, path: str) -> Access | None:
+        return self.guarded(self.inner.access_rights, path)
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        self.guarded(self.inner.restrict_directory, path, limit)
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        return self.guarded(self.inner.download_checker, path, stat)
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         return self.guarded(super().open_write, path, condition)

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tfvfs._system import PASSING, Pace, stopping, try_later
-from tfvfs.filesystems._contract.fetching import reported_stat
+from tfvfs.filesystems._contract.fetching import OPENING_BYTES, reported_stat
 from tfvfs.filesystems._driver import (
     ALWAYS,
+    Access,
     Body,
     BufferBody,
+    Checker,
     Chunk,
     Condition,
     Driver,
@@ -20,7 +22,9 @@ from tfvfs.filesystems._driver import (
     Writer,
     as_body,
     changed,
+    damaged,
     discard,
+    drain,
     read_into,
     same_version,
 )
@@ -36,6 +40,7 @@ from tfvfs.status import (
 
 T = TypeVar("T")
 
+_DOWNLOADS = 3
 _ANSWERS = (NotFoundError, AlreadyExistsError, PermissionDeniedError)
 
 
@@ -93,12 +98,21 @@ class RetryLayer(Layer):
         if self._change(source, lambda: self.inner.rename_dir(source, target), NotFoundError):
             self.stat(target)
 
-    # These two may be answered without a request, which does not show that the store is there.
+    # These may be answered without a request, which does not show that the store is there.
 
     def is_directory(self, path: str) -> bool | None:
         if (answer := self._repeat(path, lambda: self.inner.is_directory(path))) is not None:
             self.policy.answered.add(self.server(path))
         return answer
+
+    def access_rights(self, path: str) -> Access | None:
+        return self._repeat(path, lambda: self.inner.access_rights(path))
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        self._repeat(path, lambda: self.inner.restrict_directory(path, limit))
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        return self._repeat(path, lambda: self.inner.download_checker(path, stat))
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         def opened() -> Writer:
@@ -110,10 +124,21 @@ class RetryLayer(Layer):
         return _RetryingWriter(self, path, writer)
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        chunk = super().read(path, offset, length, condition)
-        if chunk is None:
-            return None
-        return Chunk(_ResumingBody(self, path, offset, length, chunk), chunk.stat)
+        """A small file that comes whole is checked here, before anything can keep it."""
+        for _ in range(_DOWNLOADS):
+            if (chunk := super().read(path, offset, length, condition)) is None:
+                return None
+            body, stat = _ResumingBody(self, path, offset, length, chunk), chunk.stat
+            is_whole = stat and not offset and 0 < stat.length <= min(length, OPENING_BYTES)
+            if not (stat and is_whole and (checker := self.download_checker(path, stat))):
+                return Chunk(body, stat)
+            checker.update(data := drain(body, stat.length))
+            if not checker.is_damaged():
+                return Chunk(data, stat)
+        raise damaged()
+
+    def store_id(self) -> str | None:
+        return self._repeat("", self.inner.store_id)
 
 
 class _RetryingWriter(LayerWriter):
@@ -124,6 +149,11 @@ class _RetryingWriter(LayerWriter):
     ) -> None:
         super().__init__(layer, path, inner)
         self._anew = anew
+        self._rights: tuple[Access | None, Access | None] | None = None
+
+    def permit(self, like: Access | None, limit: Access | None) -> None:
+        self._rights = like, limit
+        super().permit(like, limit)
 
     def write(self, data: memoryview) -> None:
         # Nobody knows how much of a failed write arrived, so it takes a new writer. That is
@@ -139,6 +169,8 @@ class _RetryingWriter(LayerWriter):
                 attempts.failed(error)
             discard(self)
             self._inner = anew()
+            if self._rights:
+                super().permit(*self._rights)
 
     def abort(self) -> None:
         # An abort often follows a failure that has spent one whole budget already.

@@ -1,7 +1,7 @@
 """RecordWriter."""
 
 import zlib
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tfvfs._system import Uri
 from tfvfs.filesystems._internal import byte_view
@@ -27,7 +27,7 @@ class RecordWriter:
                 f'compression is None, "gzip" or "zlib", not {compression!r}'
             )
         self._deflater = zlib.compressobj(wbits=bits) if bits else None
-        self._file = (env or default_env()).open(given(uri), "wb")
+        self._file: Any = (env or default_env()).open(given(uri), "wb")
         self._closed = False
 
     def write(self, record: "ReadableBuffer") -> None:
@@ -47,12 +47,19 @@ class RecordWriter:
         self._file.write(b"")
 
     def close(self) -> None:
-        """Finishes the file, and makes it visible."""
-        if not self._closed:
-            self._closed = True
-            if self._deflater:
-                self._file.write(self._deflater.flush())
-            self._file.close()
+        """Finishes the file, and makes it visible, by the same rule as a file of ``open``."""
+        self._finish()
+        self._file.close()
+
+    def commit(self) -> None:
+        """``close`` that publishes even while an exception is being handled."""
+        self._finish()
+        self._file.commit()
+
+    def _finish(self) -> None:
+        was_closed, self._closed = self._closed, True
+        if self._deflater and not was_closed:
+            self._file.write(self._deflater.flush())
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any
 
 from tfvfs.filesystems._internal import WriteStream
 
@@ -18,9 +18,10 @@ class ViewWriter(WriteStream):
     ) -> None:
         super().__init__(stream.file, stream.name, stream.mode)
         self.path = stream.name
-        self._autocommit = autocommit
+        self.autocommit = autocommit
         # A codec gets a file whose close does nothing: some close theirs, and some do not.
         self._codec = compress and compress(_Unclosable(stream), mode="w")
+        self._start = self.file.tell()
 
     def write(self, data: "ReadableBuffer", /) -> int:
         if not self._codec:
@@ -32,12 +33,20 @@ class ViewWriter(WriteStream):
     def tell(self) -> int:
         return int(self._codec.tell()) if self._codec else super().tell()
 
+    def seekable(self) -> bool:
+        # fsspec and pandas put an io.TextIOWrapper around a new file, which gets a byte order mark
+        # right only on one that says this. A seek is refused all the same.
+        return not self.closed and self.file.tell() == self._start
+
     def flush(self) -> None:
-        pass
+        if self.appends and not self.closed:
+            if self._codec:
+                self._codec.flush()
+            super().flush()
 
     def commit(self) -> None:
-        self._autocommit = True
-        self._end(failed=False)
+        self.autocommit = True
+        super().commit()
 
     def discard(self) -> None:
         self.file.abort()
@@ -51,22 +60,8 @@ class ViewWriter(WriteStream):
         except BaseException:
             self.discard()
             raise
-        if failed or self._autocommit:
+        if failed or self.autocommit:
             super()._end(failed)
-
-
-class ViewTextWriter(io.TextIOWrapper):
-    """Text over a ViewWriter, with its rules for exceptions and drops."""
-
-    def __enter__(self) -> Self:
-        cast(ViewWriter, self.buffer).__enter__()
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        cast(ViewWriter, self.buffer).__exit__(kind)
-
-    def __del__(self) -> None:
-        pass
 
 
 class _Unclosable(io.RawIOBase):

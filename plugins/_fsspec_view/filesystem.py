@@ -16,9 +16,10 @@ from fsspec.utils import isfilelike, stringify_path
 
 from tfvfs._system import Walk, layouts, paths, spelt_uri
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import WriteStream, text_reader
+from tfvfs.filesystems._internal import TextWriteStream, WriteStream, text_reader
 from tfvfs.plugins._env import Env, default_env
-from tfvfs.plugins._fsspec_view.files import Unpacked, ViewTextWriter, ViewWriter
+from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
+from tfvfs.plugins._fsspec_view.storage_options import refuse_others
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -107,9 +108,11 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return None
 
     def info(self, path: Any, **kwargs: Any) -> Info:
+        refuse_others(kwargs)
         return self._described(self._strip_protocol(path), self.env.stat(self._uri(path)))
 
     def exists(self, path: Any, **kwargs: Any) -> bool:
+        refuse_others(kwargs)
         return self._stat(path) is not None
 
     def isdir(self, path: Any) -> bool:
@@ -133,6 +136,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return dict(sorted(found.items()))
 
     def ls(self, path: Any, detail: bool = True, **kwargs: Any) -> list[Any]:
+        refuse_others(kwargs)
         try:
             found = self._scan(self._strip_protocol(path), 1, detail).values()
             infos = [info for some in found for info in some]
@@ -167,8 +171,11 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         withdirs: bool = False,
         detail: bool = False,
+        prefix: str | None = "",
         **kwargs: Any,
     ) -> Any:
+        """With ``prefix``, as in s3fs, only the names below ``path`` that start with it."""
+        refuse_others(kwargs, "_types_only")
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgumentError("maxdepth must be at least 1")
         root = self._strip_protocol(path)
@@ -177,6 +184,9 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if stat and stat.is_directory:
             with contextlib.suppress(NotFoundError):  # It was deleted just now.
                 found |= self._scan(root, maxdepth, detail and not kwargs.get("_types_only"))
+        if prefix:
+            start = paths.join(root, "") + prefix
+            found = {name: some for name, some in found.items() if name.startswith(start)}
         infos = [i for some in found.values() for i in some if withdirs or i["type"] == "file"]
         return {info["name"]: info for info in infos} if detail else [i["name"] for i in infos]
 
@@ -188,11 +198,16 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         withdirs: bool = False,
         **kwargs: Any,
     ) -> Any:
+        refuse_others(kwargs)
         sizes = {n: i["size"] for n, i in self.find(path, maxdepth, withdirs, True).items()}
         return sum(sizes.values()) if total else sizes
 
     def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
         path = _text(path)
+        refuse_others(kwargs, "detail", "withdirs")
+        kwargs = {name: kwargs[name] for name in kwargs.keys() & {"detail", "withdirs"}}
+        if not _WILDCARD.search(path):
+            return super().glob(path, maxdepth, **kwargs)
         # A file's size may cost a request, and a plain glob has no use for it.
         return super().glob(path, maxdepth, _types_only=not kwargs.get("detail"), **kwargs)
 
@@ -200,6 +215,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
     ) -> list[str]:
         """A name that exists is never read as a pattern."""
+        refuse_others(kwargs, "assume_literal", "mode", "ContentType")  # put hands on its own.
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgumentError("maxdepth must be at least 1")
         found: set[str] = set()
@@ -247,6 +263,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
+        refuse_others(kwargs, "encoding", "errors", "newline", "autocommit")
         uri = self._uri(path)
         binary_mode = mode.replace("t", "").replace("b", "") + "b"
         codec = compr[get_compression(uri, compression)] if compression else None
@@ -271,7 +288,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         writer: Any = ViewWriter(cast(WriteStream, stream), autocommit, codec)
         if not autocommit and self._intrans:
             self.transaction.files.append(writer)
-        return writer if "b" in mode else ViewTextWriter(writer, *text, write_through=True)
+        return writer if "b" in mode else TextWriteStream(writer, *text)
 
     def _open(self, path: Any, mode: str = "rb", **kwargs: Any) -> Any:
         return self.open(path, mode, **kwargs)
@@ -279,16 +296,18 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def cat_file(
         self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any
     ) -> bytes:
+        refuse_others(kwargs)
         with self.open(path, "rb") as file:
             first, last, _ = slice(start, end).indices(file.size)
             file.seek(first)
             return bytes(file.read(-1 if end is None else max(last - first, 0)))
 
     def pipe_file(self, path: Any, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
-        with self.open(path, "xb" if mode == "create" else "wb") as file:
+        with self.open(path, _writing_mode(mode), **kwargs) as file:
             file.write(value)
 
     def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
+        refuse_others(kwargs)
         source, target = self._uri(path1), self._uri(path2)
         if self.env.is_directory(source):
             self.env.recursively_create_dir(target)
@@ -306,7 +325,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if isfilelike(lpath) or kwargs.get("outfile") is not None:
             super().get_file(rpath, lpath, callback, **kwargs)
             return
-        self.cp_file(rpath, _local(lpath))
+        self.cp_file(rpath, _local(lpath), **kwargs)
         callback.set_size(size := self.size(rpath))
         callback.relative_update(size)
 
@@ -323,7 +342,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return
         with self.open(_local(lpath), "rb") as reader:
             callback.set_size(reader.size)
-            with self.open(rpath, "xb" if mode == "create" else "wb") as writer:
+            with self.open(rpath, _writing_mode(mode), **kwargs) as writer:
                 while block := reader.read(self.blocksize):
                     callback.relative_update(writer.write(block))
 
@@ -400,6 +419,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         """It deletes only what it has moved."""
+        refuse_others(kwargs)
         if isinstance(path1, list):
             many = isinstance(path2, list)
             targets = path2 if many else [f"{self._strip_protocol(path2)}/"] * len(path1)
@@ -441,7 +461,10 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _is_link(self, directory: str) -> bool:
         return not self.env.stat_link(self._uri(directory)).is_directory
 
-    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+    def rm(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> None:
+        refuse_others(kwargs)
         for one in path if isinstance(path, list) else [path]:
             names = self._to_remove(one, maxdepth)
             for name in reversed(names):
@@ -463,13 +486,19 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     # Directories.
 
+    def _is_in_a_bucket(self, uri: str) -> bool:
+        return self.env.capabilities(paths.place_for_options(uri)).object_store
+
     def _make_parent(self, uri: str) -> None:
-        scheme = paths.scheme_of(uri)
-        literal = self.env.capabilities(scheme).object_store
-        if not literal or self.env.get_configuration(scheme, "strict"):
+        is_strict = self.env.get_configuration(paths.place_for_options(uri), "strict")
+        if is_strict or not self._is_in_a_bucket(uri):
             self.env.recursively_create_dir(self._uri(self._parent(uri)))
 
     def mkdir(self, path: Any, create_parents: bool = True, **kwargs: Any) -> None:
+        # UPath always gives a mode. It matters only if it keeps somebody out of a real directory.
+        if kwargs.get("mode", 0o777) & 0o055 == 0o055 or self._is_in_a_bucket(self._uri(path)):
+            kwargs.pop("mode", None)
+        refuse_others(kwargs)
         if create_parents:
             self.makedirs(path)
         else:
@@ -482,6 +511,12 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def rmdir(self, path: Any) -> None:
         self.env.delete_dir(self._uri(path))
+
+
+def _writing_mode(mode: str) -> str:
+    if mode not in ("create", "overwrite"):
+        raise InvalidArgumentError(f'mode is "create" or "overwrite", not {mode!r}')
+    return "xb" if mode == "create" else "wb"
 
 
 def _local(path: Any) -> str:

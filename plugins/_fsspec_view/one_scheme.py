@@ -10,8 +10,11 @@ from fsspec.registry import known_implementations
 from tfvfs._system import paths
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view.filesystem import EnvFileSystem, Info
-from tfvfs.plugins._fsspec_view.storage_options import check_call_options, scheme_options
+from tfvfs.plugins._fsspec_view.storage_options import scheme_options
 from tfvfs.status import InvalidArgumentError, NotFoundError
+
+# The filesystems that we displace for these give names from ls, unless they are asked for more.
+_LIST_NAMES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oci", "sftp", "ssh"}
 
 
 class SchemeFileSystem(EnvFileSystem):
@@ -44,6 +47,10 @@ class SchemeFileSystem(EnvFileSystem):
         name: str = self._strip_protocol(path)
         return name if paths.split_uri(name)[1] != name else f"{self.protocol}://{name}"
 
+    def ls(self, path: Any, detail: bool | None = None, **kwargs: Any) -> list[Any]:
+        detail = self.protocol not in _LIST_NAMES if detail is None else detail
+        return super().ls(path, detail, **kwargs)
+
     def _described(self, name: str, stat: Any) -> Info:
         info = super()._described(name, stat)
         # datasets tells by this whether its own cache is stale.
@@ -64,18 +71,7 @@ def _configured(env: Env, scheme: str, settings: _Settings) -> Env:
         raise InvalidArgumentError(f"in storage_options: {unknown.message}") from None
 
 
-def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def checked(*arguments: Any, **options: Any) -> Any:
-        check_call_options(options)
-        return method(*arguments, **options)
-
-    return checked
-
-
 def _view(scheme: str, **attributes: object) -> Any:
-    for name in ("open", "info", "cat_file", "pipe_file", "cp_file", "get_file", "put_file"):
-        attributes[name] = _checking_arguments(getattr(SchemeFileSystem, name))
     # No module has this name, so fsspec's from_json finds the class by its protocol.
     return type(f"FileSystem[{scheme}]", (SchemeFileSystem,), {"protocol": scheme, **attributes})
 

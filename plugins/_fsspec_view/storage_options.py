@@ -42,7 +42,10 @@ _S3_NAMES = {
     "s3_additional_kwargs.ServerSideEncryption": "server_side_encryption",
     "s3_additional_kwargs.SSEKMSKeyId": "sse_kms_key_id",
 }
-_PER_CALL = ("version_id", "acl", "s3_additional_kwargs", "requester_pays")
+_CALL_TUNING = {
+    *("batch_size", "block_size", "blocksize", "cache_options", "cache_type", "chunksize"),
+    *("fill_cache", "max_concurrency", "refresh", "size"),
+}
 # What we do in any case.
 _S3_DEFAULTS = [
     ("version_aware", False),
@@ -84,13 +87,17 @@ def scheme_options(scheme: str, given: Mapping[str, Any]) -> dict[str, object]:
     return options
 
 
-def check_call_options(given: Mapping[str, Any]) -> None:
-    """s3fs lets one call name a version, or any parameter of S3's. None is dropped in silence."""
+def refuse_others(given: Mapping[str, Any], *taken: str) -> None:
+    """For the arguments of one call, of which it acts on those that are ``taken``. s3fs lets a call
+    name a version, or any parameter of S3's. None is dropped in silence."""
     for name, value in given.items():
+        is_default = value in (None, False, "", {}) or (name.lower(), value) == ("acl", "private")
+        if name in taken or name in _CALL_TUNING or is_default:
+            continue
         if name == "ContentType":
             logger().warning("tfvfs does not store the ContentType %s", value)
-        elif (name[0].isupper() or name in _PER_CALL) and value and value != "private":
+        else:
             raise InvalidArgumentError(
-                f"tfvfs serves this scheme, and a call cannot have s3fs's argument {name}; "
-                "drop it, or use s3fs.S3FileSystem itself for this call"
+                f"tfvfs serves this call, and has nothing like its argument {name}; drop it, or "
+                "use the store's own filesystem, such as s3fs.S3FileSystem, for this call"
             )

@@ -1,10 +1,13 @@
 """The driver for any fsspec backend. It calls only methods that take a name, never a pattern."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
+import io
 import itertools
 import shutil
+import stat as modes
 import threading
 import time
 import urllib.parse
@@ -18,16 +21,17 @@ from fsspec.spec import AbstractBufferedFile
 from tfvfs._system import liveness, paths, stopping
 from tfvfs.filesystems._driver import (
     DIRECTORY,
+    Access,
     Capabilities,
     Chunk,
     Condition,
     Entry,
     FileStatistics,
-    SpooledWriter,
     Writer,
     read_up_to,
     same_version,
 )
+from tfvfs.filesystems._drivers.access import PermittingWriter, narrowed
 from tfvfs.filesystems._drivers.fsspec import errors, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import BackendDriver
@@ -37,6 +41,7 @@ from tfvfs.status import (
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    PermissionDeniedError,
     UnavailableError,
     UnimplementedError,
 )
@@ -64,6 +69,7 @@ class FsspecDriver(BackendDriver):
         self._options = options
         self._hosted = _PROBE not in backend._strip_protocol(f"{protocol}://{_PROBE}/a/b")
         self._renames = backend.__name__ in _LITERAL_RENAME
+        self._has_modes = backend.__name__ in _ATOMIC_RENAME
         archive = issubclass(backend, AbstractArchiveFileSystem)
         object_store = backend.__name__ in _OBJECT_STORES
         self.capabilities = Capabilities(
@@ -233,9 +239,11 @@ class FsspecDriver(BackendDriver):
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         # The backend sees nothing before the commit: its files publish when they are dropped.
-        return SpooledWriter(functools.partial(self._publish, path))
+        return PermittingWriter(functools.partial(self._publish, path))
 
-    def _publish(self, path: str, content: IO[bytes]) -> None:
+    def _publish(
+        self, path: str, content: IO[bytes], like: Access | None, limit: Access | None
+    ) -> None:
         if not self._renames:
             with self._at(path) as (fs, name):
                 self._upload(fs, name, content)
@@ -243,13 +251,73 @@ class FsspecDriver(BackendDriver):
         staged = paths.join(paths.parent(path), f".tfvfs-{liveness.new_id()}.tmp")
         try:
             with self._at(staged) as (fs, name):
+                target = self._name(fs, path)
+                like = like or self._access_if_any(fs, target)
+                if is_private := any(one and not one.is_public for one in (like, limit)):
+                    self._upload(fs, name, io.BytesIO())
+                    self._permit(fs, name, like, limit, 0o600)
                 self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
+                if like and not (is_private and like.mode & 0o600 == 0o600):
+                    self._permit(fs, name, like, limit)
                 stopping.check()
-                self._replace(fs, name, self._name(fs, path))
+                self._replace(fs, name, target)
         except BaseException:
             with contextlib.suppress(Exception):
                 self.delete(staged)
             raise
+
+    def access_rights(self, path: str) -> Access | None:
+        if not self._has_modes:
+            return None
+        with self._at(path) as (fs, name):
+            return self._access_if_any(fs, name)
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        if self._has_modes:
+            with self._at(path) as (fs, name):
+                self._permit(fs, name, None, limit)
+
+    def _access_if_any(self, fs: Any, name: str) -> Access | None:
+        try:
+            return self._access(fs, name) if self._has_modes else None
+        except Exception as error:
+            if self.classify(error) not in (Code.NOT_FOUND, Code.PERMISSION_DENIED):
+                raise
+            return None
+
+    def _access(self, fs: Any, name: str) -> Access | None:
+        info = fs.info(name)
+        return Access(modes.S_IMODE(info["mode"]), group=info.get("gid"))
+
+    def _permit(
+        self, fs: Any, name: str, like: Access | None, limit: Access | None, at_least: int = 0
+    ) -> None:
+        if (own := self._access_if_any(fs, name)) is None:
+            return
+        mode = own.mode
+        if like is not None:
+            if like.group != own.group and self._give_to_group(fs, name, like):
+                own = dataclasses.replace(own, group=like.group)
+            is_kept = like.group == own.group
+            mode = like.mode if is_kept else narrowed(Access(like.mode, group=own.group), like)
+        mode = narrowed(Access(mode), limit and limit.portable()) | at_least
+        try:
+            if mode != own.mode:
+                self._chmod(fs, name, mode)
+        except Exception as error:
+            if self.classify(error) not in (Code.PERMISSION_DENIED, Code.UNIMPLEMENTED):
+                raise
+            if own.mode & ~mode & 0o044:
+                raise PermissionDeniedError(
+                    f"the server does not let us set the mode {mode:o}, and its own, {own.mode:o}, "
+                    "would let more people read; allow that, or make the original readable"
+                ) from error
+
+    def _give_to_group(self, fs: Any, name: str, like: Access) -> bool:
+        return False
+
+    def _chmod(self, fs: Any, name: str, mode: int) -> None:
+        fs.chmod(name, mode)
 
     def _upload(self, fs: Any, name: str, content: IO[bytes]) -> None:
         file = fs.open(name, "wb")

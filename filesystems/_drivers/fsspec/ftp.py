@@ -2,14 +2,17 @@
 
 import contextlib
 import ftplib
-from collections.abc import Iterable, Mapping
+import ssl
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
+from fsspec.implementations.ftp import FTPFileSystem
+
 from tfvfs._system import paths
-from tfvfs.filesystems._driver import read_up_to
+from tfvfs.filesystems._driver import Access, read_up_to
 from tfvfs.filesystems._drivers.fsspec import errors
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
-from tfvfs.status import Code, InvalidArgumentError, NotFoundError
+from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 
 def _as_info(name: str, facts: Mapping[str, str]) -> dict[str, Any]:
@@ -19,8 +22,83 @@ def _as_info(name: str, facts: Mapping[str, str]) -> dict[str, Any]:
     return {**facts, "name": name, "type": kind, "islink": link}
 
 
+def _own_options(ca_bundle: str | None = None, verify_ssl: bool = True) -> None:
+    """Ours, beside those of fsspec's class."""
+
+
+class _ImplicitTls(ftplib.FTP_TLS):
+    """It speaks TLS from the first byte, which is the server's greeting."""
+
+    def getresp(self) -> str:
+        if self.sock is not None and not isinstance(self.sock, ssl.SSLSocket):
+            if self.file is not None:
+                self.file.close()
+            self.sock = self.context.wrap_socket(self.sock, server_hostname=self.host)
+            self.file = self.sock.makefile("r", encoding=self.encoding)
+        return super().getresp()
+
+
+class _Verifying(FTPFileSystem):  # type: ignore[misc]
+    """fsspec's class checks no certificate."""
+
+    ftp: Any
+
+    def __init__(self, ca_bundle: str | None = None, verify_ssl: bool = True, **options: Any):
+        self._tls = options.pop("tls", False)
+        self._trust = ca_bundle, verify_ssl
+        super().__init__(**options)
+
+    def _connect(self) -> None:
+        settings = {"timeout": self.timeout, "encoding": self.encoding}
+        if self._tls:
+            context = ssl.create_default_context(cafile=self._trust[0])
+            if not self._trust[1]:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            kind = _ImplicitTls if isinstance(self._tls, str) else ftplib.FTP_TLS
+            self.ftp = kind(context=context, **settings)
+        else:
+            self.ftp = ftplib.FTP(**settings)
+        try:
+            self._log_in()
+        except BaseException:
+            self.ftp.close()
+            raise
+
+    def _log_in(self) -> None:
+        try:
+            self.ftp.connect(self.host, self.port)
+            self.ftp.login(*self.cred)
+        except ssl.SSLCertVerificationError as error:
+            raise FailedPreconditionError(
+                f"the certificate of {self.host} is not trusted: {error.verify_message}. Name "
+                "the file with its authority in the option ca_bundle, or in SSL_CERT_FILE"
+            ) from error
+        if self._tls:
+            self.ftp.prot_p()
+        with contextlib.suppress(ftplib.error_perm):
+            self.ftp.sendcmd("OPTS MLST type;size;modify;unique;unix.mode;")
+
+
 class FtpDriver(FsspecDriver):
     open_ended = False
+
+    def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
+        super().__init__(protocol, backend, options)
+        self._backend = _Verifying
+
+    @classmethod
+    def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
+        return [*super().option_takers(backend), _own_options]
+
+    def checks_transfers(self) -> bool:
+        return bool(self._options.get("tls"))
+
+    def _access(self, fs: Any, name: str) -> Access | None:
+        mode = self._info(fs, name).get("unix.mode")
+        return Access(int(mode, 8) & 0o7777) if mode else None
+
+    def _chmod(self, fs: Any, name: str, mode: int) -> None:
+        fs.ftp.voidcmd(f"SITE CHMOD {mode & 0o777:03o} {name}")
 
     def _name(self, fs: Any, path: str) -> str:
         if "\r" in path or "\n" in path:

@@ -15,9 +15,10 @@ from fsspec.dircache import DirCache
 from tfvfs._system import avoid_system_proxies, process
 from tfvfs.filesystems._drivers.fsspec import loop
 from tfvfs.filesystems._drivers.fsspec.errors import classify, missing_package
-from tfvfs.status import Code, FailedPreconditionError
+from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError
 
 _REACHING = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.UNAUTHENTICATED)
+_WORDED = (FailedPreconditionError, InvalidArgumentError)
 _ANSWERS = (Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.PERMISSION_DENIED, Code.FAILED_PRECONDITION)
 
 
@@ -29,7 +30,7 @@ def instantiate(protocol: str, backend: Any, options: Mapping[str, Any]) -> Any:
     except ImportError as error:
         raise missing_package(protocol, error) from error
     except Exception as error:
-        if classify(error) in _REACHING:
+        if classify(error) in _REACHING or isinstance(error, _WORDED):
             raise
         # A key file that is missing must not read as a missing file of the caller's.
         cause = f"{type(error).__name__}: {error}"

@@ -7,14 +7,36 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import paramiko
+from fsspec.implementations.sftp import SFTPFileSystem
 
+from tfvfs.filesystems._driver import Access
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
+from tfvfs.filesystems._drivers.fsspec.host_keys import KnownHost, policy_for_unknown
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option
 from tfvfs.status import Code, DataLossError, UnavailableError
 
 
-def _own_options(host: str = "", host_key_policy: object = None) -> None:
-    """What fsspec's class takes for itself. It hands the rest to paramiko."""
+def _own_options(
+    host: str = "", host_key_policy: object = None, known_hosts: str | None = None
+) -> None:
+    """Those that are not handed to paramiko."""
+
+
+class _Verifying(SFTPFileSystem):  # type: ignore[misc]
+    """fsspec's class reads no known_hosts."""
+
+    def _connect(self) -> None:
+        options = dict(self.ssh_kwargs)
+        file, unknown = options.pop("trust")
+        known = KnownHost(self.host, options.get("port") or 22, file, unknown)
+        self.client = paramiko.SSHClient()
+        self.client.set_missing_host_key_policy(known)
+        try:
+            self.client.connect(self.host, **{"transport_factory": known.transport, **options})
+            self.ftp = self.client.open_sftp()
+        except BaseException:
+            self.client.close()
+            raise
 
 
 class SftpDriver(FsspecDriver):
@@ -22,7 +44,13 @@ class SftpDriver(FsspecDriver):
 
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
         self._timeout = timeout_option(options.get("timeout", DEFAULT_TIMEOUT))
+        unknown = policy_for_unknown(options.pop("host_key_policy", None))
+        options["trust"] = options.pop("known_hosts", None), unknown
         super().__init__(protocol, backend, {"timeout": min(self._timeout, 5), **options})
+        self._backend = _Verifying
+
+    def checks_transfers(self) -> bool:
+        return True
 
     @classmethod
     def option_takers(cls, backend: Any) -> Iterable[Callable[..., object]]:
@@ -70,12 +98,29 @@ class SftpDriver(FsspecDriver):
         if (size := fs.ftp.stat(name).st_size) != content.tell():
             raise DataLossError(f"the server stored {size} of {content.tell()} bytes")
 
+    def _access(self, fs: Any, name: str) -> Access | None:
+        found = fs.ftp.stat(name)
+        mode = stat.S_IMODE(found.st_mode or 0)
+        return Access(mode, found.st_uid, found.st_gid) if mode else None
+
+    def _give_to_group(self, fs: Any, name: str, like: Access) -> bool:
+        with contextlib.suppress(OSError):
+            fs.ftp.chown(name, fs.ftp.stat(name).st_uid, like.group)
+            return True
+        return False
+
+    def _chmod(self, fs: Any, name: str, mode: int) -> None:
+        try:
+            fs.ftp.chmod(name, mode)
+        except OSError as error:
+            # A server in front of an object store shows modes that it makes up.
+            if "unsupported" not in str(error).lower():
+                raise
+
     def _replace(self, fs: Any, staged: str, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            mode = stat.S_IMODE(fs.ftp.stat(name).st_mode)
-            if mode != stat.S_IMODE(fs.ftp.stat(staged).st_mode):
-                fs.ftp.chmod(staged, mode)
             if self._is_link(fs, name):
+                fs.ftp.stat(name)  # One that leads nowhere is replaced itself.
                 name = fs.ftp.normalize(name)
         fs.mv(staged, name)
 

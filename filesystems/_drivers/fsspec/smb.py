@@ -1,6 +1,9 @@
 """SMB, on smbclient itself. fsspec's backend locks each file that it opens against all other
 readers, and keeps its connections where a forked child would share them."""
 
+import collections
+import contextlib
+import itertools
 import re
 import shutil
 import stat
@@ -9,13 +12,16 @@ from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 import smbclient
+from smbclient._io import SMBDirectoryIO
 from smbprotocol import exceptions
+from smbprotocol.file_info import FileInformationClass
 from smbprotocol.header import NtStatus
 
 from tfvfs._system import logger, paths
-from tfvfs.filesystems._driver import read_up_to
+from tfvfs.filesystems._driver import Access, read_up_to
+from tfvfs.filesystems._drivers.fsspec import smb_rights
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
-from tfvfs.status import Code, InvalidArgumentError, UnavailableError
+from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError, UnavailableError
 
 _STATUSES = {
     NtStatus.STATUS_SHARING_VIOLATION: Code.UNAVAILABLE,
@@ -39,6 +45,21 @@ def _as_info(name: str, found: Any) -> dict[str, Any]:
     kind = "directory" if stat.S_ISDIR(found.st_mode) else "file"
     facts = {"size": found.st_size, "mtime": found.st_mtime, "ino": found.st_ino}
     return {"name": name, "type": kind, **facts}
+
+
+def _ids(fs: Any, name: str) -> dict[str, int]:
+    """Those that a directory gives for "." and "..", which come first in its listing."""
+    kind = FileInformationClass.FILE_ID_FULL_DIRECTORY_INFORMATION
+    with (
+        contextlib.suppress(exceptions.SMBOSError),  # It may be gone, or closed to us.
+        SMBDirectoryIO(_unc(fs, name), share_access="rwd", **fs.each_call) as folder,
+    ):
+        return {
+            entry["file_name"].get_value().decode("utf-16-le"): entry["file_id"].get_value()
+            for entry in itertools.islice(folder.query_directory("*", kind), 2)
+            if entry["file_id"].get_value()
+        }
+    return {}
 
 
 class _Connections(dict[str, Any]):
@@ -87,17 +108,46 @@ class SmbDriver(FsspecDriver):
         return _as_info(name, smbclient.stat(_unc(fs, name), **fs.each_call))
 
     def _is_link(self, fs: Any, name: str) -> bool:
-        return stat.S_ISLNK(smbclient.lstat(_unc(fs, name), **fs.each_call).st_mode)
+        if stat.S_ISLNK(smbclient.lstat(_unc(fs, name), **fs.each_call).st_mode):
+            return True
+        folder, last = paths.parent(name), name.rpartition("/")[2].casefold()
+        siblings = self._listing(fs, folder, last) if folder != "/" else ()
+        return any(info["islink"] for info in siblings)
 
-    def _listing(self, fs: Any, name: str) -> Iterable[Mapping[str, Any]]:
+    def _listing(self, fs: Any, name: str, only: str = "") -> Iterable[Mapping[str, Any]]:
+        """Samba shows a link to a directory as that directory. It then has another parent, or the
+        same id as a sibling. Of two such siblings, nothing tells which one is the link."""
+        entries = list(smbclient.scandir(_unc(fs, name), **fs.each_call))
+        folders = {e.name: e.smb_info.file_id for e in entries if e.is_dir(follow_symlinks=False)}
+        counts = collections.Counter(folders.values())
+        own = _ids(fs, name).get(".") if folders else None
+
+        def hides_a_link(child: str) -> bool:
+            if not (own and folders.get(child)):  # The server tells no ids.
+                return False
+            parent = _ids(fs, paths.join(name, child)).get("..")
+            return counts[folders[child]] > 1 or parent not in (None, own, folders[child])
+
         return [
             {
                 "name": paths.join(name, entry.name),
-                "type": "directory" if entry.is_dir(follow_symlinks=False) else "file",
-                "islink": entry.is_symlink(),
+                "type": "directory" if entry.name in folders else "file",
+                "islink": entry.is_symlink() or hides_a_link(entry.name),
             }
-            for entry in smbclient.scandir(_unc(fs, name), **fs.each_call)
+            for entry in entries
+            if only in ("", entry.name.casefold())
         ]
+
+    def _access(self, fs: Any, name: str) -> Access | None:
+        return smb_rights.access_of(_unc(fs, name), fs.each_call)
+
+    def _permit(
+        self, fs: Any, name: str, like: Access | None, limit: Access | None, at_least: int = 0
+    ) -> None:
+        smb_rights.permit(_unc(fs, name), fs.each_call, like, limit)
+
+    def checks_transfers(self) -> bool:
+        return True  # smbprotocol demands that messages are signed.
 
     def _range(self, fs: Any, name: str, offset: int, length: int) -> bytes:
         options = {"buffering": 0, "share_access": "rwd", **fs.each_call}
@@ -123,7 +173,15 @@ class SmbDriver(FsspecDriver):
 
     def delete(self, path: str) -> None:
         with self._at(path) as (fs, name):
-            smbclient.remove(_unc(fs, name), **fs.each_call)
+            try:
+                smbclient.remove(_unc(fs, name), **fs.each_call)
+            except exceptions.SMBOSError as error:
+                if error.ntstatus != NtStatus.STATUS_FILE_IS_A_DIRECTORY:
+                    raise
+                raise FailedPreconditionError(
+                    "it is a link to a directory, or the directory of a link beside it, and the "
+                    "server cannot delete just the link; remove that on the server"
+                ) from error
 
     def _make_dir(self, fs: Any, name: str) -> None:
         smbclient.mkdir(_unc(fs, name), **fs.each_call)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tfvfs.filesystems._driver import DIRECTORY, FileStatistics
+from tfvfs.filesystems._drivers.etags import is_telling
 from tfvfs.status import UnimplementedError
 
 _TAGS = ("generation", "md5hash", "md5", "sha", "blob_id", "hex", "crc")
@@ -31,19 +32,16 @@ def nanoseconds(moment: object) -> int:
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
 
 
-def _vouching(etag: str) -> str | None:
-    """A weak tag does not vouch for the bytes."""
-    return etag if etag and not etag.startswith("W/") else None
-
-
-def settled_signature(etag: str, mtime_nsec: int, now_nsec: int, *others: object) -> str | None:
+def settled_signature(
+    etag: str, size: int, mtime_nsec: int, now_nsec: int, *others: object
+) -> str | None:
     """None while a second write could still fall in the same tick of the backend's clock. File
     servers make an ETag of the mtime, so it counts only once that does."""
-    if not mtime_nsec:
-        return _vouching(etag)
-    if now_nsec - mtime_nsec < _SETTLED_NSEC:
+    if mtime_nsec and now_nsec - mtime_nsec < _SETTLED_NSEC:
         return None
-    return _vouching(etag) or "-".join(map(str, (mtime_nsec, *others)))
+    if is_telling(etag, size):
+        return etag
+    return "-".join(map(str, (mtime_nsec, size, *others))) if mtime_nsec else None
 
 
 def statistics(info: Mapping[str, Any], asked_nsec: int, strong_etags: bool) -> FileStatistics:
@@ -58,9 +56,9 @@ def statistics(info: Mapping[str, Any], asked_nsec: int, strong_etags: bool) -> 
     mtime = mtime or int(fields.get("modificationtime", 0)) * 10**6  # WebHDFS counts in ms.
     etag = str(fields.get("etag") or "")
     tag = next((str(fields[key]) for key in _TAGS if fields.get(key)), None)
-    if strong_etags and _vouching(etag):
+    if strong_etags and is_telling(etag, size):
         tag = etag
     elif tag is None:
         identity = fields.get("ino") or fields.get("unique", "")
-        tag = settled_signature(etag, mtime, asked_nsec, size, identity)
+        tag = settled_signature(etag, size, mtime, asked_nsec, identity)
     return FileStatistics(size, mtime, signature=tag)

@@ -7,12 +7,28 @@ from urllib.parse import quote
 from tfvfs.filesystems._drivers.cloud import size_of
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.filesystems._drivers.fsspec.errors import reply_error
+from tfvfs.filesystems._drivers.urls import HARMLESS_HEADERS, is_same_origin
 from tfvfs.status import DataLossError
 
 
 class WebdavDriver(FsspecDriver):
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
         super().__init__(protocol, backend, {"retry": False, **options})
+
+    def checks_transfers(self) -> bool:
+        return str(self._options.get("base_url")).startswith("https:")
+
+    def _connect(self, host: str) -> Any:
+        fs = super()._connect(host)
+        home = str(fs.client.base_url)
+
+        def keep_secrets(request: Any) -> None:
+            if not is_same_origin(home, str(request.url)):
+                for name in {*request.headers} - HARMLESS_HEADERS:
+                    del request.headers[name]
+
+        fs.client.http.event_hooks["request"].append(keep_secrets)
+        return fs
 
     def _name(self, fs: Any, path: str) -> str:
         return quote(path)

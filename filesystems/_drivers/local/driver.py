@@ -1,11 +1,13 @@
 """The local driver. The operating system resolves every path, so none is cleaned first."""
 
 import contextlib
+import dataclasses
 import os
 import stat as modes
 from collections.abc import Iterator
 
 from tfvfs.filesystems._driver import (
+    Access,
     Capabilities,
     Chunk,
     Condition,
@@ -15,6 +17,7 @@ from tfvfs.filesystems._driver import (
     Reader,
     Writer,
 )
+from tfvfs.filesystems._drivers.local import permissions
 from tfvfs.filesystems._drivers.local.locking import has_locks
 from tfvfs.filesystems._drivers.local.reading import open_reader, statistics
 from tfvfs.filesystems._drivers.local.writing import (
@@ -36,6 +39,9 @@ class LocalDriver(Driver):
     )
     api_version = 2
     direct = True
+
+    def _note_no_rename(self) -> None:
+        self.capabilities = dataclasses.replace(self.capabilities, atomic_writes=False)
 
     def resolve(self, path: str) -> str:
         return path
@@ -59,7 +65,7 @@ class LocalDriver(Driver):
             return Chunk(reader.read(offset, length), reader.stat)
 
     def open_write(self, path: str, condition: Condition) -> Writer:
-        return open_writer(path, condition)
+        return open_writer(path, condition, self._note_no_rename)
 
     def delete(self, path: str) -> None:
         os.unlink(path)
@@ -79,6 +85,19 @@ class LocalDriver(Driver):
 
     def promote(self, staged: str, target: str) -> None:
         promote(staged, target)
+
+    def access_rights(self, path: str) -> Access | None:
+        # The mode of a pipe or a device says nothing about what comes out of it.
+        if os.path.isfile(path) or os.path.isdir(path):
+            with contextlib.suppress(FileNotFoundError):
+                return permissions.access_of(path)
+        return None
+
+    def restrict_directory(self, path: str, limit: Access) -> None:
+        permissions.permit(path, None, dataclasses.replace(limit, mode=limit.mode | 0o700))
+
+    def checks_transfers(self) -> bool:
+        return True
 
     def honours(self, path: str, condition: Condition) -> bool:
         return condition.if_absent or has_locks(path)

@@ -21,6 +21,14 @@ def lock(descriptor: int) -> bool | None:
     return True
 
 
+def _open_to_lock(path: str, flags: int = 0) -> int:
+    """On NFS, an exclusive lock needs a descriptor that may write."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_NONBLOCK | flags)
+    except OSError:  # It may be read-only, or a program that is running.
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
+
+
 def has_locks(path: str) -> bool:
     """Whether a lock on this file keeps out all its writers."""
     try:
@@ -56,7 +64,7 @@ def between_conditional_writers(path: str | None) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):
             while path is not None and time.monotonic() < deadline:
-                held.callback(os.close, old := os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+                held.callback(os.close, old := _open_to_lock(path))
                 held.callback(unlock, old)
                 if lock(old) is not False and names(path, old):
                     break
@@ -81,7 +89,7 @@ def names(path: str, descriptor: int) -> bool:
 def free_up(name: str) -> bool:
     """Removes what a killed writer left under this name. False if a live one has it."""
     try:
-        found = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        found = _open_to_lock(name, os.O_NOFOLLOW)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     try:

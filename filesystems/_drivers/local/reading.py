@@ -1,9 +1,13 @@
 """Readers of local files. An open descriptor keeps its version when the name is replaced."""
 
+import contextlib
 import dataclasses
 import mmap
 import os
 import stat as modes
+import time
+import zlib
+from collections.abc import Generator
 from typing import ClassVar
 
 from tfvfs.filesystems._driver import PEEK_BYTES, BytesReader, FileStatistics, Reader
@@ -11,6 +15,8 @@ from tfvfs.status import AbortedError, FailedPreconditionError
 from tfvfs.status._internal import IsDirectoryError
 
 _ONE_CALL = 1 << 30  # The most that every system reads at once.
+_WITNESS_BYTES = 4096
+_GROWTH_SECONDS = 0.2
 
 
 def statistics(found: os.stat_result) -> FileStatistics:
@@ -80,12 +86,25 @@ class _DescriptorReader(Reader):
 
 
 class _FileReader(_DescriptorReader):
+    """Another program may write the very file that is open. So each read is followed by a look at
+    its size and time. A file that has grown is still ours if its witnesses are unchanged: its first
+    and last bytes, and those that were read last."""
+
+    def __init__(self, descriptor: _Descriptor, stat: FileStatistics) -> None:
+        super().__init__(descriptor, stat)
+        self._seen = (stat.length, stat.mtime_nsec)
+        self._is_rewritten = False
+        size = min(stat.length, _WITNESS_BYTES)
+        self._ends = {at: os.pread(descriptor.number, size, at) for at in {0, stat.length - size}}
+        self._last = (0, b"")
+
     def read(self, offset: int, size: int) -> bytes:
         descriptor = self._open()
         size = self.available(offset, size)
         if 0 < size < 32 << 20:  # Above that, memory is always fresh, and huge pages pay.
             data = os.pread(descriptor.number, size, offset)
             if len(data) == size:
+                self._confirm(descriptor, offset, data[:_WITNESS_BYTES])
                 return data
         return super().read(offset, size)
 
@@ -97,11 +116,44 @@ class _FileReader(_DescriptorReader):
             end = min(size, done + _ONE_CALL)
             count = os.preadv(descriptor.number, [view[done:end]], offset + done)
             if not count:
-                if os.fstat(descriptor.number).st_size == self.stat.length:
-                    break  # As in /sys, where the size is only a bound.
-                raise AbortedError("the file was cut short after it was opened; open it again")
+                # In /sys, the size is only a bound.
+                found = os.fstat(descriptor.number)
+                self._is_rewritten |= (found.st_size, found.st_mtime_ns) != self._opened_as()
+                break
             done += count
+        if size:
+            self._confirm(descriptor, offset, bytes(view[: min(done, _WITNESS_BYTES)]))
         return done
+
+    def pieces(self, offset: int, size: int) -> Generator[memoryview, None, None]:
+        """Copies come this way, so all that it gave is compared with a file that has grown."""
+        given = again = 0
+        for piece in super().pieces(offset, size):
+            given = zlib.crc32(piece, given)
+            yield piece
+        if self._seen != self._opened_as():
+            for piece in super().pieces(offset, size):
+                again = zlib.crc32(piece, again)
+            if again != given:
+                self._is_rewritten = True
+                raise _rewritten()
+
+    def _opened_as(self) -> tuple[int, int]:
+        return self.stat.length, self.stat.mtime_nsec
+
+    def _confirm(self, descriptor: _Descriptor, offset: int, witness: bytes) -> None:
+        """ABORTED unless what was just read is of the version that was opened."""
+        seen, found = self._seen, os.fstat(descriptor.number)
+        if (found.st_size, found.st_mtime_ns) != seen and not self._is_rewritten:
+            found = _after_the_write(descriptor.number, seen[0])
+            witnesses = [*self._ends.items(), self._last, (offset, witness)]
+            self._is_rewritten |= found.st_size <= seen[0] or any(
+                os.pread(descriptor.number, len(data), at) != data for at, data in witnesses
+            )
+            self._seen = (found.st_size, found.st_mtime_ns)
+        if self._is_rewritten:
+            raise _rewritten()
+        self._last = (offset, witness)
 
     def region(self) -> memoryview:
         if not self.stat.length:
@@ -110,6 +162,20 @@ class _FileReader(_DescriptorReader):
         mapping = _Mapping(descriptor.number, self.stat.length, access=mmap.ACCESS_READ)
         mapping.descriptor = descriptor
         return memoryview(mapping)
+
+
+def _rewritten() -> AbortedError:
+    return AbortedError("the file was cut short or rewritten after it was opened; open it again")
+
+
+def _after_the_write(descriptor: int, size: int) -> os.stat_result:
+    """An append changes the file's time a moment before its size."""
+    deadline = time.monotonic() + _GROWTH_SECONDS
+    while (found := os.fstat(descriptor)).st_size == size and time.monotonic() < deadline:
+        with contextlib.suppress(OSError):  # On Linux this waits for a write that is under way.
+            os.lseek(descriptor, 0, os.SEEK_DATA)
+        time.sleep(0.001)
+    return found
 
 
 class _PipeReader(_DescriptorReader):

@@ -10,12 +10,13 @@ import shutil
 import stat as modes
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from tfvfs._system import liveness, logger, stopping
-from tfvfs.filesystems._driver import ALWAYS, Condition, SpooledWriter, Writer, changed
-from tfvfs.filesystems._drivers.local import locking
+from tfvfs.filesystems._driver import ALWAYS, Access, Condition, Writer, changed
+from tfvfs.filesystems._drivers.access import PermittingWriter
+from tfvfs.filesystems._drivers.local import locking, permissions
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
 
 _LOCK_SECONDS = 30
@@ -53,23 +54,9 @@ def sync_directory(path: str) -> None:
         os.close(descriptor)
 
 
-def _take_after(file: int | str, old: os.stat_result) -> None:
-    """Gives a file the owner and the mode of the one that it will replace."""
-    with contextlib.suppress(OSError):  # Only root may give a file away.
-        os.chown(file, -1, old.st_gid)
-        os.chown(file, old.st_uid, -1)
-    try:
-        os.chmod(file, modes.S_IMODE(old.st_mode))
-    except OSError as error:  # A mount may have no mode bits.
-        if not (isinstance(error, PermissionError) or error.errno in _NO_RENAME):
-            raise
-
-
 def promote(staged: str, path: str) -> None:
-    """Puts a staged file in place as a write would: through a link, and with the old mode."""
+    """Puts a staged file in place as a write would: through a link."""
     path = os.path.realpath(path)
-    with contextlib.suppress(FileNotFoundError):
-        _take_after(staged, os.stat(path))
     os.replace(staged, path)
     sync_directory(os.path.dirname(path))
 
@@ -94,7 +81,8 @@ class InPlaceWriter(_Output, Writer):
 
     def __init__(self, path: str, truncate: bool) -> None:
         if truncate and is_being_read(path):
-            open_writer(path, ALWAYS).commit()  # A new file, so that our readers keep theirs.
+            # A new file, so that our readers keep theirs.
+            open_writer(path, ALWAYS, lambda: None).commit()
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if truncate else os.O_APPEND)
         self._descriptor = os.open(path, flags, 0o666)
         self._unsynced_directory: str | None = os.path.dirname(os.path.realpath(path))
@@ -113,7 +101,8 @@ class InPlaceWriter(_Output, Writer):
     abort = commit
 
 
-def open_writer(path: str, condition: Condition) -> Writer:
+def open_writer(path: str, condition: Condition, in_place: Callable[[], object]) -> Writer:
+    """``in_place`` is called if the mount turns out to have no rename."""
     if condition.if_absent and os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, "the file exists")
     try:
@@ -121,7 +110,7 @@ def open_writer(path: str, condition: Condition) -> Writer:
     except FileNotFoundError:
         if not path or path.endswith("/"):
             raise
-        return _whole_writer(os.path.realpath(path), None, condition)
+        return _whole_writer(os.path.realpath(path), None, condition, in_place)
     if (
         not modes.S_ISREG(old.st_mode)
         or _OPEN_DESCRIPTOR.fullmatch(os.path.abspath(path))
@@ -130,23 +119,31 @@ def open_writer(path: str, condition: Condition) -> Writer:
         return _DirectWriter(path)
     if not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise PermissionError(errno.EACCES, "the file is read-only")
-    return _whole_writer(os.path.realpath(path), old, condition)
+    return _whole_writer(os.path.realpath(path), permissions.access_of(path), condition, in_place)
 
 
-def _whole_writer(path: str, old: os.stat_result | None, condition: Condition) -> Writer:
+def _whole_writer(
+    path: str, old: Access | None, condition: Condition, in_place: Callable[[], object]
+) -> Writer:
     if _without_rename and os.stat(os.path.dirname(path)).st_dev in _without_rename:
-        return SpooledWriter(functools.partial(_write_in_place, path, condition))
-    return _ReplacingWriter(path, old, condition)
+        in_place()
+        return PermittingWriter(functools.partial(_write_in_place, path, condition))
+    return _ReplacingWriter(path, old, condition, in_place)
 
 
-def _write_in_place(path: str, condition: Condition, content: IO[bytes]) -> str | None:
+def _write_in_place(
+    path: str, condition: Condition, content: IO[bytes], like: Access | None, limit: Access | None
+) -> str | None:
     if condition.if_match is not None and not (
         os.path.exists(path) and statistics(os.stat(path)).signature == condition.if_match
     ):
         raise changed()
+    if like is None and os.path.exists(path):
+        like = permissions.access_of(path)
     if not condition.if_absent and is_being_read(path):
         os.unlink(path)  # A new file, so that our readers keep theirs.
     with open(path, "xb" if condition.if_absent else "wb") as file:
+        permissions.permit(file.fileno(), like, limit)
         shutil.copyfileobj(content, file, 8 << 20)
         file.flush()
         _sync(file.fileno())
@@ -176,12 +173,16 @@ class _ReplacingWriter(_Output, Writer):
     from the start.
     """
 
-    def __init__(self, path: str, old: os.stat_result | None, condition: Condition) -> None:
-        self._path = path
+    def __init__(
+        self, path: str, old: Access | None, condition: Condition, in_place: Callable[[], object]
+    ) -> None:
+        self._path, self._in_place = path, in_place
         self._condition = condition
         self._directory = os.path.dirname(path)
         self._temporary: str | None = None
-        self._old = old
+        self._replaces = old is not None
+        self._like = old
+        self._limit: Access | None = None
         self._unflushed = 0
         mode = 0o666 if old is None else 0o600
         if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
@@ -189,6 +190,15 @@ class _ReplacingWriter(_Output, Writer):
                 self._descriptor = os.open(self._directory, os.O_RDWR | os.O_TMPFILE, mode)
         if self._descriptor < 0:
             self._open_named(mode)
+
+    def permit(self, like: Access | None, limit: Access | None) -> None:
+        self._like, self._limit = like or self._like, limit
+        if self._temporary is not None and not self._replaces:
+            # Others could have opened it already, so a private one takes its place.
+            permissions.permit(self._descriptor, like, limit)
+            self._like = permissions.access_of(self._descriptor)
+            self.abort()
+            self._open_named(0o600)
 
     def write(self, data: memoryview) -> None:
         super().write(data)
@@ -217,6 +227,7 @@ class _ReplacingWriter(_Output, Writer):
             if error.errno not in _NO_RENAME:
                 raise
         _without_rename.add(os.stat(self._directory).st_dev)
+        self._in_place()
         logger().warning(
             "the mount of %s has no rename, so its files are written in place: a crash during a "
             "close can leave part of one",
@@ -224,7 +235,9 @@ class _ReplacingWriter(_Output, Writer):
         )
         with open(self._temporary or os.dup(self._descriptor), "rb") as content:
             content.seek(0)
-            signature = _write_in_place(self._path, self._condition, content)
+            signature = _write_in_place(
+                self._path, self._condition, content, self._like, self._limit
+            )
         with contextlib.suppress(OSError):  # It may have no delete either.
             self.abort()
         return signature
@@ -246,15 +259,15 @@ class _ReplacingWriter(_Output, Writer):
         return str(signature)
 
     def _finish_content(self) -> None:
-        if self._old is not None:
-            _take_after(self._descriptor, self._old)
+        if self._like or self._limit:
+            permissions.permit(self._descriptor, self._like, self._limit)
         _sync(self._descriptor)
 
     @contextlib.contextmanager
     def _while_unchanged(self) -> Iterator[None]:
         """Keeps ``if_match``: writers take turns, by a lock on the old file."""
         if self._condition.if_match is None:
-            with locking.between_conditional_writers(self._path if self._old else None):
+            with locking.between_conditional_writers(self._path if self._replaces else None):
                 yield
             return
         try:
@@ -294,7 +307,7 @@ class _ReplacingWriter(_Output, Writer):
         return True
 
     def _publish_unnamed(self) -> None:
-        if self._old is None and self._link(self._path):
+        if not self._replaces and self._link(self._path):
             return
         if self._condition.if_absent:
             raise FileExistsError(errno.EEXIST, "the file exists")
@@ -318,7 +331,7 @@ class _ReplacingWriter(_Output, Writer):
         unnamed = self._descriptor
         self._open_named(0o600)
         try:
-            os.fchmod(self._descriptor, modes.S_IMODE(os.fstat(unnamed).st_mode))
+            self._like = permissions.access_of(unnamed)
             os.lseek(unnamed, 0, os.SEEK_SET)
             while data := os.read(unnamed, 8 << 20):
                 self.write(memoryview(data))

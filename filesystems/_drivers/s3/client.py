@@ -10,8 +10,10 @@ from urllib.parse import quote
 
 from tfvfs._system import as_storage_call, no_fork
 from tfvfs.filesystems._driver import Condition
+from tfvfs.filesystems._drivers.etags import ETags
 from tfvfs.filesystems._drivers.s3 import native
-from tfvfs.filesystems._drivers.s3.errors import reply_of, translated
+from tfvfs.filesystems._drivers.s3.credentials import Inherited, aws_variables
+from tfvfs.filesystems._drivers.s3.errors import reply_header, reply_of, translated
 from tfvfs.filesystems._drivers.s3.options import (
     S3Options,
     create_client,
@@ -19,7 +21,7 @@ from tfvfs.filesystems._drivers.s3.options import (
     parse_timestamp,
 )
 from tfvfs.filesystems._drivers.s3.signing import Payload, content_md5, content_sha256
-from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
+from tfvfs.status import InvalidArgumentError, StatusError, UnauthenticatedError, UnavailableError
 
 if TYPE_CHECKING:
     from tfvfs.filesystems._drivers.s3.direct import DirectRequests
@@ -72,16 +74,26 @@ def _customer_key(text: str | None) -> dict[str, str]:
 class Client:
     """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
 
-    def __init__(self, options: S3Options, count: Callable[[str], object]) -> None:
+    def __init__(
+        self, options: S3Options, count: Callable[[str], object], meet: Callable[[str], object]
+    ) -> None:
         self.options = options
-        self._count = count
+        self._count, self._meet = count, meet
         self._sends_md5 = options.anonymous
         self._asks_first = False
         self._customer_key = _customer_key(options.sse_customer_key)
-        self.reset()
+        self.etags = ETags()
+        self._variables: dict[str, str] = {}
+        self._inherited: Inherited | None = None
+        self._reset()
 
-    def reset(self) -> None:
-        """Forgets the connections, without a word to the server: a parent may still use them."""
+    def after_fork(self) -> None:
+        """Forgets the connections, without a word to the server: the parent still uses them."""
+        if self._credentials is not None:
+            self._inherited = Inherited.of(self._credentials, self.options.profile)
+        self._reset()
+
+    def _reset(self) -> None:
         self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
         self._botocore: Any = None
         self._credentials: Any = None
@@ -89,7 +101,7 @@ class Client:
 
     def close(self) -> None:
         clients = self._botocore, self._direct
-        self.reset()
+        self._reset()
         for client in filter(None, clients):
             client.close()
 
@@ -104,7 +116,9 @@ class Client:
                 parameters[f"CopySourceSSECustomer{name}"] = value
         if operation in _ENCRYPTING and (options.server_side_encryption or options.sse_kms_key_id):
             parameters["ServerSideEncryption"] = options.server_side_encryption or "aws:kms"
-            parameters.pop("SSEKMSKeyId", None)
+            if parameters["ServerSideEncryption"] == "AES256":
+                parameters.pop("SSEKMSKeyId", None)
+                parameters.pop("BucketKeyEnabled", None)
             if options.sse_kms_key_id:
                 parameters["SSEKMSKeyId"] = options.sse_kms_key_id
 
@@ -113,7 +127,9 @@ class Client:
             if isinstance(body := parameters.get("Body"), Payload):
                 body.seek(0)
             self._count(operation)
-            return method(**parameters)
+            reply = method(**parameters)
+            self._meet(reply["ResponseMetadata"].get("HTTPHeaders", {}).get("server", ""))
+            return reply
 
         return self._attempt(send)
 
@@ -131,11 +147,16 @@ class Client:
             raise translated(error) from error
 
     def _may_be_credentials(self, error: Exception) -> bool:
+        # A HEAD's refusal gives no reason. 400 is that of an expired token. 403 is common, and a
+        # role's credentials are costly to look up.
         if reply_of(error)[1] in ("400", "403"):
-            # A HEAD's refusal gives no reason, and is common. A role's credentials are costly to
-            # look up, and renew themselves.
-            return not hasattr(self._credentials, "refresh_needed")
+            return reply_of(error)[0] == 400 or not hasattr(self._credentials, "refresh_needed")
         return isinstance(translated(error), UnauthenticatedError)
+
+    @property
+    def credentials(self) -> object:
+        """Another object after each renewal."""
+        return self._credentials
 
     def _renew(self, used: Any) -> bool:
         """Whether there is a client with other credentials than ``used``. botocore itself reads
@@ -189,16 +210,22 @@ class Client:
         return self._directly(operation, name, headers, query, pieces)
 
     def get(self, name: dict[str, str], span: str, condition: Condition, **more: str) -> Any:
-        """GetObject. "Not modified" is None, or an error with the status 304."""
+        """GetObject. "Not modified" is a reply with the status 304, and no body."""
         parameters, headers = {"Range": span, **more}, {"range": span}
         if condition.if_match:
             parameters["IfMatch"] = headers["if-match"] = condition.if_match
         if condition.if_none_match:
             parameters["IfNoneMatch"] = headers["if-none-match"] = condition.if_none_match
         reply = None if more else self._directly("get_object", name, headers)
-        if reply is None:
+        if reply is not None:
+            return _as_botocore_gives_it(reply.status, reply.headers) | {"Body": reply.body}
+        try:
             return self.call("get_object", **name, **parameters)
-        return None if reply.status == 304 else _as_botocore_gives_it(reply)
+        except StatusError as error:
+            if reply_of(error)[0] != 304:
+                raise
+            modified = reply_header(error, "last-modified") or ""
+            return _as_botocore_gives_it(304, {"last-modified": modified})
 
     def _directly(
         self, operation: str, name: dict[str, str], headers: dict[str, str], *rest: Any
@@ -234,7 +261,10 @@ class Client:
         with no_fork():  # Nor could a child finish an import that is under way.
             from tfvfs.filesystems._drivers.s3.direct import DirectRequests
 
-            client, self._credentials = create_client(self.options)
+            variables, self._variables = self._variables, aws_variables()
+            inherited, self._inherited = self._inherited, None
+            provider = inherited if variables == self._variables else None
+            client, self._credentials = create_client(self.options, provider)
         if self.options.native and native.is_available():
             self._direct = DirectRequests(client, self._credentials, self._count)
         self._botocore = client
@@ -245,13 +275,11 @@ def signature_of(etag: str | None) -> str | None:
     return (etag if etag.endswith('"') else f'"{etag}"') if etag else None
 
 
-def _as_botocore_gives_it(reply: "Reply") -> dict[str, Any]:
-    headers = reply.headers
+def _as_botocore_gives_it(status: int, headers: dict[str, str]) -> dict[str, Any]:
     parsed: dict[str, Any] = {
-        "Body": reply.body,
         "ContentRange": headers.get("content-range", ""),
         "ETag": headers.get("etag"),
-        "ResponseMetadata": {"HTTPStatusCode": reply.status},
+        "ResponseMetadata": {"HTTPStatusCode": status},
     }
     if headers.get("content-length", "").isdecimal() and "transfer-encoding" not in headers:
         parsed["ContentLength"] = int(headers["content-length"])

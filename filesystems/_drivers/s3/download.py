@@ -4,20 +4,30 @@ import re
 import time
 from typing import Any
 
-from tfvfs.filesystems._driver import Body, BufferBody, Chunk, Condition, FileStatistics, changed
+from tfvfs.filesystems._driver import (
+    ALWAYS,
+    Body,
+    BufferBody,
+    Chunk,
+    Condition,
+    FileStatistics,
+    changed,
+)
 from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
 from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_of, translated
 from tfvfs.status import DataLossError, FailedPreconditionError, StatusError, UnavailableError
 
+_SHORTEST_HASH = 16
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
-def statistics(reply: Any, length: int) -> FileStatistics:
+def statistics(client: Client, reply: Any, length: int) -> FileStatistics:
     modified = reply.get("LastModified")
     if not modified and not reply.get("ETag"):
         raise not_s3()
     mtime = int(modified.timestamp()) * 10**9 if modified else 0
-    return FileStatistics(length, mtime, False, signature_of(reply.get("ETag")))
+    signature = client.etags.signature(_etag(reply), length)
+    return FileStatistics(length, mtime, False, signature)
 
 
 def head(client: Client, path: str) -> tuple[FileStatistics, Any]:
@@ -25,22 +35,32 @@ def head(client: Client, path: str) -> tuple[FileStatistics, Any]:
     reply = client.call("head_object", **split(path))
     if "ContentLength" not in reply:  # The server would unpack it.
         reply = client.call("head_object", **split(path), AcceptEncoding="gzip")
-    return statistics(reply, field(reply, "ContentLength")), reply
+    return statistics(client, reply, field(reply, "ContentLength")), reply
 
 
 def _stored(client: Client, path: str, span: str, condition: Condition) -> Any:
     """R2 and GCS unpack an object that is stored with gzip, unless the request accepts gzip. Others
     would pack a plain object for such a request, so it is made only where it has to be."""
     reply = client.get(split(path), span, condition)
-    if reply is None or _told_length(reply) is not None:
+    if reply["ResponseMetadata"]["HTTPStatusCode"] == 304:
+        known, modified = condition.known, reply.get("LastModified")
+        times = {known.mtime_nsec // 10**9, int(modified.timestamp())} if known and modified else {}
+        # An ETag that is the same for every version would go on matching.
+        return _stored(client, path, span, ALWAYS) if len(times) > 1 and 0 not in times else None
+    if _told_length(reply) is not None:
         return reply
     reply["Body"].close()
-    stat = head(client, path)[0]
+    stat, stored = head(client, path)
+    condition = Condition(if_match=condition.if_match)
     reply = client.get(split(path), span, condition, AcceptEncoding="gzip")
-    if (_told_length(reply), signature_of(reply.get("ETag"))) == (stat.length, stat.signature):
+    if _told_length(reply) == stat.length and _etag(reply) == _etag(stored):
         return reply
     reply["Body"].close()
     return client.get(split(path), span, condition)
+
+
+def _etag(reply: Any) -> str | None:
+    return signature_of(reply.get("ETag"))
 
 
 def _told_length(reply: Any) -> int | None:
@@ -52,12 +72,14 @@ def _told_length(reply: Any) -> int | None:
 
 
 def get(client: Client, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+    if (known := condition.known) is not None:
+        believed = client.etags.signature(known.signature, known.length) or ""
+        if len(believed) < _SHORTEST_HASH:  # The reply has to show the length too.
+            condition = ALWAYS
     try:
         reply = _stored(client, path, f"bytes={offset}-{offset + length - 1}", condition)
     except StatusError as error:
         status = reply_of(error)[0]
-        if status == 304:
-            return None
         if status == 412:
             raise changed() from error.__cause__
         if status != 416:
@@ -75,7 +97,7 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
         start, size = _extent(client, path, reply)
         if start > offset:
             raise DataLossError(f"the server answered from byte {start} when asked for {offset}")
-        stat = statistics(reply, size)
+        stat = statistics(client, reply, size)
         _skip(body, min(offset, size) - start)
     except BaseException:
         body.close()
@@ -91,12 +113,12 @@ def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
         raise DataLossError("the server sent part of the object without saying which")
     if (length := _told_length(reply)) is not None:  # The server ignored the range.
         return 0, length
-    stat, etag = head(client, path)[0], signature_of(reply.get("ETag"))
-    if etag == f"W/{stat.signature}" or reply.get("ContentLength", stat.length) != stat.length:
+    (stat, stored), etag = head(client, path), _etag(reply)
+    if etag == f"W/{_etag(stored)}" or reply.get("ContentLength", stat.length) != stat.length:
         raise FailedPreconditionError(
             "the server alters the object, and will not send it as stored"
         )
-    if etag != stat.signature:
+    if etag != _etag(stored):
         raise changed()
     return 0, stat.length
 

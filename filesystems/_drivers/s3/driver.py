@@ -1,19 +1,21 @@
 """The S3 driver: keys are literal, and an empty directory is a ``name/`` marker."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import re
 import threading
+import time
+import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs._system import logger, parallel_map, stopping
+from tfvfs._system import Recent, logger, parallel_map, paths, stopping
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
+    Checker,
     Chunk,
     Condition,
     Entry,
@@ -25,6 +27,7 @@ from tfvfs.filesystems._driver import (
     same_version,
 )
 from tfvfs.filesystems._drivers.s3 import download, native, upload
+from tfvfs.filesystems._drivers.s3.checking import CHECKSUM, ETagChecker
 from tfvfs.filesystems._drivers.s3.client import Client, one_part_bucket, signature_of, split
 from tfvfs.filesystems._drivers.s3.conditions import Conditions, Support
 from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_error, reply_of
@@ -41,10 +44,15 @@ from tfvfs.status import (
     UnavailableError,
     UnimplementedError,
 )
+from tfvfs.status._internal import NotDirectoryError
 
 _NOT_XML = re.compile("[\x00-\x1f\x85\u2028\ufffe\uffff]")
-_CHECKSUM = re.compile(r'"([0-9a-f]{32}(-\d+)?)"')
-_REMEMBERED_WRITES = 1024
+_REMEMBERED = 1024
+_RECENT_SECONDS = 60
+
+
+def _is_old(when: float) -> bool:
+    return time.monotonic() - when > _RECENT_SECONDS
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,12 +67,15 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise InvalidArgumentError(f"part_size must be 5 MiB to 5 GiB, not {self.part_size}")
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
-        self._client = Client(self, lambda name: self.context.count_request(name))
+        self._client = Client(self, lambda name: self.context.count_request(name), self._meet)
         self._conditions = Conditions(self._client, self._declare)
+        self._server = ""
         self._marker_checked = False
         self._first_marker = threading.RLock()
-        self._written = collections.OrderedDict[str, tuple[str | None, dict[str, Any]]]()
+        self._written = Recent[str, tuple[str | None, dict[str, Any]]](_REMEMBERED)
         """The signature and attributes of recent writes, so that a log's flush needs no HEAD."""
+        self._looked_at = Recent[str, tuple[str | None, Any, float]](_REMEMBERED)
+        """The same of recent HEADs and writes, with their time, so that a copy needs none."""
         # Each stays true until the server refuses such a request.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
@@ -77,6 +88,15 @@ class S3Driver(S3Options, ObjectStoreDriver):
             best_effort_conditions=not (support.if_absent and support.if_match),
         )
 
+    def _meet(self, server: str) -> None:
+        """It is told what the server calls itself in each reply."""
+        if server and server != self._server:
+            self._server = server
+            if server.startswith("rclone"):  # It writes in place.
+                self.capabilities = dataclasses.replace(
+                    self.capabilities, atomic_writes=False, consistent_reads=False
+                )
+
     @classmethod
     def describe(cls, options: Mapping[str, object]) -> str:
         usable, text = native.load() if options["native"] else (False, "the option native is off")
@@ -88,7 +108,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return f"s3 {self._client.endpoint()}"
 
     def after_fork(self) -> None:
-        self._client.reset()
+        self._client.after_fork()
         self._conditions.after_fork()
         self._first_marker = threading.RLock()
 
@@ -107,10 +127,12 @@ class S3Driver(S3Options, ObjectStoreDriver):
             with self._first_marker:  # Wait for make_dir, which may be about to remove this.
                 if self.capabilities.no_empty_directories:
                     stat, reply = download.head(self._client, path)
+        self._looked_at.put(path, (stat.signature, reply, time.monotonic()))
         metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
         return stat, metadata.get(upload.TOKEN_KEY)
 
     def stat(self, path: str) -> FileStatistics:
+        credentials = self._client.credentials
         try:
             return super().stat(path)
         except (PermissionDeniedError, InvalidArgumentError) as error:
@@ -118,7 +140,11 @@ class S3Driver(S3Options, ObjectStoreDriver):
                 raise
             refusal = error
         # A HEAD's refusal has no body. The listing's has, and tells bad credentials apart.
-        if self.has_keys_under(path):
+        has_keys = self.has_keys_under(path)
+        if credentials not in (None, self._client.credentials):  # The listing has renewed them.
+            with contextlib.suppress(PermissionDeniedError, InvalidArgumentError):
+                return super().stat(path)
+        if has_keys:
             return DIRECTORY
         # A role that may list only some prefixes gets 403 for a missing key too.
         bucket, _, key = path.partition("/")
@@ -161,14 +187,30 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise DataLossError("the server cut a listing short and gave no way to go on")
         start = len(name["Key"])
         entries = [Entry(field(item, "Prefix")[start:]) for item in page.get("CommonPrefixes", ())]
+        constant = self._client.etags.count_constant()
         for item in page.get("Contents", ()):
             told = "Size" in item and item.get("ETag")
-            stat = download.statistics(item, item["Size"]) if told else None
+            stat = download.statistics(self._client, item, item["Size"]) if told else None
             entries.append(Entry(field(item, "Key")[start:], stat=stat))
+        if self._client.etags.count_constant() != constant:  # Earlier entries may have that ETag.
+            return self._list(folder, prefix, flat, token, limit)
         return Page(entries, following)
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return download.get(self._client, path, offset, length, condition)
+
+    def checks_transfers(self) -> bool:
+        return True  # An upload is signed, and a download has TLS or ``download_checker``.
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        if not (self.checksums and self._client.endpoint().startswith("http:")):
+            return None
+        if self.sse_customer_key or not CHECKSUM.fullmatch(stat.signature or ""):
+            return None
+        head = functools.partial(self._client.call, "head_object", **split(path))
+        return ETagChecker(
+            stat, self.part_size, lambda **more: self.context.retry(lambda: head(**more))
+        )
 
     # Writing.
 
@@ -183,20 +225,42 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self, path: str, condition: Condition, attributes: dict[str, Any], rewriting: bool = False
     ) -> upload.S3Writer:
         def note(signature: str | None) -> None:
-            self._written[path] = signature, attributes
-            while len(self._written) > _REMEMBERED_WRITES:
-                self._written.popitem(last=False)
+            self._written.put(path, (signature, attributes))
+            if not attributes:  # Then the object has the bucket's own encryption.
+                self._looked_at.put(path, (signature, {}, time.monotonic()))
 
+        if not rewriting:
+            self._refuse_under_a_file(path)
         # A new file's turn comes at its commit: until then, a probe must not make its folder.
         if condition.if_match:
             self._conditions.find_out(path, self.context.retry)
         where = self._client, self, self._conditions, path
         return upload.S3Writer(*where, condition, attributes, note, rewriting)
 
+    def _refuse_under_a_file(self, path: str) -> None:
+        """SeaweedFS would turn the file into a directory, and rclone would fail for good."""
+        if not self._server.startswith(("SeaweedFS", "rclone")):
+            return
+        with contextlib.suppress(PermissionDeniedError):
+            while "/" in (path := paths.parent(path)) and not self.has_keys_under(path):
+                if (found := self.find(path)) and not self._is_hollow(path, found[0]):
+                    raise NotDirectoryError(f"{path} is a file, not a directory")
+
+    def _is_hollow(self, path: str, stat: FileStatistics) -> bool:
+        """A directory that has lost its last file answers as an empty object does."""
+        bucket, _, key = path.partition("/")
+        listed = self._list(bucket + "/", key, True, None, 1).entries
+        return not stat.length and all(entry.name != key for entry in listed)
+
+    def open_like(
+        self, source: str, stat: FileStatistics, target: str, condition: Condition
+    ) -> Writer:
+        return self._writer(target, condition, self._attributes(source, stat))
+
     def open_rewrite(self, path: str, stat: FileStatistics) -> upload.S3Writer:
         signature, attributes = self._written.get(path, (None, {}))
         if signature is None or signature != stat.signature:
-            attributes = self._attributes(path, stat, in_place=True)
+            attributes = self._attributes(path, stat)
         return self._writer(path, Condition(if_match=stat.signature), attributes, rewriting=True)
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
@@ -207,22 +271,14 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return writer
 
     def checksum(self, stat: FileStatistics) -> str | None:
-        # Some gateways give every object that they did not write an ETag of zeros.
-        found = _CHECKSUM.fullmatch(stat.signature or "")
-        return found[1] if found and found[1][:32].strip("0") else None
+        found = CHECKSUM.fullmatch(stat.signature or "")
+        return found[1] if found else None
 
     def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         # One request may copy 5 GB, but parts go in parallel and stay within the timeout.
         if stat.length <= 2 * upload.COPY_PART:
-            guard = {"CopySourceIfMatch": stat.signature} if stat.signature else {}
-            with self._doubting_a_refusal(source, stat):
-                reply = self._client.call(
-                    "copy_object", CopySource=split(source), **split(target), **guard
-                )
-            if not (etag := reply.get("CopyObjectResult", {}).get("ETag")):
-                raise UnavailableError("the server's reply does not confirm the copy")
-            return signature_of(etag)
-        writer = self._writer(target, ALWAYS, self._attributes(source, stat, in_place=False))
+            return self._copy_at_once(source, target, stat)
+        writer = self._writer(target, ALWAYS, self._attributes(source, stat))
         self._copy_parts(writer, source, stat, final=True)
         try:
             self._require(source, stat)  # A server that ignores the condition could mix versions.
@@ -230,6 +286,26 @@ class S3Driver(S3Options, ObjectStoreDriver):
         except BaseException:
             discard(writer)
             raise
+
+    def _copy_at_once(self, source: str, target: str, stat: FileStatistics) -> str | None:
+        signature, reply, when = self._looked_at.get(source, (None, {}, 0))
+        if signature is None or signature != stat.signature or _is_old(when):
+            reply = self._require(source, stat)
+        kept = self._kept(reply)
+        parameters = {name: kept[name] for name in upload.PLACEMENT if name in kept}
+        if stat.signature:
+            parameters["CopySourceIfMatch"] = stat.signature
+        self._refuse_under_a_file(target)
+        with self._doubting_a_refusal(source, stat):
+            reply = self._client.call(
+                "copy_object", CopySource=split(source), **split(target), **parameters
+            )
+        if (etag := reply.get("CopyObjectResult", {}).get("ETag")) is None:
+            raise UnavailableError("the server's reply does not confirm the copy")
+        if stat.signature is None:  # No condition has shown that it is still that version.
+            self._require(source, stat)
+        self._looked_at.pop(target, None)
+        return self._client.etags.signature(signature_of(etag), stat.length)
 
     def _copy_parts(
         self, writer: upload.S3Writer, source: str, stat: FileStatistics, final: bool
@@ -266,8 +342,19 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise changed()
         return reply
 
-    def _attributes(self, source: str, stat: FileStatistics, in_place: bool) -> dict[str, Any]:
-        return upload.kept_attributes(self._require(source, stat), in_place)
+    def _attributes(self, source: str, stat: FileStatistics) -> dict[str, Any]:
+        """For an upload that continues or copies that version."""
+        kept = self._kept(reply := self._require(source, stat))
+        if reply["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-tagging-count", "0") != "0":
+            tags = self._client.call("get_object_tagging", **split(source))["TagSet"]
+            kept["Tagging"] = urllib.parse.urlencode([(tag["Key"], tag["Value"]) for tag in tags])
+        return kept
+
+    def _kept(self, reply: Any) -> dict[str, Any]:
+        kept = upload.kept_attributes(reply)
+        if self._client.is_amazon() and kept.get("ServerSideEncryption") == "AES256":
+            del kept["ServerSideEncryption"]  # Every bucket does that much, and some demand more.
+        return kept
 
     def make_dir(self, path: str) -> None:
         # Some servers store a marker as a file. Other threads wait until the first one shows that.
@@ -281,6 +368,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
             self._put_marker(path)
 
     def _put_marker(self, path: str) -> None:
+        self._refuse_under_a_file(path)
         try:
             self._client.upload("put_object", [], **split(path + "/"))
         except UnavailableError as error:  # rclone fails so once a rival has put a file there.

@@ -59,6 +59,7 @@ _CLIENT_CODES = {
 }
 
 _BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName")
+_BUSY = re.compile(r"response (429|5\d\d)|[Tt]imeout|[Cc]ould not connect|was closed|unavailable")
 _NO_CREDENTIALS = (
     "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
     "AWS_PROFILE, or for a public bucket the option anonymous (TFVFS_S3_ANONYMOUS=true)"
@@ -89,6 +90,12 @@ def reply_of(error: BaseException) -> tuple[int, str]:
     return status, response.get("Error", {}).get("Code") or ""
 
 
+def reply_header(error: BaseException, name: str) -> str | None:
+    response: Any = getattr(error.__cause__, "response", {})
+    header: str | None = response.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name)
+    return header
+
+
 def translated(error: Any) -> StatusError:
     """A file that botocore misses, such as a token, is never taken for a missing object."""
     if isinstance(error, StatusError):
@@ -102,6 +109,8 @@ def translated(error: Any) -> StatusError:
     code = next((_CLIENT_CODES[cls] for cls in classes if cls in _CLIENT_CODES), Code.UNKNOWN)
     if "SSLError" in classes and _BAD_CERTIFICATE.search(str(error)):
         code = Code.FAILED_PRECONDITION  # No retry will mend it.
+    if "CredentialRetrievalError" in classes and _BUSY.search(str(error)):
+        code = Code.UNAVAILABLE
     if code is Code.UNKNOWN and isinstance(error, ValueError):
         code = Code.INVALID_ARGUMENT
     return error_class(code)(" ".join(str(error).split()) or classes[0])

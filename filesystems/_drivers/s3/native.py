@@ -3,6 +3,8 @@
 Python's ``ssl`` takes the GIL again for every 16 KiB. Here one call moves megabytes without it.
 """
 
+import collections
+import contextlib
 import functools
 import os
 import re
@@ -25,11 +27,13 @@ if TYPE_CHECKING:
     from tfvfs.filesystems._drivers.s3.libcurl import Connection
 
 T = TypeVar("T")
+_Idle = collections.deque[tuple[str, "Connection"]]
 
 _LIBRARY = "libcurl.so.4"
 _BAD_CERTIFICATE = 60
 _NO_REWIND = 65  # libcurl wanted to send an upload again.
-_IDLE_CONNECTIONS = 64
+_TIMED_OUT = 28
+_IDLE_CONNECTIONS = 96  # Over all origins. Each has up to three descriptors.
 _TURN_SECONDS = 0.25  # A call into libcurl ends after this long, so that Ctrl-C is noticed.
 _LEAST_PROGRESS = 1024  # Before the reply's body, fewer bytes than this count as silence.
 _LONGEST_READ = 16 << 20
@@ -61,6 +65,10 @@ class UntrustedError(FailedPreconditionError):
     """The server's certificate was refused, so nothing was sent."""
 
 
+class _SlowLookup(UnavailableError):
+    """The host's name was not resolved in time, so nothing was sent."""
+
+
 @dataclass(slots=True)
 class Reply:
     status: int
@@ -77,7 +85,7 @@ class Connections:
         self._silence_seconds = silence_seconds
         self._lock = threading.RLock()
         self._trust: dict[str, tuple[int, object]] = {}
-        self._idle: dict[str, list[Connection]] = {}
+        self._idle: _Idle = collections.deque(maxlen=_IDLE_CONNECTIONS)
 
     def trust(self, ca_bundle: str | None) -> object:
         """The bundle, parsed again only if it changes. None stands for checking no certificate."""
@@ -89,7 +97,7 @@ class Connections:
         with self._lock:
             if self._trust.get(ca_bundle, (None,))[0] != changed:
                 self._trust[ca_bundle] = changed, libcurl.load_trust(os.fsencode(ca_bundle))
-                self._idle = {}
+                self.close()
             return self._trust[ca_bundle][1]
 
     def exchange(
@@ -101,33 +109,52 @@ class Connections:
         payload: tuple[memoryview, ...],
     ) -> Reply:
         """A PUT of the payload, or a GET if there is none."""
-        idle = self._idle.setdefault(origin, [])
-        try:
-            connection = idle.pop()
-        except IndexError:
-            from tfvfs.filesystems._drivers.s3 import libcurl
+        from tfvfs.filesystems._drivers.s3 import libcurl
 
-            connection = libcurl.Connection(trust, self._connect_seconds)
-        connection.start(origin + target, headers, payload)
-        stream = Stream(connection, idle, origin, self._silence_seconds)
+        connection = self._take(origin) or libcurl.Connection(trust, self._connect_seconds)
+        request = origin, target, headers, payload
         try:
-            head = stream.head()
-        except BaseException:
-            stream.close()
-            raise
+            stream, head = self._send(connection, *request)
+        except _SlowLookup:
+            # libcurl counts the lookup of a name as connecting. Where the first name server is
+            # dead, each lookup takes 5 s.
+            self._connect_seconds = max(self._connect_seconds, self._silence_seconds)
+            stream, head = self._send(libcurl.Connection(trust, self._connect_seconds), *request)
         fields = {name.lower(): value.rstrip() for name, value in _HEADER.findall(head)}
         return Reply(int(head.split(None, 2)[1][:3]), fields, stream)
 
+    def _take(self, origin: str) -> "Connection | None":
+        for entry in reversed(self._idle.copy()):
+            if entry[0] == origin:
+                with contextlib.suppress(ValueError):  # Another thread may have been quicker.
+                    self._idle.remove(entry)
+                    return entry[1]
+        return None
+
+    def _send(
+        self,
+        connection: "Connection",
+        origin: str,
+        target: str,
+        headers: list[str],
+        payload: tuple[memoryview, ...],
+    ) -> "tuple[Stream, str]":
+        connection.start(origin + target, headers, payload)
+        stream = Stream(connection, self._idle, origin, self._silence_seconds)
+        try:
+            return stream, stream.head()
+        except BaseException:
+            stream.close()
+            raise
+
     def close(self) -> None:
-        self._idle = {}
+        self._idle = collections.deque(maxlen=_IDLE_CONNECTIONS)
 
 
 class Stream(BufferBody):
     """The body of a reply. Closing it gives the connection back."""
 
-    def __init__(
-        self, connection: "Connection", idle: "list[Connection]", origin: str, silence: float
-    ) -> None:
+    def __init__(self, connection: "Connection", idle: _Idle, origin: str, silence: float) -> None:
         self._connection: Connection | None = connection
         self._idle, self._origin, self._silence = idle, origin, silence
 
@@ -162,11 +189,12 @@ class Stream(BufferBody):
         cause = f"the connection to {self._origin} failed: {reason}"
         if error.errno == _BAD_CERTIFICATE:  # No retry will mend it.
             return UntrustedError(f"{cause} (CERTIFICATE_VERIFY_FAILED)")
+        if error.errno == _TIMED_OUT and "resolv" in str(reason).lower():
+            return _SlowLookup(cause)
         return UnavailableError(cause)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.finish()
-            if len(self._idle) < _IDLE_CONNECTIONS:
-                self._idle.append(connection)
+            self._idle.append((self._origin, connection))  # That drops the one longest idle.

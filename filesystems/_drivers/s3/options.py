@@ -37,6 +37,7 @@ class S3Options:
     equal_parts: bool = False
     timeout: float = 20.0
     native: bool = True
+    checksums: bool = True
 
 
 def _is_on(variable: str) -> bool:
@@ -64,8 +65,8 @@ def _verification(options: S3Options) -> bool | str | None:
     return options.ca_bundle if verify else False
 
 
-def create_client(options: S3Options) -> tuple[Any, Any]:
-    """The client, and the credentials that it signs with."""
+def create_client(options: S3Options, provider: object = None) -> tuple[Any, Any]:
+    """The client, and the credentials that it signs with. ``provider`` replaces AWS's chain."""
     import botocore.config
     import botocore.credentials
     import botocore.session
@@ -92,6 +93,8 @@ def create_client(options: S3Options) -> tuple[Any, Any]:
             settings[name] = "when_required"
     session = botocore.session.Session(profile=options.profile)
     session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
+    if provider is not None:
+        session.register_component("credential_provider", provider)
     session.get_component("response_parser_factory").set_parser_defaults(
         timestamp_parser=parse_timestamp
     )

@@ -1,5 +1,6 @@
 """The S3 writer: one PUT for a small object, a multipart upload for a large one."""
 
+import base64
 import contextlib
 import itertools
 import operator
@@ -35,15 +36,28 @@ _KEPT_ATTRIBUTES = (
     "ContentEncoding",
     "ContentLanguage",
     "ContentType",
+    "Expires",
     "Metadata",
+    "WebsiteRedirectLocation",
 )
-_KEPT_IN_PLACE = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
+PLACEMENT = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
+"""Even a copy on the server takes these from the bucket, unless it is told."""
+_ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 
 
-def kept_attributes(reply: Any, in_place: bool) -> dict[str, Any]:
+def kept_attributes(reply: Any) -> dict[str, Any]:
     """What a copy or an append carries over from the object that it continues."""
-    names = _KEPT_ATTRIBUTES + (_KEPT_IN_PLACE if in_place else ())
-    return {name: reply[name] for name in names if reply.get(name)}
+    kept = {name: reply[name] for name in _KEPT_ATTRIBUTES + PLACEMENT if reply.get(name)}
+    if kept.get("StorageClass") in _ARCHIVES:  # It was restored, and the new one could not be read.
+        del kept["StorageClass"]
+    return kept
+
+
+def _as_header(text: str) -> str:
+    """botocore sends only ASCII. S3 takes other text in the form of RFC 2047."""
+    if text.isascii():
+        return text
+    return f"=?UTF-8?B?{base64.b64encode(text.encode('latin-1', 'replace')).decode()}?="
 
 
 def part_size(first: int, equal: bool, sent: int) -> int:
@@ -71,19 +85,20 @@ class S3Writer(Writer):
         self._condition = condition
         self._once = CommitOnce(driver, path, condition)
         self._attributes = dict(attributes)
-        metadata = {k: v for k, v in self._attributes.get("Metadata", {}).items() if v.isascii()}
+        metadata = {k: _as_header(v) for k, v in self._attributes.get("Metadata", {}).items()}
         metadata = {k: v for k, v in metadata.items() if k.lower() != TOKEN_KEY}
         self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._once.write_id}
         self._pieces: list[memoryview] = []
         self._used = 0
         self._upload: MultipartUpload | None = None
         self._failure: Exception | None = None
-        self._commits = self._restarts = self._sent = 0
+        self._commits = self._restarts = self._sent = self._length = 0
         # After a conflict S3 wants the whole upload again, so a small conditional one is kept.
         self._steps: list[_Step] | None = None if condition == ALWAYS else []
 
     def write(self, data: memoryview) -> None:
         options = self._client.options
+        self._length += len(data)
         constant = type(data.obj) is bytes and len(data.obj) == len(data)  # Then it cannot change.
         while data:
             sent = self._upload.count if self._upload else 0
@@ -100,6 +115,7 @@ class S3Writer(Writer):
 
         It waits for the server, so that a refusal leaves the caller time to go another way.
         """
+        self._length += stat.length
         step = max(COPY_PART, -(-stat.length // (MAX_PARTS // 2)))
         starts = list(range(0, stat.length, step))
         if not final and stat.length - starts[-1] < MIN_PART:  # Only the last part may be small.
@@ -131,6 +147,7 @@ class S3Writer(Writer):
             raise AbortedError(cause) from error.__cause__
         self._upload = self._steps = None
         self._pieces, self._used = [], 0
+        signature = self._client.etags.signature(signature, self._length)
         self._published(signature)
         return signature
 

@@ -1,0 +1,65 @@
+"""Whether a client may have the blocks on disk, which other credentials may have put there."""
+
+import hashlib
+import json
+import threading
+
+from tfvfs._system import Recent, process
+from tfvfs.cache._disk_folder import DiskFolder
+from tfvfs.filesystems import Driver, FileStatistics
+from tfvfs.filesystems._internal import changed, try_reading
+from tfvfs.status._internal import ABSENT
+
+_REMEMBERED = 1 << 16
+
+
+class Clearance:
+    """A version that a listing gave is read from disk with no request, yet a role that may list
+    need not be one that may read. So a driver first has to read from the bucket in this process,
+    and its credentials from the folder at some time. An empty entry on disk records the second.
+    ``reader`` stands for the credentials."""
+
+    def __init__(self, driver: Driver, reader: str, disk: DiskFolder, cap: int) -> None:
+        self._driver, self._reader, self._disk, self._cap = driver, reader, disk, cap
+        self._buckets: set[str] = set()
+        self._folders = Recent[str, None](_REMEMBERED)
+        self._reset_lock()
+        process.after_fork(self, Clearance._reset_lock)
+
+    def _reset_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def grant(self, path: str) -> None:
+        """The store has just let this driver read the file."""
+        if (folder := path.rpartition("/")[0]) not in self._folders:
+            self._buckets.add(self._bucket(path))
+            self._folders.put(folder, None)
+            if not self._is_on_record(folder):
+                self._disk.write(self._entry(folder), b"", self._cap)
+
+    def require(self, path: str, stat: FileStatistics) -> None:
+        """Raises what the store would, if these credentials may not read there."""
+        if (folder := path.rpartition("/")[0]) in self._folders:
+            return
+        with self._lock:  # The threads of a batch share one request.
+            is_on_record = folder in self._folders or self._is_on_record(folder)
+            if is_on_record and self._bucket(path) in self._buckets:
+                self._folders.put(folder, None)
+                return
+            try:
+                try_reading(self._driver, path, stat)
+            except ABSENT:  # Whoever may list is told that much.
+                if not is_on_record:
+                    raise changed() from None
+            else:
+                self.grant(path)
+
+    def _bucket(self, path: str) -> str:
+        return path.partition("/")[0] if self._driver.capabilities.buckets else ""
+
+    def _is_on_record(self, folder: str) -> bool:
+        return self._disk.read(self._entry(folder), 0) is not None
+
+    def _entry(self, folder: str) -> str:
+        name = ["reader-v1", self._reader, self._driver.store_id(), folder]
+        return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:40]
