@@ -80,10 +80,9 @@ def test_a_later_epoch_in_another_process_costs_the_listing_and_a_request_or_two
         print(sum(map(len, tfvfs.FileSet(root + "/*/*", env=env))))
     """
     s3.proxy.count()
-    assert s3.run(program).stdout == "1710020\n" and s3.proxy.count()["GET"] >= 20
+    assert s3.run(program).stdout == "1710020\n" and s3.proxy.count() == {"LIST": 1, "GET": 20}
     assert s3.run(program).stdout == "1710020\n"
-    counts = s3.proxy.count()
-    assert counts["LIST"] == 1 and sum(counts.values()) <= 3  # The rest prove the right to read.
+    assert s3.proxy.count() == {"LIST": 1, "GET": 1}  # That one shows the right to read.
 
 
 def test_a_pinned_version_never_makes_an_open_stale(s3):

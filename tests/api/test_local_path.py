@@ -49,7 +49,7 @@ def test_processes_share_one_download_in_the_users_cache_folder(s3):
     started = [subprocess.Popen(program, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     (path,) = {process.communicate()[0] for process in started}
     assert path.startswith(os.environ["XDG_CACHE_HOME"] + "/tfvfs/")
-    assert s3.proxy.count()["GET"] == 3
+    assert s3.proxy.count()["GET"] == 3 + 2  # The later two show that they may read.
 
 
 def test_a_copy_in_use_stays_and_only_what_changed_is_downloaded(s3, env):
@@ -59,7 +59,7 @@ def test_a_copy_in_use_stays_and_only_what_changed_is_downloaded(s3, env):
         s3.proxy.count()
         with tfvfs.local_path(s3.root, env=env) as new:
             assert content(old) == FILES and content(new) == {**FILES, "a/1.jpg": b"new"}
-    assert s3.proxy.count()["GET"] == 1
+    assert s3.proxy.count()["GET"] == 1 + 1
     with tfvfs.local_path(s3.root, env=env) as path:
         assert path == new and not os.path.exists(old)
 

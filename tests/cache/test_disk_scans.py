@@ -38,4 +38,4 @@ def epoch(tmp_path):
 def test_a_scan_of_more_than_the_cap_keeps_most_of_its_hits(epoch, pinned):
     rates = [epoch("scan", pinned) for _ in range(4)]
     assert rates[0] == 0 and min(rates[1:]) > 0.7
-    assert [epoch("other", pinned) for _ in range(2)] == [0, 1]
+    assert [epoch("other", pinned) for _ in range(2)] == pytest.approx([0, 1], abs=1e-5)

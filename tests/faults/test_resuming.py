@@ -204,3 +204,15 @@ def test_a_walk_goes_on(driver, env, topdown):
     ):
         expected = list(walk())
         assert each(driver, walk()) == expected and len(expected) == 8
+
+
+def test_a_text_wrapper_of_the_users_own_raises_again_where_it_has_lost_text(driver, env):
+    env.write_bytes("lab://t", b"x" * 300_000 + b"\nlast\n")
+    text = io.TextIOWrapper(env.open("lab://t", "rb"))
+    driver.rate = 1
+    for call in (text.readline, text.read, text.readline, text.tell):
+        with pytest.raises(tfvfs.UnavailableError):
+            call()
+        driver.rate = 0
+    text.seek(0)
+    assert list(map(len, text)) == [300_001, 5]

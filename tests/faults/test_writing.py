@@ -68,9 +68,9 @@ def test_a_wrapper_whose_block_raises_the_exception_in_hand_publishes_nothing(st
     with pytest.raises(KeyError):
         try:
             raise KeyError
-        except KeyError:
+        except KeyError as error:
             with io.TextIOWrapper(store.env.open(store.uri("f"), "wb")):
-                raise
+                raise error
     assert_untouched(store)
 
 
@@ -82,24 +82,39 @@ def test_a_wrapper_that_is_dropped_publishes_nothing(store):
 
 
 @pytest.mark.parametrize("mode", ["w", "wb"])
-def test_a_close_of_the_programs_own_publishes_in_except_and_finally(store, mode):
-    def save(name):
-        files = [store.env.open(store.uri(f"{name}{number}"), mode) for number in (1, 2)]
+def test_a_close_during_a_later_exception_publishes_nothing_and_a_commit_does(store, mode, caplog):
+    files = {name: store.env.open(store.uri(name), mode) for name in ("except", "finally", "kept")}
+    records = RecordWriter(store.uri("records"), "gzip", env=store.env)
+    with pytest.raises(RuntimeError):
         try:
             raise KeyError
-        except KeyError:
-            files[0].close()
-            raise
+        except KeyError as error:
+            files["except"].close()
+            files["kept"].write("rescued" if mode == "w" else b"rescued")
+            files["kept"].commit()
+            records.commit()
+            raise RuntimeError from error
         finally:
-            files[1].close()
+            files["finally"].close()
+    assert store.env.get_children(store.root) == ["kept", "records"]
+    assert store.env.read_bytes(store.uri("kept")) == b"rescued" and files["kept"].closed
+    assert caplog.text.count("was not published") == 2
+    files["kept"].commit()
+    with pytest.raises(tfvfs.FailedPreconditionError, match="not published"):
+        files["except"].commit()
 
-    class SavesOnFailure(contextlib.AbstractContextManager):
-        def __exit__(self, *exception):
-            save("in-exit")
 
-    with pytest.raises(KeyError), SavesOnFailure():
-        save("plain")
-    assert store.env.get_children(store.root) == ["in-exit1", "in-exit2", "plain1", "plain2"]
+def test_an_exception_that_began_before_the_open_holds_nothing_back(store):
+    try:
+        raise KeyError
+    except KeyError:
+        try:
+            raise ValueError
+        except ValueError:
+            file = store.env.open(store.uri("f"), "w")
+        file.write("whole")
+        file.close()
+    assert store.env.read_bytes(store.uri("f")) == b"whole"
 
 
 def test_the_next_write_removes_what_a_kill_before_the_rename_left(new_store):
@@ -389,3 +404,11 @@ def test_writing_to_an_open_descriptor_replaces_its_content(tmp_path):
         for data in (b"older", b"new"):
             tfvfs.write_bytes(f"/dev/fd/{file.fileno()}", data)
         assert file.read() == b"new"
+
+
+def test_a_close_that_has_failed_fails_again(s3):
+    for file in (s3.env.open(s3.uri("f"), "w"), RecordWriter(s3.uri("f"), env=s3.env)):
+        s3.proxy.inject("PUT", status=403, code="AccessDenied")
+        for _ in range(2):
+            with pytest.raises(tfvfs.PermissionDeniedError):
+                file.close()

@@ -207,6 +207,7 @@ def test_a_mount_without_rename_is_written_in_place_with_one_warning(
         tfvfs.save_checkpoint(tmp_path / f"ckpt-{step}", {"w": step}, env=env)
     assert tfvfs.load_checkpoint(tmp_path)["w"] == 2 and (tmp_path / "g").read_bytes() == b"two"
     assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+    assert not env.capabilities("file").atomic_writes
     assert ["no rename" in record.message for record in caplog.records] == [True]
 
 

@@ -36,7 +36,8 @@ def ftp(port, folder):
     from pyftpdlib.servers import FTPServer
 
     authorizer = FTPHandler.authorizer = DummyAuthorizer()
-    authorizer.add_user(USER, PASSWORD, folder, perm="elradfmw")
+    authorizer.add_user(USER, PASSWORD, folder, perm="elradfmwM")
+    authorizer.add_user("modeless", PASSWORD, folder, perm="elradfmw")
     authorizer.add_user("blind", PASSWORD, folder, perm="e")
     FTPHandler.auth_failed_timeout = 0
     FTPServer(("127.0.0.1", port), FTPHandler).serve_forever()

@@ -1,10 +1,13 @@
 """What GCS, Azure and web servers do that their emulators do not."""
 
 import base64
+import hashlib
 import json
 import random
+import re
 import subprocess
 import sys
+import urllib.parse
 
 import pytest
 
@@ -218,3 +221,65 @@ def test_the_proxy_variables_apply(site, monkeypatch):
         for look in (site.env.read_bytes, site.env.get_children):
             with pytest.raises(tfvfs.PermissionDeniedError):
                 look(site.uri("f"))
+
+
+@on(["gs"])
+def test_gcs_is_told_all_that_an_appended_or_renamed_object_had(site):
+    key = "projects/p/locations/l/keyRings/r/cryptoKeys/team"
+    kept = {"contentType": "text/csv", "storageClass": "NEARLINE", "cacheControl": "no-store"}
+
+    def described(status, headers, body):
+        if status == 200:
+            more = {"kmsKeyName": f"{key}/cryptoKeyVersions/3", "metadata": {"owner": "ann"}}
+            body = as_json(json.loads(body) | kept | more)
+        return status, headers, body
+
+    site.put("f", b"1")
+    site.proxy.inject("^GET /storage.*/o/", rewrite=described, times=99)
+    with site.env.open(site.uri("f"), "ab") as file:
+        for line in (b"2", b"3"):
+            file.write(line)
+            file.flush()
+    site.env.rename_file(site.uri("f"), site.uri("g"))
+    changes = [request for request in site.proxy.requests if request.method == "POST"]
+    assert len(changes) == 3 and site.get("g") == b"123"
+    for request in changes:
+        assert re.search(f"msKeyName={key}(&|$)", urllib.parse.unquote(request.path))
+        assert all(text.encode() in request.body for text in (*kept.values(), "ann"))
+
+
+@on(["abfs"])
+@pytest.mark.parametrize("more", [b"more", LARGE], ids=["small", "large"])
+def test_an_appended_and_renamed_blob_keeps_what_it_had(site, more):
+    from azure.storage.blob import ContainerClient, ContentSettings, StandardBlobTier
+
+    folder = site.direct.rpartition("/")[2]
+    text = connection_string(site.backend.port)
+    with ContainerClient.from_connection_string(text, "bucket") as container:
+        settings = {"content_settings": ContentSettings("text/csv"), "metadata": {"owner": "ann"}}
+        container.upload_blob(
+            f"{folder}/f", b"1", standard_blob_tier=StandardBlobTier.COOL, **settings
+        )
+        with site.env.open(site.uri("f"), "ab") as file:
+            file.write(more)
+        site.env.rename_file(site.uri("f"), site.uri("g"))
+        found = container.get_blob_client(f"{folder}/g").get_blob_properties()
+    assert (found.content_settings.content_type, found.blob_tier) == ("text/csv", "Cool")
+    assert found.metadata["owner"] == "ann" and site.get("g") == b"1" + more
+
+
+@on(["gs", "abfs", "http"])
+@pytest.mark.parametrize("size", [100, 1 << 20])
+def test_a_download_is_checked_against_the_checksum_that_the_server_gives(site, size):
+    def damaged(status, headers, body):
+        md5 = base64.b64encode(hashlib.md5(LARGE[:size]).digest()).decode()
+        name = {"gs": "x-goog-hash", "http": "digest", "abfs": "ignored"}[site.backend.scheme]
+        return status, {**headers, name: f"md5={md5}"}, body[:-1] + bytes([body[-1] ^ flip])
+
+    site.put("f", LARGE[:size])
+    site.proxy.inject(is_download, rewrite=damaged, times=99)
+    flip = 1
+    with pytest.raises(tfvfs.DataLossError, match="checksum"):
+        site.env.read_bytes(site.uri("f"))
+    flip = 0
+    assert site.env.read_bytes(site.uri("f")) == LARGE[:size]

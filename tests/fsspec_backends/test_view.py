@@ -153,13 +153,13 @@ def test_a_with_block_publishes_unless_it_raises(way):
     assert (gzip.decompress(stored) if "gzip" in way else stored) == b"old"
 
 
-def test_a_file_that_an_except_block_closes_is_published(fs, store):
+def test_a_file_that_an_except_block_commits_is_published(fs, store):
     file = fs.open(store.uri("f"), "wb")
     try:
         file.write(b"whole")
         next(iter([]))
     except StopIteration:
-        file.close()
+        file.commit()
     assert fs.cat_file(store.uri("f")) == b"whole"
 
 
@@ -186,3 +186,56 @@ def test_no_key_steers_a_transfer_out_of_its_target(s3, tmp_path, method):
     with pytest.raises(tfvfs.InvalidArgumentError, match="rename that first"):
         getattr(s3.env.as_fsspec(), method)(s3.uri("d/"), f"{tmp_path}/inside/", recursive=True)
     assert [path.name for path in tmp_path.rglob("*")] == ["inside"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_text_has_the_bytes_that_pythons_own_open_gives(store, fs, encoding):
+    doors = [
+        fs.open,
+        lambda uri, *rest, **text: fsspec.open(f"tfvfs://{uri}", *rest, **text, **env),
+    ]
+    env = {"env": store.env}
+    for number, door in enumerate(doors):
+        for mode in "wa":
+            with door(store.uri(str(number)), mode, encoding=encoding) as file:
+                file.write("hi")
+        assert fs.cat_file(store.uri(str(number))) == "hihi".encode(encoding)
+
+
+def test_a_flush_publishes_what_was_appended(store, fs):
+    for door in (fs.open, store.env.open):
+        with door(store.uri("log"), "a") as log:
+            print("step", file=log, flush=True)
+            assert store.new_env().read_bytes(store.uri("log")) == b"step\n"
+        fs.rm(store.uri("log"))
+
+
+def test_find_takes_a_prefix(store, fs):
+    fs.pipe({store.uri(name): b"" for name in ("tmp-1", "tmp-2/f", "best", "sub/tmp-3")})
+    assert fs.find(store.root, prefix="tmp-") == [store.uri("tmp-1"), store.uri("tmp-2/f")]
+    assert fs.find(store.root, 1, True, prefix="tmp-") == [store.uri("tmp-1"), store.uri("tmp-2")]
+
+
+@pytest.mark.parametrize("argument", [{"versions": True}, {"ACL": "public-read"}, {"prefx": "a"}])
+def test_no_argument_is_dropped(store, fs, tmp_path, argument):
+    fs.pipe(uri := store.uri("f"), b"kept")
+    (tmp_path / "f").write_bytes(b"local")
+    calls = [(name, uri) for name in ("info", "exists", "ls", "find", "glob", "du", "rm", "cat")]
+    calls += [("open", uri), ("touch", uri), ("mkdir", uri + "2"), ("pipe", uri, b"lost")]
+    calls += [("copy", uri, uri + "2"), ("mv", uri, uri + "2"), ("cat_file", uri)]
+    calls += [("get", uri, str(tmp_path / "got")), ("put", str(tmp_path / "f"), uri)]
+    for name, *arguments in calls:
+        with pytest.raises(tfvfs.InvalidArgumentError, match=next(iter(argument))):
+            getattr(fs, name)(*arguments, **argument)
+    assert fs.cat(store.root, recursive=True, on_error="omit", batch_size=4) == {uri: b"kept"}
+
+
+def test_ls_gives_names_where_s3fs_does(new_store, monkeypatch):
+    monkeypatch.setattr(
+        "fsspec.register_implementation", lambda _, view, clobber: made.append(view)
+    )
+    store, made = new_store("moto"), []
+    store.put("f", b"")
+    store.env.register_in_fsspec("s3")
+    assert made[0]().ls(store.root) == [f"{store.bucket}/root/f"]
+    assert made[0]().listdir(store.root)[0]["size"] == 0

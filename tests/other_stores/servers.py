@@ -11,6 +11,7 @@ import sys
 import time
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 import botocore.session
 
@@ -28,6 +29,8 @@ class Store:
     options: dict
     process: int | None = None
     """The id of the server's process group, where a test stops it."""
+    folder: Path | None = None
+    """What it serves, where a test looks at that."""
 
     def env(self, **options):
         return tfvfs.Env(options={self.top.partition(":")[0]: {**self.options, **options}})
@@ -175,7 +178,7 @@ def smb(folder):
     command = [smbd, "--foreground", "--no-process-group", "-s", folder / "smb.conf"]
     with _running(command, port, folder) as process:
         login = {"username": user, "password": SECRET}
-        yield Store("smb", f"smb://127.0.0.1:{port}/share", login, process)
+        yield Store("smb", f"smb://127.0.0.1:{port}/share", login, process, folder / "data")
 
 
 SERVERS = {server.__name__: server for server in (garage, seaweedfs, rclone, webdav, smb)}

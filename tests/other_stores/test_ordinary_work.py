@@ -1,5 +1,6 @@
 """What a training job does, on real servers. Samba is left to scripts/test-stores."""
 
+import contextlib
 import logging
 import os
 import random
@@ -127,3 +128,26 @@ def test_a_folder_is_published_again_and_replaced(store):
         publish(env, root, {"config.json": value, "sub/weights": value, value.decode(): b""})
     publish(env, root, files := {"config.json": b"3", "sub/weights": b"3"}, replace=True)
     assert stored(store.env(), root) == files
+
+
+@pytest.mark.parametrize("content", [b"weights", b""])
+def test_a_write_under_a_file_never_destroys_it(store, content):
+    env, root = store.env(retry_budget=3), store.new_folder()
+    env.recursively_create_dir(root)
+    env.write_bytes(f"{root}/model", content)
+    env.write_bytes(f"{root}/other", b"other")
+    for change in (
+        lambda: env.write_bytes(f"{root}/model/deep/config.json", b"{}"),
+        lambda: env.copy_file(f"{root}/other", f"{root}/model/copy"),
+        lambda: env.create_dir(f"{root}/model/folder"),
+    ):
+        with contextlib.suppress(tfvfs.FailedPreconditionError):
+            change()
+        assert store.env().read_bytes(f"{root}/model") == content
+        assert "model" in [entry.name for entry in env.scan(root) if not entry.is_directory]
+
+
+def test_a_server_that_writes_in_place_does_not_claim_atomic_writes(store):
+    env, root = store.env(), store.new_folder()
+    env.path_exists(root)
+    assert env.capabilities(root).atomic_writes == (store.kind not in ("rclone", "webdav"))

@@ -75,3 +75,29 @@ def test_a_silent_smb_server_meets_the_timeout(real):
     finally:
         os.killpg(store.process, signal.SIGCONT)
     assert env.read_bytes(uri) == b"data"
+
+
+def test_nothing_is_deleted_through_a_link_that_samba_hides(real):
+    store = real("smb")
+    env, root = store.env(), store.new_folder()
+    here = store.folder / root.rpartition("/")[2]
+    for folder in ("kept/deep", "tree/real"):
+        (here / folder).mkdir(parents=True)
+        (here / folder / "f").write_text("kept")
+    (here / "tree/far").symlink_to("../kept/deep")
+    (here / "tree/near").symlink_to("real")
+    for name in ("tree/near", "tree/far", "tree"):
+        with pytest.raises(tfvfs.FailedPreconditionError, match="link"):
+            env.delete_recursively(f"{root}/{name}")
+    assert (here / "kept/deep/f").exists() and (here / "tree/real/f").exists()
+
+
+def test_a_private_file_stays_private_on_samba(real, tmp_path):
+    store = real("smb")
+    env, uri = store.env(), store.new_folder()
+    (tmp_path / "key").touch(0o600)
+    env.copy_file(tmp_path / "key", uri)
+    env.write_bytes(uri, b"new")
+    env.copy_file(uri, tmp_path / "back")
+    assert (store.folder / uri.rpartition("/")[2]).stat().st_mode & 0o007 == 0
+    assert (tmp_path / "back").stat().st_mode & 0o077 == 0
