@@ -51,5 +51,4 @@ def write_bytes(
     With ``if_match``, it replaces only the version that has this signature, as ``Env.stat`` gave
     it, and otherwise raises ABORTED. That is UNIMPLEMENTED on a store that cannot check it.
     """
-    condition = {} if if_match is None else {"if_match": if_match}  # For a subclass without it.
-    (env or default_env()).write_bytes(uri, data, **condition)
+    (env or default_env()).write_bytes(uri, data, if_match=if_match)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from tfvfs._system import logger, scheme_name, split_uri, when_imported
 from tfvfs.plugins import Env, default_env
+from tfvfs.plugins._internal import register_in_fsspec
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, StatusError
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def _env(scheme: str) -> Env:
 
 
 def _fsspec(scheme: str, fsspec: Any) -> None:
-    _env(scheme).register_in_fsspec(scheme)
+    register_in_fsspec(scheme, _installed[scheme])
 
 
 def _tensorflow(scheme: str, tensorflow: Any) -> None:

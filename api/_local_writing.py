@@ -9,16 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from tfvfs._local_watching import own_publication
-from tfvfs._system import (
-    layouts,
-    liveness,
-    logger,
-    place_for_options,
-    redact,
-    scheme_of,
-    under,
-    without_final_slash,
-)
+from tfvfs._system import layouts, liveness, logger, redact, scheme_of, under, without_final_slash
 from tfvfs.cache._internal import remove_tree
 from tfvfs.filesystems import FileCopy, Publication, Situation
 from tfvfs.plugins import Env
@@ -161,9 +152,7 @@ def _publish(env: Env, staging: str, name: str, uri: str, replace: bool) -> None
 
 def _publish_one(env: Env, path: str, uri: str, parent: str) -> None:
     """One file appears whole by itself."""
-    promises = env.capabilities(scheme := place_for_options(uri))
-    needs_folders = not promises.object_store or env.get_configuration(scheme, "strict")
-    if needs_folders and parent != uri and not parent.endswith("://"):
+    if env.needs_directories(uri) and parent != uri and not parent.endswith("://"):
         env.recursively_create_dir(parent)
     if parent != uri and not parent.endswith("://"):
         name, beside = os.path.basename(path), []

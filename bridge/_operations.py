@@ -10,9 +10,10 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
-from tfvfs._system import as_saved, ask_for_huge_pages, redact, split_uri
+from tfvfs._system import ask_for_huge_pages, redact, split_uri
 from tfvfs.bridge._library import Call, Library, buffer_of
 from tfvfs.filesystems import WritableFile
+from tfvfs.formats._internal import as_saved
 from tfvfs.plugins import Env
 from tfvfs.status import (
     CancelledError,
@@ -21,8 +22,8 @@ from tfvfs.status import (
     NotFoundError,
     OutOfRangeError,
     StatusError,
+    builtin_code,
 )
-from tfvfs.status._internal import builtin_code
 
 _PIECE_BYTES = 8 << 20
 

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 
 from tfvfs._system import process
-from tfvfs.filesystems import Checker, Reader
-from tfvfs.filesystems._internal import damaged
+from tfvfs.filesystems import Checker, Reader, damaged
 
 
 class CheckedReader(Reader):

@@ -4,10 +4,10 @@ import hashlib
 import json
 import threading
 
-from tfvfs._system import Recent, process
+from tfvfs._system import process
 from tfvfs.cache._disk_folder import DiskFolder
-from tfvfs.filesystems import Driver, FileStatistics
-from tfvfs.filesystems._internal import changed, try_reading
+from tfvfs.filesystems import FileStatistics, changed
+from tfvfs.filesystems._internal import Backend, RemoteFile
 from tfvfs.status._internal import ABSENT
 
 _REMEMBERED = 1 << 16
@@ -19,10 +19,10 @@ class Clearance:
     and its credentials from the folder at some time. An empty entry on disk records the second.
     ``reader`` stands for the credentials."""
 
-    def __init__(self, driver: Driver, reader: str, disk: DiskFolder, cap: int) -> None:
-        self._driver, self._reader, self._disk, self._cap = driver, reader, disk, cap
+    def __init__(self, backend: Backend, reader: str, disk: DiskFolder, cap: int) -> None:
+        self._backend, self._reader, self._disk, self._cap = backend, reader, disk, cap
         self._buckets: set[str] = set()
-        self._folders = Recent[str, None](_REMEMBERED)
+        self._folders = set[str]()
         self._reset_lock()
         process.after_fork(self, Clearance._reset_lock)
 
@@ -33,7 +33,7 @@ class Clearance:
         """The store has just let this driver read the file."""
         if (folder := path.rpartition("/")[0]) not in self._folders:
             self._buckets.add(self._bucket(path))
-            self._folders.put(folder, None)
+            self._remember(folder)
             if not self._is_on_record(folder):
                 self._disk.write(self._entry(folder), b"", self._cap)
 
@@ -44,22 +44,27 @@ class Clearance:
         with self._lock:  # The threads of a batch share one request.
             is_on_record = folder in self._folders or self._is_on_record(folder)
             if is_on_record and self._bucket(path) in self._buckets:
-                self._folders.put(folder, None)
+                self._remember(folder)
                 return
             try:
-                try_reading(self._driver, path, stat)
+                RemoteFile(self._backend, path).require_readable(stat)
             except ABSENT:  # Whoever may list is told that much.
                 if not is_on_record:
                     raise changed() from None
             else:
                 self.grant(path)
 
+    def _remember(self, folder: str) -> None:
+        if len(self._folders) == _REMEMBERED:  # The disk has them on record.
+            self._folders.clear()
+        self._folders.add(folder)
+
     def _bucket(self, path: str) -> str:
-        return path.partition("/")[0] if self._driver.capabilities.buckets else ""
+        return path.partition("/")[0] if self._backend.facts.capabilities.buckets else ""
 
     def _is_on_record(self, folder: str) -> bool:
         return self._disk.read(self._entry(folder), 0) is not None
 
     def _entry(self, folder: str) -> str:
-        name = ["reader-v1", self._reader, self._driver.store_id(), folder]
+        name = ["reader-v1", self._reader, self._backend.facts.store_id(), folder]
         return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:40]

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from tfvfs._system import converted
 from tfvfs.status import InvalidArgumentError
 
 _PREFIX = "TFVFS_CACHE_"
@@ -70,7 +71,9 @@ def config_from_environment() -> CacheConfig:
                 raise InvalidArgumentError(f"{variable} is not one of {', '.join(fields)}")
             kind = fields[variable].type
             try:
-                values[fields[variable].name] = kind(text) if kind in (int, float) else text
+                values[fields[variable].name] = converted(
+                    kind if kind in (int, float) else str, text
+                )
             except ValueError:
                 raise InvalidArgumentError(f"{variable} takes a number, not {text!r}") from None
     return CacheConfig(**values)

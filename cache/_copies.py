@@ -16,7 +16,7 @@ A place is a hash of the store and the URI. The locks are ``flock``'s, which die
 """
 
 import contextlib
-import fcntl
+import errno
 import functools
 import hashlib
 import itertools
@@ -26,22 +26,23 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from tfvfs._system import liveness, logger, make_private
+from tfvfs._system import liveness, locks, logger, make_private
 
 _STOPPED_SECONDS = 4
 _CHECKSUMS = "checksums-v1.json"
 
 
-def _locked(path: str, how: int, flags: int = 0) -> int | None:
-    """A descriptor that has the lock. None if the file is gone, or the lock is not to be had."""
+def _locked(path: str, shared: bool = False, create: bool = False) -> int | None:
+    """A descriptor that has the lock. None if the file is gone, or another has the lock."""
     try:
-        descriptor = os.open(path, os.O_RDWR | flags, 0o600)  # NFS locks need the right to write.
+        descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    with contextlib.ExitStack() as failing, contextlib.suppress(BlockingIOError, FileNotFoundError):
+    with contextlib.ExitStack() as failing, contextlib.suppress(FileNotFoundError):
         failing.callback(os.close, descriptor)
-        fcntl.flock(descriptor, how)
-        if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+        if (taken := locks.try_lock(descriptor, shared)) is None:
+            raise OSError(errno.ENOLCK, "its mount has no locks")
+        if taken and os.path.samestat(os.stat(path), os.fstat(descriptor)):
             failing.pop_all()
             return descriptor
     return None
@@ -128,7 +129,7 @@ class Copies:
             with liveness.Heartbeat(functools.partial(os.utime, f"{place}/lock"), 1):
                 yield place
         finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+            locks.unlock(lock)
             os.close(lock)
             self._tidy(place)
 
@@ -137,7 +138,7 @@ class Copies:
         for number in itertools.count():
             make_private(self.path)
             os.makedirs(place, exist_ok=True)
-            if (lock := _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT)) is not None:
+            if (lock := _locked(path, create=True)) is not None:
                 return lock
             with contextlib.suppress(FileNotFoundError):
                 watch.note(os.stat(path).st_mtime_ns)
@@ -148,8 +149,7 @@ class Copies:
         return None
 
     def held(self, place: str) -> list[Copy]:
-        how = fcntl.LOCK_SH | fcntl.LOCK_NB
-        leases = {one: _locked(f"{one}/lease", how) for one in _names(place)}
+        leases = {one: _locked(f"{one}/lease", shared=True) for one in _names(place)}
         return [Copy(path, lease) for path, lease in leases.items() if lease is not None]
 
     def new(self, place: str, size: int, own: int, base: Copy | None) -> Copy:
@@ -157,7 +157,7 @@ class Copies:
         while lease is None:  # An eviction takes a folder that has no lease yet for a crash's.
             with contextlib.suppress(FileNotFoundError):
                 os.makedirs((path := os.path.join(place, os.urandom(8).hex())) + "/content")
-                lease = _locked(f"{path}/lease", fcntl.LOCK_SH | fcntl.LOCK_NB, os.O_CREAT)
+                lease = _locked(f"{path}/lease", shared=True, create=True)
         os.write(lease, f"{size} {own} {os.path.basename(base.path) if base else '-'}".encode())
         return Copy(path, lease)
 
@@ -183,7 +183,7 @@ class Copies:
         """The space that this frees: none if it is in use. The caller holds the lock of the disk
         tier's folder."""
         before = self._space_at(place := os.path.dirname(path))
-        lease = _locked(f"{path}/lease", fcntl.LOCK_EX | fcntl.LOCK_NB, os.O_CREAT)
+        lease = _locked(f"{path}/lease", create=True)
         if lease is None:
             return 0
         try:
@@ -201,10 +201,10 @@ class Copies:
         return sum(self._measure(path)[1] for path in _names(place))
 
     def _tidy(self, place: str) -> None:
-        if (lock := _locked(f"{place}/lock", fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+        if (lock := _locked(f"{place}/lock")) is not None:
             with contextlib.suppress(OSError):
                 if not _names(place):
                     os.unlink(f"{place}/lock")
                     os.rmdir(place)
-            fcntl.flock(lock, fcntl.LOCK_UN)
+            locks.unlock(lock)
             os.close(lock)

@@ -10,8 +10,7 @@ from collections.abc import Callable, Generator
 from tfvfs.cache._disk_folder import DiskFolder
 from tfvfs.cache._read_ahead import BLOCK_SIZE
 from tfvfs.cache._store import CacheMeters
-from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import Body, read_up_to
+from tfvfs.filesystems import Body, FileStatistics, read_up_to
 
 _BLOCK_SECONDS = 3.0  # For another process's download of one block. It may have been stopped.
 _ALONE_SECONDS = 60.0

@@ -66,6 +66,12 @@ class DiskFolder:
         self._reset_lock()
         process.after_fork(self, DiskFolder._reset_lock)
 
+    @staticmethod
+    def at(disk_dir: str | os.PathLike[str]) -> "DiskFolder":
+        """One for each place in a process, since record locks belong to the process."""
+        path = os.path.realpath(os.path.expanduser(disk_dir))
+        return _folders.get(path) or _folders.setdefault(path, DiskFolder(path))
+
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
 
@@ -318,9 +324,3 @@ class DiskFolder:
 
 
 _folders: dict[str, DiskFolder] = {}
-
-
-def disk_folder(disk_dir: str | os.PathLike[str]) -> DiskFolder:
-    """One for each place in a process, since record locks belong to the process."""
-    path = os.path.realpath(os.path.expanduser(disk_dir))
-    return _folders.get(path) or _folders.setdefault(path, DiskFolder(path))

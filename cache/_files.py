@@ -5,36 +5,27 @@ import functools
 import math
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tfvfs._system import process
 from tfvfs.cache._checked import CheckedReader
-from tfvfs.cache._config import CacheConfig
+from tfvfs.cache._config import CacheConfig, config_from_environment
 from tfvfs.cache._expiring import ExpiringLRUCache
 from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
-from tfvfs.cache._run import Block, Version
+from tfvfs.cache._run import Block, Version, ended_early
 from tfvfs.cache._store import MAX_FILES, BlockStore
-from tfvfs.filesystems import Driver, FileStatistics, Reader, Writer
-from tfvfs.filesystems._internal import (
-    Body,
-    BytesReader,
-    Layer,
-    LayerWriter,
-    drain,
-    fetch,
-    is_retimed,
-    open_version,
-    same_version,
-)
-from tfvfs.status import AbortedError
+from tfvfs.filesystems import Body, BytesReader, FileStatistics, Reader, read_up_to, same_version
+from tfvfs.filesystems._internal import Backend, Layer, Opening, RemoteFile
+from tfvfs.status import AbortedError, UnimplementedError
 
 if TYPE_CHECKING:
     from tfvfs.cache._clearance import Clearance
     from tfvfs.cache._disk import DiskFile
+
+T = TypeVar("T")
 
 _SMALL_FILE = 4 << 20
 
@@ -47,10 +38,20 @@ class _Seen:
     at: float
 
 
+class _File(RemoteFile):
+    """``name`` is its key in memory. It has a ``clearance`` if there is a disk tier."""
+
+    def __init__(
+        self, backend: Backend, path: str, name: Hashable, clearance: "Clearance | None"
+    ) -> None:
+        self.backend, self.path, self.name, self.clearance = backend, path, name, clearance
+
+
 class FileCache:
     """What one Env remembers of files, over all its schemes."""
 
-    def __init__(self, config: CacheConfig, clock: Callable[[], float]) -> None:
+    def __init__(self, config: CacheConfig | None, clock: Callable[[], float]) -> None:
+        config = config or config_from_environment()
         self.store = BlockStore(BLOCK_SIZE, config.max_bytes, 0, clock, resist_scans=True)
         self.config = config
         budget = self._budget = ReadAheadBudget(
@@ -58,9 +59,9 @@ class FileCache:
         )
         self.store.meters.read_ahead_bytes.set(lambda: budget.used() * BLOCK_SIZE)
         if config.disk_dir is not None:
-            from tfvfs.cache._disk_folder import disk_folder
+            from tfvfs.cache._disk_folder import DiskFolder
 
-            self._folder = disk_folder(config.disk_dir)
+            self._folder = DiskFolder.at(config.disk_dir)
         self._trust = config.revalidate_after
         self._clock = clock
         self._seen: ExpiringLRUCache[Hashable, _Seen] = ExpiringLRUCache(math.inf, MAX_FILES, clock)
@@ -68,7 +69,6 @@ class FileCache:
             math.inf, MAX_FILES, clock
         )
         """The versions whose blocks have been found to match their store's checksum."""
-        self._clearances: weakref.WeakKeyDictionary[Driver, Clearance] = weakref.WeakKeyDictionary()
         self._reset()
         process.after_fork(self, FileCache._reset)
 
@@ -97,19 +97,20 @@ class FileCache:
             self._checked.delete(name)
             self.store.remove_file(name)
 
-    def _discard(self, driver: Driver, name: Hashable, path: str, stat: FileStatistics) -> None:
+    def _discard(self, file: _File, stat: FileStatistics) -> None:
         """Drops a version whose blocks are wrong."""
-        self.store.remove_file(name)
-        if disk := self.disk(driver, path):
+        self.store.remove_file(file.name)
+        if disk := self._disk(file):
             disk.discard(stat)
 
-    def admit(self, driver: Driver, reader: Callable[[], str]) -> None:
-        """Call it before the first open with that driver."""
+    def layer(self, inner: Backend, namespace: int, reader: Callable[[], str]) -> Backend:
+        """``reader()`` stands for the driver's credentials, in every process."""
+        clearance = None
         if self.config.disk_dir is not None:
             from tfvfs.cache._clearance import Clearance
 
-            cap = self.config.disk_max_bytes
-            self._clearances[driver] = Clearance(weakref.proxy(driver), reader(), self._folder, cap)
+            clearance = Clearance(inner, reader(), self._folder, self.config.disk_max_bytes)
+        return _CacheLayer(inner, self, namespace, clearance)
 
     def snapshot(self) -> dict[str, float]:
         return {
@@ -118,66 +119,72 @@ class FileCache:
             "read_ahead_max_bytes": self.config.read_ahead_max_bytes,
         }
 
-    def disk(self, driver: Driver, path: str) -> "DiskFile | None":
-        if self.config.disk_dir is None or (store_id := driver.store_id()) is None:
+    def is_on_disk(self, store_id: str, path: str, stat: FileStatistics) -> bool:
+        return self.config.disk_dir is not None and self._disk_file(store_id, path).holds(stat)
+
+    def _disk(self, file: _File) -> "DiskFile | None":
+        if self.config.disk_dir is None or (store_id := file.backend.facts.store_id()) is None:
             return None
+        return self._disk_file(store_id, file.path)
+
+    def _disk_file(self, store_id: str, path: str) -> "DiskFile":
         from tfvfs.cache._disk import DiskFile
 
         return DiskFile(self._folder, self.config.disk_max_bytes, self.store.meters, store_id, path)
 
-    def open(self, driver: Driver, name: Hashable, path: str, fresh: bool) -> Reader:
-        seen = self._seen.lookup(name)
-        first = self.store.get(name, _signature(seen.stat), 0) if seen else None
+    def open(self, file: _File, fresh: bool) -> Reader:
+        seen = self._seen.lookup(file.name)
+        first = self.store.get(file.name, _signature(seen.stat), 0) if seen else None
         head: Sequence[Block] = [] if first is None else [first]
         if seen and head and seen.stat.length <= min(_SMALL_FILE, self.store.max_bytes // 4):
-            self.store.mark_hot(name)  # It is being opened a second time.
+            self.store.mark_hot(file.name)  # It is being opened a second time.
         if seen and not fresh and self._clock() - seen.at < self._trust:
-            return self._reader(driver, name, path, seen.stat, head, False)
+            return self._reader(file, seen.stat, head, False)
 
         # Without the first block, "unchanged" would cost a small file a second request.
         known = seen.stat if seen and (head or not seen.stat.length) else None
-        disk = self.disk(driver, path)
+        disk = self._disk(file)
         if known is None and disk and (stored := disk.last_seen()):
             known, head = stored
         sent = self._clock()
         with self._lock:
-            ticket = self._latest_open[name] = object()
+            ticket = self._latest_open[file.name] = object()
         try:
-            stat, data = open_version(driver, path, known)
+            stat, data = file.open(known)
         except BaseException:
             with self._lock:
-                if self._latest_open.get(name) is ticket:
-                    del self._latest_open[name]
-                self._seen.delete(name)
+                if self._latest_open.get(file.name) is ticket:
+                    del self._latest_open[file.name]
+                self._seen.delete(file.name)
             raise
-        if disk:
-            self._clearances[driver].grant(path)
+        if disk and file.clearance:
+            file.clearance.grant(file.path)
         if data is not None and known and _belies(stat, data, known, head):
-            self._discard(driver, name, path, known)
+            self._discard(file, known)
         if data is not None:
             head = blocks = [data[at : at + BLOCK_SIZE] for at in range(0, len(data), BLOCK_SIZE)]
             self.store.meters.misses.add(len(head))
             if disk and stat.signature is not None:
                 disk.remember(stat, blocks)
         with self._lock:
-            if self._latest_open.get(name) is ticket:
-                del self._latest_open[name]
-                self._record(name, _Seen(stat, sent), head)
-        return self._reader(driver, name, path, stat, head, data is not None)
+            if self._latest_open.get(file.name) is ticket:
+                del self._latest_open[file.name]
+                self._record(file.name, _Seen(stat, sent), head)
+        return self._reader(file, stat, head, data is not None)
 
-    def open_pinned(
-        self, driver: Driver, name: Hashable, path: str, stat: FileStatistics
-    ) -> Reader:
+    def open_pinned(self, file: _File, stat: FileStatistics) -> Reader:
         """A version that the caller knows of. It says nothing about which one is the newest."""
         if not 0 < stat.length <= BLOCK_SIZE:
-            return self._reader(driver, name, path, stat, [], False)
+            return self._reader(file, stat, [], False)
         # A data set may have millions of such files, and they need no cursor.
-        if (block := self.store.get(name, _signature(stat), 0)) is not None:
+        if (block := self.store.get(file.name, _signature(stat), 0)) is not None:
             self.store.meters.hits.add(1)
             return BytesReader(bytes(block), stat)
-        block = drain(self._source(driver, name, path, stat)(0, stat.length), stat.length)
+        with contextlib.closing(self._source(file, stat)(0, stat.length)) as body:
+            if len(block := read_up_to(body, stat.length)) < stat.length:
+                raise ended_early(len(block), stat.length)
         self.store.meters.misses.add(1)
-        self.store.put(name, _signature(stat), 0, block)
+        self.store.put(file.name, _signature(stat), 0, block)
         return BytesReader(block, stat)
 
     def keep(self, name: Hashable, stat: FileStatistics, content: bytes) -> None:
@@ -197,9 +204,7 @@ class FileCache:
 
     def _reader(
         self,
-        driver: Driver,
-        name: Hashable,
-        path: str,
+        file: _File,
         stat: FileStatistics,
         head: Sequence[Block],
         fetched: bool,
@@ -209,50 +214,52 @@ class FileCache:
             return BytesReader(head[0], stat)
         # With no signature, the blocks get a key that no other open can have.
         signature = object() if stat.signature is None else _signature(stat)
-        version = Version(name, signature, stat.length, self._source(driver, name, path, stat))
+        version = Version(file.name, signature, stat.length, self._source(file, stat))
         cursor = Cursor(self.store, self._budget, version, 0)
         cursor.preload(head, fetched)
         if stat.signature is None:
             for index, block in enumerate(head):
-                self.store.put(name, signature, index, bytes(block))
+                self.store.put(file.name, signature, index, bytes(block))
         reader = CachedReader(self.store, self._budget, version, stat, cursor)
-        if not stat.length or (checker := driver.download_checker(path, stat)) is None:
+        if (
+            not stat.length
+            or (checker := file.backend.facts.download_checker(file.path, stat)) is None
+        ):
             return reader
         # Blocks that were evicted since the check would come over the network again.
-        if self._checked.lookup(name) == signature and self.store.holds(version):
+        if self._checked.lookup(file.name) == signature and self.store.holds(version):
             return reader
 
         def settled(is_right: bool) -> None:
             if is_right:
-                self._checked.insert(name, signature)
+                self._checked.insert(file.name, signature)
             else:
-                self._discard(driver, name, path, stat)
+                self._discard(file, stat)
 
         return CheckedReader(reader, checker, settled)
 
-    def _source(
-        self, driver: Driver, name: Hashable, path: str, stat: FileStatistics
-    ) -> Callable[[int, int], Body]:
+    def _source(self, file: _File, stat: FileStatistics) -> Callable[[int, int], Body]:
         def fetch_range(offset: int, size: int) -> Body:
-            self._checked.delete(name)
+            self._checked.delete(file.name)
             try:
-                return fetch(driver, path, stat, offset, size)
+                return file.fetch(stat, offset, size)
             except AbortedError:  # The next open must not trust this version.
-                if (seen := self._seen.lookup(name)) and same_version(seen.stat, stat):
-                    self._seen.delete(name)
+                if (seen := self._seen.lookup(file.name)) and same_version(seen.stat, stat):
+                    self._seen.delete(file.name)
                 raise
 
-        disk = self.disk(driver, path) if stat.signature is not None else None
-        if disk is None:
+        disk = self._disk(file) if stat.signature is not None else None
+        if disk is None or (clearance := file.clearance) is None:
             return fetch_range
-        clearance = self._clearances[driver]
 
         def download(offset: int, size: int) -> Body:
             body = fetch_range(offset, size)
-            clearance.grant(path)
+            clearance.grant(file.path)
             return body
 
-        return functools.partial(disk.fetch, stat, download, lambda: clearance.require(path, stat))
+        return functools.partial(
+            disk.fetch, stat, download, lambda: clearance.require(file.path, stat)
+        )
 
 
 def _belies(
@@ -260,100 +267,46 @@ def _belies(
 ) -> bool:
     """Whether a file shows that it may have changed, although its signature has not."""
     starts_otherwise = bool(head) and not start.startswith(head[0])
-    return same_version(stat, known) and (is_retimed(stat, known) or starts_otherwise)
+    return same_version(stat, known) and (RemoteFile.is_retimed(stat, known) or starts_otherwise)
 
 
 def _signature(stat: FileStatistics) -> Hashable:
     return sys.intern(f"{stat.length} {stat.signature}")  # A string keeps its hash.
 
 
-class CacheLayer(Layer):
-    """``namespace`` stands for the driver: the same path on another endpoint is another file.
-    ``reader()`` stands for its credentials, in every process."""
+class _CacheLayer(Layer):
+    """``namespace`` stands for the driver: the same path on another endpoint is another file."""
 
     def __init__(
-        self, inner: Driver, cache: FileCache, namespace: int, reader: Callable[[], str]
+        self, inner: Backend, cache: FileCache, namespace: int, clearance: "Clearance | None"
     ) -> None:
         super().__init__(inner)
-        self._cache = cache
-        self._namespace = namespace
-        cache.admit(inner, reader)
+        self._cache, self._namespace, self._clearance = cache, namespace, clearance
 
-    def open_cached(self, path: str, fresh: bool) -> Reader:
-        return self._cache.open(self.inner, f"{self._namespace} {path}", path, fresh)
-
-    def open_pinned(self, path: str, stat: FileStatistics) -> Reader:
-        return self._cache.open_pinned(self.inner, f"{self._namespace} {path}", path, stat)
-
-    def keep(self, path: str, stat: FileStatistics, content: bytes) -> None:
-        self._cache.keep(f"{self._namespace} {path}", stat, content)
-
-    @contextlib.contextmanager
-    def changing(self, *paths: str) -> Iterator[None]:
+    def around(
+        self, label: str, path: str, call: Callable[[], T], changes: Sequence[str] = ()
+    ) -> T:
         try:
-            yield
-        finally:  # A call that failed may have made its change all the same.
-            for path in paths:
-                self._cache.forget(f"{self._namespace} {path}")
+            return call()
+        except UnimplementedError:
+            changes = ()
+            raise
+        finally:  # A call that failed in another way may have made its change all the same.
+            for changed in changes:
+                self._cache.forget(f"{self._namespace} {changed}")
+            if changes and label == "move_tree":
+                self._cache.distrust()
 
-    def wrapped(self, path: str, writer: Writer) -> Writer:
-        return _ForgettingWriter(self, path, writer)
-
-    def open_in_place(self, path: str, truncate: bool) -> Writer | None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._cache.forget, f"{self._namespace} {path}")
-            if (writer := self.inner.open_in_place(path, truncate)) is None:
-                stack.pop_all()  # Nothing has changed.
-        return writer and _InPlaceWriter(self, path, writer)
-
-    def delete(self, path: str) -> None:
-        with self.changing(path):
-            self.inner.delete(path)
-
-    def delete_version(self, path: str, stat: FileStatistics) -> None:
-        with self.changing(path):
-            self.inner.delete_version(path, stat)
-
-    def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
-        with self.changing(*paths):
-            return self.inner.delete_keys(paths)
-
-    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
-        with self.changing(target):
-            return self.inner.copy(source, target, stat)
-
-    def rename(self, source: str, target: str) -> None:
-        with self.changing(source, target):
-            self.inner.rename(source, target)
-
-    def promote(self, staged: str, target: str) -> None:
-        with self.changing(staged, target):
-            self.inner.promote(staged, target)
-
-    def rename_dir(self, source: str, target: str) -> None:
+    def open(self, path: str, options: Opening) -> Reader:
         try:
-            self.inner.rename_dir(source, target)
-        finally:
-            self._cache.distrust()
+            return self.inner.open(path, options)
+        except UnimplementedError:
+            if options.by_handle:
+                raise
+        file = _File(self.inner, path, f"{self._namespace} {path}", self._clearance)
+        if options.version is not None:
+            return self._cache.open_pinned(file, options.version)
+        return self._cache.open(file, options.fresh)
 
-
-class _ForgettingWriter(LayerWriter):
-    _layer: CacheLayer
-
-    def commit(self) -> str | None:
-        with self._layer.changing(self._path):
-            return self._inner.commit()
-
-
-class _InPlaceWriter(_ForgettingWriter):
-    def __init__(self, layer: CacheLayer, path: str, inner: Writer) -> None:
-        super().__init__(layer, path, inner)
-        self.start = inner.start
-
-    def write(self, data: memoryview) -> None:
-        with self._layer.changing(self._path):
-            self._inner.write(data)
-
-    def sync(self) -> None:
-        with self._layer.changing(self._path):
-            self._inner.sync()
+    def keep(self, path: str, stat: FileStatistics, content: Callable[[], bytes]) -> None:
+        self._cache.keep(f"{self._namespace} {path}", stat, content())

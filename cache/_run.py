@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfvfs._system import Task, process, stopping
 from tfvfs.cache._spare import SIZE, SpareBuffers
-from tfvfs.filesystems._internal import Body, read_into, read_up_to
+from tfvfs.filesystems import Body, read_into, read_up_to
 from tfvfs.status import DataLossError
 
 Block = bytes | memoryview

@@ -6,42 +6,46 @@ from typing import TypeVar
 
 from tfvfs._system import paths
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import Capabilities, Driver, Reader
-from tfvfs.filesystems._internal import Layer
+from tfvfs.filesystems import Capabilities, Reader
+from tfvfs.filesystems._internal import Backend, Layer, Opening, Unfolded
 from tfvfs.plugins import Env
-from tfvfs.status import Code, UnimplementedError, error_class
+from tfvfs.status import Code, StatusError, UnimplementedError, error_class
 
 T = TypeVar("T")
 
 SCHEME = "tfvfs-faulty"
 
 Trigger = Callable[[str, str], bool]
-"""Whether a call fails, from the name of the driver's method and its path."""
+"""Whether a call fails, from its label, as ``Layer.around`` has it, and its path."""
 
 
 class _FaultLayer(Layer):
-    direct = True
-
-    def __init__(self, inner: Driver, code: Code, trigger: Trigger) -> None:
+    def __init__(self, inner: Backend, code: Code, trigger: Trigger) -> None:
         super().__init__(inner)
         self._code = code
         self._trigger = trigger
 
-    @property
-    def capabilities(self) -> Capabilities:  # type: ignore[override]
-        return dataclasses.replace(self.inner.capabilities, cacheable=False)
-
-    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+    def around(
+        self, label: str, path: str, call: Callable[[], T], changes: Sequence[str] = ()
+    ) -> T:
         if self._trigger(label, path):
             raise error_class(self._code)("a failure that the conformance suite injected")
         return call()
 
-    def open_read(self, path: str) -> Reader | None:
-        handle = self.around("read", path, lambda: self.inner.open_read(path))
-        return handle and _FailingReader(self, path, handle)
+    def open(self, path: str, options: Opening) -> Reader:
+        handle = self.around("read", path, lambda: self.inner.open(path, options))
+        return _FailingReader(self, path, handle)
 
-    def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
+    def delete_many(self, paths: Sequence[str]) -> Mapping[str, StatusError]:
         raise UnimplementedError("each file is deleted by a call of its own, so that one can fail")
+
+
+class _Unretried(Unfolded):
+    """Each failure is to reach the caller at once."""
+
+    @property
+    def capabilities(self) -> Capabilities:  # type: ignore[override]
+        return dataclasses.replace(super().capabilities, local=True)
 
 
 class _FailingReader(Reader):
@@ -60,7 +64,8 @@ class Faulty:
 
     def __init__(self, trial: Trial, code: Code, trigger: Trigger) -> None:
         env = Env(options={SCHEME: {"strict": trial.strict}})
-        env.register(SCHEME, _FaultLayer(trial.driver("")[0], code, trigger))
+        layer = _FaultLayer(trial.backend, code, trigger)
+        env.register(SCHEME, _Unretried(lambda path: layer))
         self.env = trial.journal.watch(env, f"env_with_{code.name}")
         self._folder = f"{SCHEME}://{paths.split_uri(trial.folder)[1]}"
         trial.journal.abbreviate(self._folder, "<folder>")

@@ -25,6 +25,7 @@ from tfvfs.filesystems import (
 _INTERFACE = {*ObjectStoreDriver.__mro__, Reader, Writer, SpooledWriter}
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 _NO_REQUEST = {"classify", "resolve", "store_id", "is_root", "same_file", "server", "available"}
+_NO_REQUEST |= {"os_path", "checks_transfers", "download_checker"}
 _VALUES = (Chunk, Condition, Entry, FileStatistics, Page)
 
 
@@ -78,7 +79,7 @@ class _Traced:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._target, name)
         inherited = getattr(member, "__func__", member) is getattr(Driver, name, None)
-        if not callable(member) or name in _NO_REQUEST or (inherited and "_page" not in name):
+        if not callable(member) or name in _NO_REQUEST or inherited:
             return member
 
         def call(*arguments: object) -> Any:

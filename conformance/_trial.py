@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tfvfs._system import parallel_map, paths, scheme_of
+from tfvfs._system import parallel_map, paths, place_for_options
 from tfvfs.cache import CacheConfig
 from tfvfs.conformance._journal import Call, Journal, describe
 from tfvfs.conformance._target import TIMEOUT, Hooks
 from tfvfs.conformance._tracing import traced
-from tfvfs.filesystems import Capabilities, Condition, Driver, Writer
-from tfvfs.filesystems._internal import discard
+from tfvfs.filesystems import Capabilities, Condition, Driver, Writer, discard
+from tfvfs.filesystems._internal import Backend, Unfolded
 from tfvfs.plugins import Env
 from tfvfs.plugins._internal import scheme_at
 from tfvfs.status import Code, StatusError
@@ -115,7 +115,7 @@ class Trial:
 
     @property
     def capabilities(self) -> Capabilities:
-        return self._env.capabilities(scheme_of(self.folder))
+        return self._env.capabilities(place_for_options(self.folder))
 
     @property
     def may_write(self) -> bool:
@@ -128,10 +128,14 @@ class Trial:
         """The URI by which ``other`` can change a file."""
         return f"{self._outside}/{name}" if name else self._outside
 
+    @property
+    def backend(self) -> Backend:
+        return scheme_at(self._env, self.folder).filesystem().backend
+
     def driver(self, name: str) -> tuple[Driver, str]:
         """The driver under ``env`` and its path for a name, to test what Env would mask."""
         filesystem = scheme_at(self._env, self.folder).filesystem()
-        return filesystem.driver, filesystem.path(self.uri(name))
+        return Unfolded(lambda path: filesystem.backend), filesystem.path(self.uri(name))
 
     def direct(self, text: str, call: Callable[[], T], show: Callable[[T], str] = describe) -> T:
         """Records a call on the driver, and classifies its failure as Env would."""
@@ -181,13 +185,14 @@ class Trial:
     def create(self, name: str, data: bytes | None) -> None:
         uri = self.outside(name)
         filesystem = scheme_at(self._other, uri).filesystem()
+        driver = Unfolded(lambda path: filesystem.backend)
 
         def make() -> None:
             with filesystem.operation("create", uri):
                 if data is None:
-                    filesystem.driver.make_dir(filesystem.path(uri))
+                    driver.make_dir(filesystem.path(uri))
                     return
-                writer = filesystem.driver.open_write(filesystem.path(uri), _ALWAYS)
+                writer = driver.open_write(filesystem.path(uri), _ALWAYS)
                 try:
                     if data:
                         writer.write(memoryview(data))

@@ -1,20 +1,23 @@
 """The Driver interface, the file objects made from it, and the built-in drivers."""
 
+from tfvfs._system import Task
+from tfvfs.filesystems._context import DriverContext, TaskGroup
 from tfvfs.filesystems._contract.transfer import FileCopy
 from tfvfs.filesystems._driver import (
+    ALWAYS,
+    DIRECTORY,
     Access,
+    Body,
     BufferBody,
     Capabilities,
     Checker,
     Chunk,
     Condition,
     Driver,
-    DriverContext,
     Entry,
     FileStatistics,
     Page,
     Reader,
-    SpooledWriter,
     Writer,
 )
 from tfvfs.filesystems._files.random_access import RandomAccessFile, ReadOnlyMemoryRegion
@@ -24,11 +27,26 @@ from tfvfs.filesystems._folders.publication import Aftermath, Publication, Situa
 from tfvfs.filesystems._folders.snapshot import PendingEntry
 from tfvfs.filesystems._folders.syncing import SyncReport
 from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
+from tfvfs.filesystems._toolkit import (
+    BytesReader,
+    SpooledWriter,
+    as_body,
+    changed,
+    damaged,
+    discard,
+    read_into,
+    read_up_to,
+    same_version,
+)
 
 __all__ = [
+    "ALWAYS",
+    "DIRECTORY",
     "Access",
     "Aftermath",
+    "Body",
     "BufferBody",
+    "BytesReader",
     "Capabilities",
     "Checker",
     "Chunk",
@@ -50,6 +68,15 @@ __all__ = [
     "Situation",
     "SpooledWriter",
     "SyncReport",
+    "Task",
+    "TaskGroup",
     "WritableFile",
     "Writer",
+    "as_body",
+    "changed",
+    "damaged",
+    "discard",
+    "read_into",
+    "read_up_to",
+    "same_version",
 ]

@@ -1,22 +1,12 @@
 """The storage interface: all that a backend has to supply, and the outcome of each call."""
 
-import contextlib
-import io
-import itertools
-import types
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Protocol, TypeVar
+from typing import Protocol
 
-from tfvfs._system import filled, parallel_map, paths, stopping
-from tfvfs.status import (
-    AbortedError,
-    Code,
-    DataLossError,
-    FailedPreconditionError,
-    InternalError,
-    UnimplementedError,
-)
+from tfvfs._system import filled, parallel_map, paths
+from tfvfs.filesystems._context import DriverContext
+from tfvfs.status import AbortedError, Code, UnimplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +105,8 @@ class Body(Protocol):
     def read(self, size: int, /) -> bytes:
         """Up to ``size`` bytes; none at the end."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets go of the connection."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +134,9 @@ class Capabilities:
     ``object_store``: keys are literal, and a prefix is a directory. ``no_empty_directories``: such
     a store keeps no markers. ``buckets``: a path starts with a bucket or a host. ``read_only``:
     every change is UNIMPLEMENTED. ``cacheable``: reads go through the block cache.
+
+    ``local``: a call costs no request, so none is retried, counted or cached. ``survives_fork``: a
+    forked child may go on using the driver. Without it, the child gets an error in place of a hang.
     """
 
     read_only: bool = False
@@ -177,38 +171,14 @@ class Capabilities:
     """An object store that cannot keep a marker: a directory exists only while it has a file."""
     cacheable: bool = True
     """Reads go through the block cache. Turn off for a store that is as fast as memory."""
+    local: bool = False
+    """A call costs no request, as on a disk. None is retried, counted, cached or given a thread."""
+    survives_fork: bool = True
+    """Turn off if the client library hangs in a forked child, as gRPC's does."""
 
 
 DIRECTORY = FileStatistics(is_directory=True)
 ALWAYS = Condition()
-
-
-def taken(promises: Capabilities, condition: Condition) -> Condition:
-    """The part of a write's condition that a driver is given."""
-    if condition.if_absent and (promises.exclusive_create or promises.best_effort_conditions):
-        return condition
-    return condition if condition.if_match and promises.conditional_writes else ALWAYS
-
-
-def same_version(a: FileStatistics, b: FileStatistics) -> bool:
-    """Whether nothing shows that the file changed between two looks at it."""
-    if a.is_directory or b.is_directory or a.length != b.length:
-        return False
-    if a.signature is not None and b.signature is not None:
-        return a.signature == b.signature
-    return a.mtime_nsec == b.mtime_nsec
-
-
-def as_body(data: bytes | Body) -> Body:
-    return io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
-
-
-def read_up_to(body: Body, size: int) -> bytes:
-    pieces = []
-    while size > 0 and (piece := body.read(size)):
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
 
 
 class BufferBody:
@@ -223,29 +193,6 @@ class BufferBody:
         raise NotImplementedError
 
 
-def read_into(body: Body, view: memoryview) -> int:
-    """One read, into ``view``."""
-    if isinstance(body, BufferBody):
-        return body.read_into(view)
-    data = memoryview(body.read(len(view)) or b"").cast("B")
-    if len(data) > len(view):
-        raise InternalError(f"a body gave {len(data)} bytes where {len(view)} were asked for")
-    view[: len(data)] = data
-    return len(data)
-
-
-def drain(data: bytes | Body, size: int) -> bytes:
-    """Exactly ``size`` bytes. A reply that ends sooner is never taken for the end of the file."""
-    with contextlib.closing(as_body(data)) as body:
-        content = read_up_to(body, size)
-    if len(content) != size:
-        raise DataLossError(f"the backend gave {len(content)} bytes where {size} were due")
-    return content
-
-
-T = TypeVar("T")
-
-_PAGE_ENTRIES = 1000
 PEEK_BYTES = 16 << 10
 _PIECE_BYTES = 16 << 20
 
@@ -293,7 +240,7 @@ class Reader:
 
         def fill(step: tuple[int, memoryview]) -> None:
             if self.read_into(*step) < len(step[1]):
-                raise changed()
+                raise AbortedError("the file was cut short after it was opened; open it again")
 
         is_large = sum(len(view) for _, view in steps) > _PIECE_BYTES
         list(parallel_map(fill, steps, 4) if is_large else map(fill, steps))
@@ -314,25 +261,6 @@ class Reader:
     def close(self) -> None:
         """Lets go of the handle."""
         pass
-
-
-class BytesReader(Reader):
-    """A file that is already in memory."""
-
-    def __init__(self, data: bytes, stat: FileStatistics) -> None:
-        self._data = data
-        self.stat = stat
-
-    def read_into(self, offset: int, view: memoryview) -> int:
-        source = memoryview(self._data)[offset : offset + len(view)]
-        view[: len(source)] = source
-        return len(source)
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self._data[offset : offset + self.available(offset, size)]
-
-    def peek(self, offset: int, size: int) -> tuple[int, bytes]:
-        return 0, self._data
 
 
 class Writer:
@@ -374,50 +302,6 @@ class Writer:
         raise NotImplementedError(f"{type(self).__name__} has no abort method")
 
 
-def discard(writer: Writer) -> None:
-    """Aborts a writer on the way out of a failure, which stays the one to report."""
-    with contextlib.suppress(Exception):
-        writer.abort()
-
-
-def fill(writer: Writer, content: Iterable[bytes | memoryview]) -> str | None:
-    """Writes all the content and commits it, or else aborts."""
-    try:
-        for piece in content:
-            stopping.check()
-            writer.write(memoryview(piece))
-        stopping.check()
-        return writer.commit()
-    except BaseException:
-        discard(writer)
-        raise
-
-
-def write_whole(
-    driver: "Driver", path: str, condition: Condition, content: Iterable[bytes | memoryview]
-) -> str | None:
-    return fill(driver.open_write(path, condition), content)
-
-
-class DriverContext:
-    """What an Env does for a version 2 driver, which gets one in ``attach``. This class itself does
-    nothing, and stands in until then."""
-
-    def retry(self, call: Callable[[], T]) -> T:
-        """Makes a request inside a longer call, such as a part of an upload, with the scheme's
-        retries. If it gives up, the longer call is not repeated."""
-        return call()
-
-    def count_request(self, name: str) -> None:
-        """Counts a request in ``env.stats()``, for a driver that sets ``counts_requests``."""
-
-    def hide(self, secret: str) -> None:
-        """Keeps this text out of messages and logs."""
-
-    def __reduce__(self) -> tuple[type["DriverContext"], tuple[()]]:
-        return DriverContext, ()  # A pickled driver gets a new one from its Env.
-
-
 class Driver:
     """A backend. ``stat``, ``list`` and ``read`` make a read-only one; four more make it write.
 
@@ -437,16 +321,13 @@ class Driver:
     - ``schemes``: those that it serves when its module is loaded as a plugin.
     - ``capabilities``: what it promises. It may assign new ones at any time, if it finds that its
       server breaks a promise.
-    - ``api_version``: 1 or 2. Only with 2 does it get the calls that are marked as version 2,
-      such as ``walk`` and ``close``.
-    - ``counts_requests`` (version 2): it calls ``count_request`` itself. Otherwise each call
-      counts as one request.
-    - ``direct`` (version 2): its calls are neither retried nor counted, as suits a local disk.
+    - ``counts_requests``: it calls ``count_request`` itself. Otherwise each call counts as one
+      request.
     """
 
-    api_version: int = 1
     schemes: Sequence[str] = ()
     capabilities: Capabilities = Capabilities()
+    counts_requests = False
 
     # Required.
 
@@ -501,19 +382,15 @@ class Driver:
 
     def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
         """Copies the version of ``source`` that ``stat`` describes, replacing the target.
-        A version 2 driver returns the copy's signature, if it knows that."""
+        It returns the copy's signature, if it knows that."""
         raise UnimplementedError("no fast copy")
 
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
         """A writer that starts with the version that ``stat`` describes, and replaces only it."""
         raise UnimplementedError("no fast append")
 
-    def list_keys(self, path: str) -> Iterable[str]:
-        """Object stores: the literal path of every key that starts with ``path + "/"``."""
-        raise UnimplementedError("no flat listing")
-
     def delete_keys(self, paths: Sequence[str]) -> Mapping[str, Exception]:
-        """Deletes up to 1,000 keys from ``list_keys`` or ``walk_page``. Returns the failures."""
+        """Deletes up to 1,000 keys from ``walk_page``. Returns the failures."""
         raise UnimplementedError("no bulk delete")
 
     # Optional.
@@ -539,11 +416,6 @@ class Driver:
     def after_fork(self) -> None:
         """Called in a forked child: forget the parent's connections, locks and threads."""
 
-    # Version 2. Each is optional.
-
-    counts_requests = False
-    direct = False
-
     @classmethod
     def describe(cls, options: Mapping[str, object]) -> str:
         """A line for ``tfvfs plugins`` on how the driver would work with these options."""
@@ -558,7 +430,7 @@ class Driver:
     def list_page(self, path: str, prefix: str, token: object) -> Page:
         """``list``, a page at a time; ``token`` is None at first. A page that fails is asked for
         again. A driver that has this method needs no ``list``."""
-        return _Paging.next_page(token, lambda: self.list(path, prefix))
+        raise UnimplementedError("no listing in pages")
 
     def walk_page(self, path: str, prefix: str, token: object) -> Page:
         """Object stores: a page of all the keys under ``path``, however deep they lie.
@@ -566,10 +438,7 @@ class Driver:
         An entry's name is the rest of its key after ``path/``. That of a directory's marker keeps
         its final slash, and that of the marker of ``path`` itself is empty.
         """
-        if not path:
-            raise UnimplementedError("no flat listing")
-        skip = len(path) + 1
-        return _Paging.next_page(token, lambda: (Entry(key[skip:]) for key in self.list_keys(path)))
+        raise UnimplementedError("no flat listing")
 
     def stat_link(self, path: str) -> FileStatistics:
         """``stat`` that takes a symbolic link for a file. Without it, the parent is listed."""
@@ -655,6 +524,10 @@ class Driver:
         """Whether it is the top of the store, or a bucket, which is never made or deleted."""
         return "/" not in path if self.capabilities.buckets else not path
 
+    def os_path(self, path: str) -> str | None:
+        """The name by which the operating system knows the file, if it does."""
+        return None
+
     def same_file(self, a: str, b: str) -> bool:
         """Override this if two paths can name one file in a way that ``resolve`` cannot see."""
         return a == b
@@ -662,93 +535,3 @@ class Driver:
     def server(self, path: str) -> str:
         """Tells apart the servers of a driver that has several, of which one may be down."""
         return ""
-
-
-class _Paging:
-    """Cuts a plain listing into pages. One that breaks starts again, and skips what it gave."""
-
-    def __init__(self) -> None:
-        self._entries: Iterator[Entry] | None = None
-        self._seen: set[tuple[str, bool]] = set()
-        self._failure: Exception | None = None
-
-    @staticmethod
-    def next_page(token: object, start: Callable[[], Iterable[Entry]]) -> Page:
-        paging = token if isinstance(token, _Paging) else _Paging()
-        failure, paging._failure = paging._failure, None
-        if failure is not None:
-            raise failure
-        page: list[Entry] = []
-        try:
-            entries, paging._entries = paging._entries or iter(start()), None
-            new = (e for e in entries if (e.name, e.is_directory) not in paging._seen)
-            for entry in itertools.islice(new, _PAGE_ENTRIES):
-                paging._seen.add((entry.name, entry.is_directory))
-                page.append(entry)
-        except Exception as error:
-            if not page:
-                raise
-            paging._failure = error  # What came before it is progress.
-            return Page(page, paging)
-        paging._entries = entries
-        return Page(page, paging if len(page) == _PAGE_ENTRIES else None)
-
-
-def finished(result: T) -> T:
-    """What a plugin's function returned. An ``async def`` returns before it has done anything."""
-    if isinstance(result, types.CoroutineType):
-        result.close()
-        raise FailedPreconditionError(
-            f"the plugin's {result.__qualname__} is an async def, and tfvfs runs no event loop; "
-            "write a plain def, and run the coroutine inside it"
-        )
-    return result
-
-
-def changed() -> AbortedError:
-    return AbortedError("the file was replaced or deleted after it was opened; open it again")
-
-
-def damaged() -> DataLossError:
-    return DataLossError("the bytes that arrived do not match the store's checksum of the file")
-
-
-_MEMORY_LIMIT = 16 << 20
-
-
-class SpooledWriter(Writer):
-    """Gathers the content, in a temporary file once it passes 16 MiB, and then publishes it.
-
-    ``publish`` gets a binary file at its start, and may return the new signature.
-    """
-
-    def __init__(self, publish: Callable[[IO[bytes]], str | None]) -> None:
-        self._publish = publish
-        self._spool: io.BytesIO | io.FileIO = io.BytesIO()
-
-    def write(self, data: memoryview) -> None:
-        spool = self._spool
-        if isinstance(spool, io.BytesIO) and spool.tell() + len(data) > _MEMORY_LIMIT:
-            import tempfile
-
-            # Unbuffered, so that a forked child has nothing to flush into the parent's file.
-            self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            self.write(spool.getbuffer())
-        while data:
-            data = data[self._spool.write(data) :]
-
-    def commit(self) -> str | None:
-        # Each attempt gets a file of its own: many clients close the one that they upload.
-        file: IO[bytes]
-        if isinstance(self._spool, io.BytesIO):
-            file = io.BytesIO(self._spool.getvalue())
-        else:
-            self._spool.seek(0)
-            file = open(self._spool.fileno(), "rb", closefd=False)  # noqa: SIM115
-        with file:
-            signature = finished(self._publish(file))
-        self._spool.close()
-        return signature if isinstance(signature, str) else None
-
-    def abort(self) -> None:
-        self._spool.close()

@@ -5,8 +5,7 @@ import os
 from collections.abc import Callable
 from typing import IO
 
-from tfvfs._system import stopping
-from tfvfs.filesystems._contract.errors import as_status
+from tfvfs.filesystems._context import DriverContext
 from tfvfs.filesystems._driver import (
     ALWAYS,
     DIRECTORY,
@@ -14,15 +13,20 @@ from tfvfs.filesystems._driver import (
     Chunk,
     Condition,
     Driver,
-    DriverContext,
     Entry,
     FileStatistics,
     Page,
-    SpooledWriter,
     Writer,
 )
-from tfvfs.status import AbortedError, AlreadyExistsError, Code, NotFoundError, UnknownError
-from tfvfs.status._internal import IsDirectoryError
+from tfvfs.filesystems._toolkit import SpooledWriter, classified
+from tfvfs.status import (
+    AbortedError,
+    AlreadyExistsError,
+    Code,
+    IsDirectoryError,
+    NotFoundError,
+    UnknownError,
+)
 
 
 class ObjectStoreDriver(Driver):
@@ -33,7 +37,6 @@ class ObjectStoreDriver(Driver):
     ``conditional_writes`` to the capabilities.
     """
 
-    api_version = 2
     capabilities = Capabilities(
         object_store=True,
         buckets=True,
@@ -78,7 +81,7 @@ class ObjectStoreDriver(Driver):
         try:
             return self.head(path)
         except Exception as error:
-            if as_status(self, error).code is not Code.NOT_FOUND:
+            if classified(error, self.classify).code is not Code.NOT_FOUND:
                 raise
             return None
 
@@ -127,10 +130,12 @@ class ObjectStoreDriver(Driver):
         )
 
     def make_dir(self, path: str) -> None:
-        self.put(path + "/", io.BytesIO(), ALWAYS, "directory")
+        if not self.capabilities.no_empty_directories:
+            self.put(path + "/", io.BytesIO(), ALWAYS, "directory")
 
     def remove_dir(self, path: str) -> None:
-        self.delete(path + "/")
+        if not self.capabilities.no_empty_directories:
+            self.delete(path + "/")
 
 
 def _folder(path: str) -> str:
@@ -153,7 +158,7 @@ class CommitOnce:
         try:
             found, self._may_look = self._driver.find(self._path), True
         except Exception as error:
-            if as_status(self._driver, error).code is not Code.PERMISSION_DENIED:
+            if classified(error, self._driver.classify).code is not Code.PERMISSION_DENIED:
                 raise
             found, self._may_look = None, False
         self._found = found[0] if found else None
@@ -164,12 +169,12 @@ class CommitOnce:
         """Calls ``publish``, unless an earlier call has landed and only its reply was lost."""
         if self._tried and ((signature := self.landed()) or self._is_ours):
             return signature
-        stopping.check()
+        DriverContext.check_cancelled()
         unsure, self._tried = self._tried, True
         try:
             return publish()
         except Exception as error:
-            status = as_status(self._driver, error)
+            status = classified(error, self._driver.classify)
             if status.code not in (Code.ABORTED, Code.ALREADY_EXISTS, Code.NOT_FOUND):
                 raise
         # An earlier attempt may have landed since we looked, or the client may have sent it twice.

@@ -3,18 +3,11 @@
 import os
 import re
 
-from tfvfs._system import Uri, scheme_of, split_uri, uri_text
+from tfvfs._system import scheme_of, split_uri
 from tfvfs.plugins import Env
-from tfvfs.status import InvalidArgumentError, NotFoundError
+from tfvfs.status import NotFoundError
 
 _MAX_LISTED = 6
-
-
-def given(uri: Uri) -> str:
-    """A caller's URI. An empty one is more likely an unset variable than the working directory."""
-    if not (text := uri_text(uri)):
-        raise InvalidArgumentError('the path is empty; the working directory is "."', filename=text)
-    return text
 
 
 def has_scheme(uri: str) -> bool:
@@ -45,10 +38,10 @@ def join(folder: str, relative: str) -> str:
 
 
 def create_parent(uri: str, env: Env) -> None:
-    folder, scheme = split(uri)[0], scheme_of(uri)
+    folder = split(uri)[0]
     if not folder or folder.endswith("://"):
         return
-    if env.capabilities(scheme).object_store and not env.get_configuration(scheme, "strict"):
+    if not env.needs_directories(uri):
         # The file will make its folder. Only a file in that folder's place is worth an error.
         try:
             if env.is_directory(folder):
@@ -56,11 +49,6 @@ def create_parent(uri: str, env: Env) -> None:
         except NotFoundError:
             return
     env.recursively_create_dir(folder)
-
-
-def anchored(uri: str) -> str:
-    """A URI that means the same after the working directory changes."""
-    return uri if has_scheme(uri) or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)
 
 
 def numeric_order(name: str) -> list[str]:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
 from tfvfs._system import layouts, liveness, parallel_map, scheme_of, under
-from tfvfs.filesystems import FileStatistics, PendingEntry, RandomAccessFile
-from tfvfs.filesystems._internal import same_version
+from tfvfs.filesystems import FileStatistics, PendingEntry, RandomAccessFile, same_version
 from tfvfs.formats._coding import shared_length
 from tfvfs.formats._paths import has_scheme, join, split
 from tfvfs.plugins import Env

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfvfs._system import converted, described, redact, scheme_name
-from tfvfs.filesystems._internal import DEFAULT_BUDGET
+from tfvfs.filesystems._internal import RunningDriver
 from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty
@@ -24,7 +24,10 @@ class Option:
     default: Any
 
 
-STACK_OPTIONS = {"strict": Option(bool, False), "retry_budget": Option(float, DEFAULT_BUDGET)}
+STACK_OPTIONS = {
+    "strict": Option(bool, False),
+    "retry_budget": Option(float, RunningDriver.DEFAULT_BUDGET),
+}
 """Every scheme has these. They set up the layers, and the driver never sees them."""
 
 
@@ -97,8 +100,11 @@ class Schema:
                 if annotation is REQUIRED:
                     annotation = type(default) if type(default) in (bool, int, float) else Any
                 self.options[name] = Option(annotation, default)
-        self.takes_conditions = "conditions" in self.options
+        self._takes_conditions = "conditions" in self.options
         self.options.setdefault("conditions", CONDITIONS)
+
+    def is_for_the_driver(self, key: str) -> bool:
+        return key not in STACK_OPTIONS and (key != "conditions" or self._takes_conditions)
 
     def unknown(self, key: str, spelt: str = "") -> str:
         return (

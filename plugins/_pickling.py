@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from tfvfs._system import scheme_name
 from tfvfs.cache import CacheConfig
+from tfvfs.filesystems import Driver
 from tfvfs.plugins import _discovery
 from tfvfs.status import InvalidArgumentError
 
@@ -37,12 +39,18 @@ class SetupSteps:
         _known[self.token] = env
         return self.token
 
-    def repeated(self, new: Callable[..., Any]) -> Any:
-        """Another Env in this process that has been through the same steps."""
+    def repeated(self, new: Callable[..., Any], borrow: Callable[[Any, str], None]) -> Any:
+        """Another Env in this process that has been through the same steps. ``borrow(env, scheme)``
+        gives it a driver that was registered as an object, which the first Env still owns."""
         env = new(self.cache, self.options)
         for kind, *arguments in self.steps:
             if kind == "configure":
                 env.set_configuration(*arguments)
+            elif kind == "mount":
+                env.mount(*arguments[:2], **arguments[2])
+            elif kind == "register" and isinstance(arguments[1], Driver):
+                borrow(env, scheme_name(arguments[0]))
+                env._setup.note(kind, *arguments)
             else:
                 (env.register if kind == "register" else env.load_plugin)(*arguments, replace=True)
         return env
@@ -82,6 +90,8 @@ def unpack(
     for kind, name, *rest in steps:
         if kind == "configure":
             env.set_configuration(name, *rest)
+        elif kind == "mount":
+            env.mount(name, rest[0], **rest[1])
         elif kind == "register":
             env.register(name, pickle.loads(rest[0]), replace=True)
         else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 import threading
@@ -9,19 +10,14 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from tfvfs._system import is_scheme, logger, process, scheme_name
+from tfvfs._system import is_scheme, logger, process, scheme_name, split_uri, under
 from tfvfs.cache._internal import FileCache
 from tfvfs.filesystems import Driver
-from tfvfs.filesystems._internal import (
-    LocalDriver,
-    MemoryDriver,
-    fsspec_driver,
-    fsspec_protocols,
-    s3_driver,
-)
+from tfvfs.filesystems._internal import built_in_driver, fsspec_protocols
 from tfvfs.plugins import _discovery
+from tfvfs.plugins._config import Config
 from tfvfs.plugins._options import place_of, suggestion
-from tfvfs.plugins._scheme import BUILT_IN, Factory, Scheme
+from tfvfs.plugins._scheme import BUILT_IN, Factory, Place, Scheme, Settings, Surroundings
 from tfvfs.status import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -34,47 +30,103 @@ FSSPEC = "fsspec"
 _CONTESTED = "several packages"
 
 
-_BUILT_IN: dict[str, Callable[[], Factory]] = {
-    "file": lambda: LocalDriver,
-    "memory": lambda: MemoryDriver,
-    "s3": s3_driver,
-}
+_BUILT_IN = ("file", "memory", "s3")
 
 
 class Registry:
     """Threads may share it. A scheme that nothing here claims is left to fsspec."""
 
-    def __init__(self, options: Mapping[str, Mapping[str, object]], cache: FileCache) -> None:
+    def __init__(
+        self, options: Mapping[str, Mapping[str, object]], config: Config, cache: FileCache
+    ) -> None:
         for name, values in options.items():
             if not isinstance(values, Mapping):
                 raise InvalidArgumentError(
                     f'options are given by scheme, as in {{"s3": {{"{name}": ...}}}}'
                 )
-        self._options: dict[str, dict[str, dict[str, object]]] = {}
+        self._settings: dict[str, dict[str, Settings]] = {}
         """By scheme, and then by bucket. Those of the whole scheme are under ""."""
+        for key, values in config.options.items():
+            try:
+                settings = self._settings_of(*place_of(key))
+            except InvalidArgumentError as error:
+                raise config.refusal(error) from None
+            settings.from_file, settings.table = values, f"[options.{key}] of {config.path}"
         for key, values in options.items():
-            name, bucket = place_of(key)
-            self._options.setdefault(name, {}).setdefault(bucket, {}).update(values)
-        self._cache = cache
+            self._settings_of(*place_of(key)).given.update(values)
+        self._around = Surroundings(cache, lambda: list(self._schemes), self.find)
         self._reset_lock()
         process.after_fork(self, Registry._reset_lock)
-        self._schemes = {name: self._new(name, BUILT_IN, load) for name, load in _BUILT_IN.items()}
-        for name in self._options.keys() & self._schemes.keys():
-            self._schemes[name].check_options()
         self._installed: dict[str, list[_discovery.Installed]] | None = None
         self._to_load = _discovery.from_environment()
         self._loading = self.closed = False
         self._replaced: list[Scheme] = []
+        self._mounts: dict[str, Settings] = {}
         self.problems: list[str] = []
         """Why plugins that nobody asked for in a call were refused."""
+        self._schemes = {
+            name: self._new(name, BUILT_IN, functools.partial(_built_in, name))
+            for name in _BUILT_IN
+        }
+        for name in self._settings.keys() & self._schemes.keys():
+            self._schemes[name].check_options()
+        for name, values in config.mounts.items():
+            self._mount_from(config, name, dict(values))
+
+    def _settings_of(self, name: str, bucket: str) -> Settings:
+        return self._settings.setdefault(name, {}).setdefault(bucket, Settings())
+
+    def _mount_from(self, config: Config, name: str, values: dict[str, Any]) -> None:
+        uri, read_only = values.pop("uri"), values.pop("read_only", False)
+        settings = Settings({}, values, f"[mounts.{name}] of {config.path}")
+        try:
+            # Another scheme's options are checked at its first use, which may import much.
+            self.mount(scheme_name(name), uri, read_only, settings, False)
+        except AlreadyExistsError as error:
+            raise config.refusal(f"mounts.{name}: {error}") from None
+
+    def mount(
+        self, name: str, uri: str, read_only: bool, settings: Settings, is_by_a_call: bool
+    ) -> None:
+        place = Place(*split_uri(uri), read_only)
+        if (outer := self._schemes.get(place.scheme)) and outer.place:  # A mount in a mount.
+            folder = outer.filesystem().path(uri)
+            folder = under(outer.place.folder, folder) if outer.place.folder else folder
+            place = Place(outer.place.scheme, folder, read_only or outer.place.read_only)
+            settings = settings.over(self._mounts[outer.name])
+        if is_by_a_call:
+            self._discover()
+        if (holder := self._schemes.get(name)) and not holder.place and holder.origin != FSSPEC:
+            raise AlreadyExistsError(f"{name}:// is served by {holder.origin}; choose another name")
+        if name == place.scheme:
+            raise AlreadyExistsError(f"{name}:// cannot stand for a part of itself")
+        settings = settings.over(self._settings_of(name, ""))
+        mount = Scheme.mounted(name, uri, place, self._around, settings)
+        if is_by_a_call or (place.scheme in _BUILT_IN and not self._to_load):
+            mount.check_options()
+        self._mounts[name] = settings
+        self._put({name: mount})
+
+    def borrow(self, scheme: Scheme) -> None:
+        """Serves a scheme with another registry's driver, which that one closes."""
+        self._put({scheme.name: scheme.for_client(self._around, {}, False)})
+
+    def _put(self, new: Mapping[str, Scheme]) -> None:
+        with self._lock:
+            self._replaced += [old for name in new if (old := self._schemes.get(name))]
+            self._schemes.update(new)
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
 
     def _new(self, name: str, origin: str, load: Callable[[], Factory]) -> Scheme:
-        of_buckets = dict(self._options.get(name, {}))
-        options, others = of_buckets.pop("", {}), lambda: list(self._schemes)
-        return Scheme(name, origin, load, options, self._cache, others, of_buckets)
+        of_buckets = {
+            key: dataclasses.replace(one) for key, one in self._settings.get(name, {}).items()
+        }
+        scheme = Scheme(name, origin, load, self._around, of_buckets.pop("", Settings()))
+        for bucket, settings in of_buckets.items():
+            scheme.add_bucket(bucket, settings)
+        return scheme
 
     def all(self) -> list[Scheme]:
         self._discover()
@@ -82,21 +134,6 @@ class Registry:
 
     def in_use(self) -> list[Scheme]:
         return [scheme for _, scheme in sorted(self._schemes.items()) if scheme.in_use()]
-
-    def describe(self) -> dict[str, Any]:
-        schemes: dict[str, Any] = {}
-        for scheme in self.all():
-            facts: dict[str, Any] = {"origin": scheme.origin, "capabilities": [], "error": None}
-            facts["note"] = ""
-            try:
-                declared = dataclasses.asdict(scheme.declared_capabilities())
-                facts["capabilities"] = [name for name, value in declared.items() if value]
-                facts["note"] = scheme.describe()
-            except StatusError as error:
-                facts["error"] = f"{error.code.name}: {error.message}"
-            schemes[scheme.name] = facts
-        others = [name for name in fsspec_protocols() if name not in schemes]
-        return {"schemes": schemes, "fsspec": others, "refused": list(self.problems)}
 
     def close(self) -> None:
         """Closes every driver, also if one fails."""
@@ -156,8 +193,7 @@ class Registry:
                         f"{origin} claims it too; choose another scheme, remove one of them, or "
                         "in Python pass replace=True"
                     )
-            self._replaced += [old for name in new if (old := self._schemes.get(name))]
-            self._schemes.update(new)
+            self._put(new)
 
     def _discover(self) -> None:
         """Reads the entry points, which takes too long to do for a built-in scheme."""
@@ -179,7 +215,9 @@ class Registry:
                 f"--plugin {claims[0].module} or env.load_plugin"
             )
 
-        if name in self._schemes:
+        if name in self._mounts:
+            self.problems.append(f"the plugin in {origins} is hidden by the mount {name}://")
+        elif name in self._schemes:
             self.problems.append(
                 f"the plugin in {origins} is refused for {name}://, which is built in; choose "
                 f'another scheme, or call env.load_plugin("{claims[0].module}", replace=True)'
@@ -210,7 +248,7 @@ class Registry:
     def _search(self, name: str) -> Scheme:
         self._discover()
         if name not in self._schemes:
-            factory = fsspec_driver(name)
+            factory = built_in_driver(name)
             if factory is None:
                 raise self._unknown(name, fsspec_protocols())
             with self._lock:
@@ -227,6 +265,12 @@ class Registry:
         )
 
 
+def _built_in(name: str) -> Factory:
+    factory = built_in_driver(name)
+    assert factory is not None
+    return factory
+
+
 def _definition(driver: type) -> tuple[object, str]:
     file = getattr(sys.modules.get(driver.__module__), "__file__", None)
     return os.path.realpath(file) if file else driver, driver.__qualname__
@@ -238,8 +282,8 @@ class SharingRegistry(Registry):
     def __init__(
         self, owner: Registry, cache: FileCache, options: Mapping[str, object], stats: bool
     ) -> None:
-        super().__init__({}, cache)
-        self._owner, self._layers = owner, (cache, options, stats)
+        super().__init__({}, Config(), cache)
+        self._owner, self._layers = owner, (self._around, options, stats)
         self._schemes, self._installed, self._to_load = {}, {}, []
 
     def find(self, name: str) -> Scheme:
@@ -247,4 +291,4 @@ class SharingRegistry(Registry):
         return super().find(name)
 
     def _search(self, name: str) -> Scheme:
-        return self._schemes.setdefault(name, self._owner.find(name).shared_with(*self._layers))
+        return self._schemes.setdefault(name, self._owner.find(name).for_client(*self._layers))

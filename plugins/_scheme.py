@@ -3,28 +3,22 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
-import math
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from tfvfs._system import logger, process, redact
-from tfvfs.cache._internal import CacheLayer, FileCache
-from tfvfs.filesystems import Capabilities, Driver, DriverContext
+from tfvfs._system import process, redact
+from tfvfs.cache._internal import FileCache
+from tfvfs.filesystems import Capabilities, Driver
 from tfvfs.filesystems._internal import (
-    OUTAGE_BUDGET,
+    Backend,
     FileSystem,
-    Layer,
-    MetricsLayer,
-    Operation,
-    RetryLayer,
-    RetryPolicy,
+    MountLayer,
+    RunningDriver,
     SchemeMetrics,
-    Version1Layer,
 )
 from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, bucket_of, is_secret
 from tfvfs.plugins._validation import validate, writes
@@ -33,197 +27,184 @@ from tfvfs.status._internal import ABSENT
 
 Factory = Callable[..., Driver]
 
-T = TypeVar("T")
-
 BUILT_IN = "tfvfs"
-
-_SECONDS_BETWEEN_WARNINGS = 60
 _CLOUDS = ("AWS_", "AZURE_", "GOOGLE_")
-_namespaces = itertools.count()
 
 
-class _Context(DriverContext):
-    """What belongs to one driver, and outlasts the layers that are built on it."""
+@dataclass(frozen=True)
+class Surroundings:
+    """What a scheme needs of its registry."""
 
-    def __init__(self, metrics: SchemeMetrics, secrets: list[str]) -> None:
-        self.metrics, self.secrets = metrics, secrets
-        self.policy = RetryPolicy()
-        self.driver: Callable[[], Driver | None] = lambda: None
+    cache: FileCache
+    names: Callable[[], Iterable[str]]
+    find: Callable[[str], "Scheme"]
 
-    def retry(self, call: Callable[[], T]) -> T:
-        return self.policy.run(self.driver() or Driver(), call)
 
-    def count_request(self, name: str) -> None:
-        self.metrics.request(name)
+@dataclass
+class Settings:
+    """The options of one scheme, bucket or mount. Variables lie between the two kinds."""
 
-    def hide(self, secret: str) -> None:
-        if secret and secret not in self.secrets:
-            self.secrets.append(secret)
+    given: dict[str, object] = dataclasses.field(default_factory=dict)
+    from_file: dict[str, object] = dataclasses.field(default_factory=dict)
+    table: str = ""
+    """Where in which file those stand."""
+
+    def over(self, other: "Settings") -> "Settings":
+        table = " or ".join(filter(None, (self.table, other.table)))
+        return Settings(other.given | self.given, other.from_file | self.from_file, table)
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a mount shows of another scheme."""
+
+    scheme: str
+    folder: str
+    read_only: bool
 
 
 class Scheme:
-    """``load`` gives the driver's factory; it is not called until that is needed."""
+    """``load`` gives the driver's factory; it is not called until that is needed.
+
+    A bucket with options, a mount and another client's view are Schemes too. Each has a ``parent``,
+    whose options lie under its own, and whose driver it uses unless its own options concern that.
+    """
 
     def __init__(
         self,
         name: str,
         origin: str,
         load: Callable[[], Factory],
-        options: Mapping[str, object],
-        cache: FileCache,
-        other_schemes: Callable[[], Iterable[str]],
-        of_buckets: Mapping[str, Mapping[str, object]] | None = None,
+        around: Surroundings,
+        settings: Settings,
+        parent: Callable[[], "Scheme"] | None = None,
     ) -> None:
-        self._of_buckets = dict(of_buckets or {})
-        """The options of each bucket that has its own. Each gets a Scheme in ``_buckets``."""
-        self._buckets: dict[str, Scheme] = {}
-        self._owner: tuple[Scheme, Mapping[str, object], bool] | None = None
-        """The arguments of ``shared_with``, if that has made it."""
-        self.name = name
-        self.origin = origin
+        self.name, self.origin = name, origin
         self.metrics = SchemeMetrics(name)
-        self._load = load
-        self._given = dict(options)
-        self._cache = cache
-        self._other_schemes = other_schemes
+        self.place: Place | None = None
+        self.wrap: Callable[[Driver], Driver] | None = None
+        """Gives what is called in the driver's place. Set it before the first use."""
+        self._load, self._around, self._settings, self._parent = load, around, settings, parent
+        self._reads_variables = parent is None
+        self._buckets: dict[str, Scheme] = {}
+        self._followers: weakref.WeakSet[Scheme] = weakref.WeakSet()
+        """Those of this Env that take options from here, and are built anew when one changes."""
+        self._client_of: tuple[Scheme, Mapping[str, object], bool] | None = None
         self._loaded: tuple[Factory, Schema] | None = None
-        self._driver: Driver | None = None
-        self._context = _Context(self.metrics, [])
-        self._started: list[weakref.ref[Driver]] = []
-        """The drivers that are ours to close. An open file may still use an earlier one."""
-        self._warned_at = -math.inf
-        self._namespace = next(_namespaces)
+        self._own: RunningDriver | None = None
+        self._closers: list[tuple[weakref.ref[Driver], Callable[[Driver], None]]] = []
+        """For the drivers that were started here. An open file may still use an earlier one."""
         self._filesystem: FileSystem | None = None
-        self._is_of_a_bucket = False
+        self._bare: tuple[Backend, list[str]] | None = None
+        self._is_starting = self.is_used = False
         self._lock = threading.RLock()
-        self.wrap: Callable[[Driver], Driver] = lambda driver: driver
-        """Gives what the layers call in the driver's place. Set it before the first use."""
         process.after_fork(self, Scheme._after_fork)
 
-    @property
-    def secrets(self) -> list[str]:
-        return self._context.secrets
+    def _after_fork(self) -> None:
+        self._lock, self._is_starting = threading.RLock(), False
+
+    # Schemes that are made from this one.
+
+    @classmethod
+    def mounted(
+        cls, name: str, uri: str, place: Place, around: Surroundings, settings: Settings
+    ) -> "Scheme":
+        def parent() -> Scheme:
+            if (base := around.find(place.scheme)).place is not None:
+                raise InvalidArgumentError(
+                    f"mount {place.scheme}:// before {name}://, which is in it"
+                )
+            (base := base.at(place.folder))._followers.add(mount)
+            return base
+
+        origin = f"mount of {redact(uri)}"
+        mount = cls(name, origin, lambda: parent().factory(), around, settings, parent)
+        mount.place, mount._reads_variables = place, True
+        return mount
+
+    def add_bucket(self, bucket: str, settings: Settings) -> "Scheme":
+        """Gives a bucket options of its own, unless it has them."""
+        if self.place is not None:
+            raise InvalidArgumentError(f'give the options of a mount for "{self.name}" itself')
+        with self._lock:
+            if bucket not in self._buckets:
+                own = self._derived(self._around, settings)
+                own.metrics, self._buckets[bucket] = self.metrics, own
+                self._followers.add(own)
+            return self._buckets[bucket]
 
     def at(self, path: str) -> "Scheme":
         """What serves this path: the scheme itself, or that of a bucket with options of its own."""
-        of_buckets = self._owner[0]._of_buckets if self._owner else self._of_buckets
-        if not of_buckets or (bucket := bucket_of(path)) not in of_buckets:
-            return self
-        with self._lock:
-            if bucket not in self._buckets:
-                self._buckets[bucket] = self._for_bucket(bucket)
-            return self._buckets[bucket]
+        if self._client_of is not None:
+            owner, options, stats = self._client_of
+            if (bucket := bucket_of(path)) in owner._buckets and bucket not in self._buckets:
+                view = owner._buckets[bucket].for_client(self._around, options, stats)
+                self._buckets.setdefault(bucket, view)
+        return self._buckets.get(bucket_of(path), self) if self._buckets else self
 
-    def _for_bucket(self, bucket: str) -> "Scheme":
-        if self._owner:
-            owner, options, stats = self._owner
-            return owner.at(bucket).shared_with(self._cache, options, stats)
-        given = {**self._given, **self._of_buckets[bucket]}
-        own = Scheme(self.name, self.origin, self.factory, given, self._cache, self._other_schemes)
-        own.metrics, own.wrap, own._is_of_a_bucket = self.metrics, self.wrap, True
-        return own
-
-    def configure_bucket(self, bucket: str, key: str, value: object) -> None:
-        with self._lock:
-            own = self._of_buckets.get(bucket, {})
-            self._of_buckets[bucket] = own
-            self.at(bucket).configure(key, value)
-            self._of_buckets[bucket] = {**own, key: value}
-
-    def filesystem(self) -> FileSystem:
-        if (built := self._filesystem) is not None:
-            return built
-        with self._lock:  # This scheme's own lock: a slow driver holds up no other.
-            if self._filesystem is None:
-                self._filesystem = self._build()
-            return self._filesystem
-
-    def in_use(self) -> bool:
-        return any(one._driver is not None for one in (self, *self._buckets.values()))
-
-    def factory(self) -> Factory:
-        return self._loading()[0]
-
-    def declared_capabilities(self) -> Capabilities:
-        """Those of the class, where that saves starting a driver that may need options."""
-        factory = self.factory()
-        if self._driver is None and isinstance(factory, type) and issubclass(factory, Driver):
-            declared = factory.capabilities
-            return declared if writes(factory) else dataclasses.replace(declared, read_only=True)
-        return self.filesystem().driver.capabilities
-
-    def describe(self) -> str:
-        factory = self.factory()
-        if isinstance(factory, type) and issubclass(factory, Driver) and factory.api_version > 1:
-            with Operation(Driver(), self._context.secrets, "describe", f"{self.name}://"):
-                return factory.describe(self.configuration())
-        return ""
-
-    def shared_with(self, cache: FileCache, options: Mapping[str, object], stats: bool) -> "Scheme":
+    def for_client(
+        self, around: Surroundings, options: Mapping[str, object], stats: bool
+    ) -> "Scheme":
         """The same driver under another cache, as a second client of the store would be."""
-        given = {**self._given, **options}
-        other = Scheme(self.name, self.origin, self.factory, given, cache, self._other_schemes)
-        other._owner = self, options, stats
+        other = self._derived(around, Settings(dict(options)))
+        other.place, other._client_of = self.place, (self, options, stats)
         if stats:  # A driver that counts its own requests does so there in any case.
-            other.metrics = self.metrics
+            other.metrics = self._counted_in()
         return other
 
     def unstarted_copy(self) -> "Scheme":
         """The same factory and options, with no driver yet."""
-        settings = (self.factory, self._given, self._cache, self._other_schemes)
-        return Scheme(self.name, self.origin, *settings, self._of_buckets)
+        settings = Settings(self._values())
+        other = Scheme(self.name, self.origin, self.factory, self._around, settings)
+        other.place, other._reads_variables = self.place, False
+        return other
 
-    def close(self) -> None:
-        with self._lock, contextlib.ExitStack() as closing:
-            for own in self._buckets.values():
-                closing.callback(own.close)
-            while self._started:
-                if (driver := self._started.pop()()) is not None and driver.api_version > 1:
-                    closing.enter_context(
-                        Operation(driver, self._context.secrets, "close", f"{self.name}://")
-                    )
-                    closing.callback(driver.close)
+    def _derived(self, around: Surroundings, settings: Settings) -> "Scheme":
+        return Scheme(self.name, self.origin, self.factory, around, settings, lambda: self)
+
+    # Options.
+
+    def factory(self) -> Factory:
+        return self._loading()[0]
 
     def configuration(self) -> dict[str, object]:
-        with self._lock:
-            options = self._schema().options.items()
-            defaults = {key: None if o.default is REQUIRED else o.default for key, o in options}
-            return defaults | self._values()
+        options = self._loading()[1].options.items()
+        defaults = {key: None if o.default is REQUIRED else o.default for key, o in options}
+        return defaults | self._values()
 
     def option(self, key: str) -> object:
         values = self.configuration()
         if key not in values:
-            raise NotFoundError(self._schema().unknown(key))
+            raise NotFoundError(self._loading()[1].unknown(key))
         return values[key]
 
     def configure(self, key: str, value: object) -> None:
         """Later calls use the new value. Files that are open keep the stack that they have."""
         with self._lock:
-            schema = self._schema()
+            schema = self._loading()[1]
             if key not in schema.options and not schema.takes_any:
                 raise NotFoundError(schema.unknown(key))
-            for bucket, own in self._buckets.items():
-                if key not in self._of_buckets.get(bucket, ()):
-                    own.configure(key, value)
-            if self._owner and self._driver is None:
-                self.filesystem()
-            before = (self._given, self._driver, self._context, self._namespace)
-            self._given = {**self._given, key: schema.checked(key, value)}
-            if self._driver is None:
-                return
-            if key not in STACK_OPTIONS:
-                self._driver = None
+            before = self._settings.given, self._own, self._filesystem, self._bare
+            self._settings.given = {**self._settings.given, key: schema.checked(key, value)}
+            self._outdate(key)
             try:
-                self._filesystem = self._build()
+                if before[2] is not None:  # A driver that cannot start with it says so now.
+                    self.filesystem()
             except BaseException:
-                self._given, self._driver, self._context, self._namespace = before
+                self._settings.given, self._own, self._filesystem, self._bare = before
                 raise
 
+    def _outdate(self, key: str) -> None:
+        self._filesystem = self._bare = None
+        if key not in STACK_OPTIONS:
+            self._own = None
+        for follower in list(self._followers):
+            if key not in follower._own_values():
+                follower._outdate(key)
+
     def check_options(self) -> None:
-        with self._lock:
-            self._values()
-            for bucket in self._of_buckets:
-                self.at(bucket).check_options()
+        for scheme in (self, *self._buckets.values()):
+            scheme._values()
 
     def reader_id(self) -> str:
         """Stands for the credentials, as far as the options and the environment show them."""
@@ -234,72 +215,87 @@ class Scheme:
         return hashlib.sha256(ascii(sorted(options) + sorted(variables)).encode()).hexdigest()[:40]
 
     def _loading(self) -> tuple[Factory, Schema]:
-        with self._lock:
-            if self._loaded is None:
+        if self._loaded is None:
+            with self._lock:
                 factory = self._load()
                 if isinstance(factory, type) and issubclass(factory, Driver):
                     self._validate(factory)
-                self._loaded = (factory, Schema(self.name, factory))
-            return self._loaded
-
-    def _schema(self) -> Schema:
-        return self._loading()[1]
+                self._loaded = self._loaded or (factory, Schema(self.name, factory))
+        return self._loaded
 
     def _validate(self, driver: Driver | type[Driver]) -> None:
-        if self.origin != BUILT_IN:
+        if self.origin != BUILT_IN and self._parent is None:
             validate(driver, self.origin)
 
+    def _own_values(self) -> dict[str, Any]:
+        schema, settings = self._loading()[1], self._settings
+        values = {
+            key: schema.checked(key, value, f"{key} in {settings.table}")
+            for key, value in settings.from_file.items()
+        }
+        if self._reads_variables:
+            values |= schema.from_environment(self._around.names())
+        return values | {key: schema.checked(key, value) for key, value in settings.given.items()}
+
     def _values(self) -> dict[str, Any]:
-        schema = self._schema()
-        given = {key: schema.checked(key, value) for key, value in self._given.items()}
-        return schema.from_environment(self._other_schemes()) | given
+        return (self._parent()._values() if self._parent else {}) | self._own_values()
 
-    def _build(self) -> FileSystem:
-        given = self._values()
-        values = {key: option.default for key, option in STACK_OPTIONS.items()} | given
-        strict, budget = values.pop("strict"), values.pop("retry_budget")
-        takes_turns = values.get("conditions") != "ignored"
-        if not self._schema().takes_conditions:
-            values.pop("conditions", None)
-        if self._driver is None and self._owner and self._filesystem is None:
-            self._owner[0].filesystem()
-            self._driver, self._context = self._owner[0]._driver, self._owner[0]._context
-        if self._driver is None:
-            self._driver = self._start(values)
-            self._namespace = next(_namespaces)
-        driver, stack = self._driver, self.wrap(self._driver)
-        context, modern = self._context, driver.api_version > 1
-        policy = RetryPolicy(
-            budget,
-            functools.partial(self._retrying, context.secrets),
-            outage_budget=0 if "retry_budget" in given else OUTAGE_BUDGET,
-            on_outage=functools.partial(self._waiting, context.secrets),
-            answered=context.policy.answered,
-        )
-        if any(started() is driver for started in self._started):
-            context.policy = policy
-        if not (modern and writes(driver)):
-            stack = (Layer if modern else Version1Layer)(stack, read_only=not writes(driver))
-        if not (modern and driver.direct):
-            stack = MetricsLayer(stack, self.metrics, modern and driver.counts_requests)
-            stack = RetryLayer(stack, policy)
-        if not driver.capabilities.cacheable:
-            return FileSystem(stack, strict, context.secrets, None, takes_turns)
-        cached = CacheLayer(stack, self._cache, self._namespace, self.reader_id)
-        return FileSystem(cached, strict, context.secrets, cached, takes_turns)
+    # The driver.
 
-    def _retrying(self, secrets: list[str], error: StatusError) -> None:
-        self.metrics.retries.add()
-        logger().info("%s:// will try again after: %s", self.name, redact(str(error), secrets))
+    def has_a_driver_of_its_own(self) -> bool:
+        return self._parent is None or not self._own_values().keys() <= STACK_OPTIONS.keys()
 
-    def _waiting(self, secrets: list[str], error: StatusError, budget: float) -> None:
-        if time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
-            self._warned_at = time.monotonic()
-            message = "%s:// has stopped answering, and is waited for up to %.0f s: %s"
-            logger().warning(message, self.name, budget, redact(str(error), secrets))
+    def is_an_alias(self) -> bool:
+        """Whether it is a mount that uses its scheme's driver."""
+        owner = self._client_of[0] if self._client_of else self
+        return self.place is not None and not owner.has_a_driver_of_its_own()
 
-    def _start(self, values: dict[str, Any]) -> Driver:
+    @property
+    def secrets(self) -> list[str]:
+        return self._running().secrets
+
+    def in_use(self) -> bool:
+        """Whether it has metrics to show."""
+        is_used = self.is_used or any(own.is_used for own in self._buckets.values())
+        return is_used and (self._client_of is not None or not self.is_an_alias())
+
+    def declared_capabilities(self) -> Capabilities:
+        """Those of the class, where that saves starting a driver that may need options."""
+        factory = self.factory()
+        if not (self.is_used or self.place) and isinstance(factory, type):
+            assert issubclass(factory, Driver)
+            declared = factory.capabilities
+            return declared if writes(factory) else dataclasses.replace(declared, read_only=True)
+        return self.filesystem().backend.facts.capabilities
+
+    def close(self) -> None:
+        with self._lock, contextlib.ExitStack() as closing:
+            for own in self._buckets.values():
+                closing.callback(own.close)
+            while self._closers:
+                reference, close = self._closers.pop()
+                if (driver := reference()) is not None:
+                    closing.callback(close, driver)
+
+    def _running(self) -> RunningDriver:
+        if self._parent is not None and not self.has_a_driver_of_its_own():
+            return self._parent()._running()
+        with self._lock:
+            if self._own is None:
+                if self._is_starting:
+                    raise FailedPreconditionError(f"the driver for {self.name}:// wraps itself")
+                self._is_starting = True
+                try:
+                    self._own = self._start(self._values())
+                finally:
+                    self._is_starting = False
+            self._own.set_budget(self._values().get("retry_budget"))
+            self.is_used = True
+            return self._own
+
+    def _start(self, values: dict[str, Any]) -> RunningDriver:
         factory, schema = self._loading()
+        values = {key: value for key, value in values.items() if schema.is_for_the_driver(key)}
         schema.require_complete(values)
         secrets = [
             value
@@ -307,11 +303,12 @@ class Scheme:
             if is_secret(key) and isinstance(value, str) and len(value) >= 6
         ]
         if schema.takes_scheme:
-            factory = functools.partial(factory, scheme=self.name)
+            served = self.place.scheme if self.place else self.name
+            factory = functools.partial(factory, scheme=served)
         try:
             driver = factory(**values)
         except (Exception, SystemExit) as error:
-            # What the driver needs and misses must not read as a missing file of the caller's.
+            # A file that the driver misses must not read as a missing file of the caller's.
             if isinstance(error, StatusError) and not isinstance(error, ABSENT):
                 raise
             cause = redact(f"{type(error).__name__}: {error}", secrets)
@@ -323,18 +320,63 @@ class Scheme:
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
         self._validate(driver)
-        if self._is_of_a_bucket and not driver.capabilities.buckets:
+        others = functools.partial(_bare_backend, self._around.find, secrets)
+        running = RunningDriver(driver, writes(driver), self.metrics, secrets, others)
+        self._closers = [
+            old for old in self._closers if old[0]() is not None and old[0]() is not driver
+        ]
+        self._closers.append((weakref.ref(driver), running.closer))
+        return running
+
+    # The stack.
+
+    def filesystem(self) -> FileSystem:
+        if (built := self._filesystem) is not None:
+            return built
+        with self._lock:  # This scheme's own lock: a slow driver holds up no other.
+            if self._filesystem is None:
+                self._filesystem = self._build()
+            return self._filesystem
+
+    def bare(self) -> tuple[Backend, list[str]]:
+        """With no retries and no cache, for a driver that wraps this scheme. And its secrets."""
+        if (bare := self._bare) is None:
+            bare = self._bare = self._placed(self.unplaced()), self.secrets
+        return bare
+
+    def unplaced(self) -> Backend:
+        return self._running().bare(self._counted_in(), None)
+
+    def _counted_in(self) -> SchemeMetrics:
+        """A mount that uses its scheme's driver is counted with that."""
+        is_alias = self._client_of is None and self.is_an_alias()
+        return self._parent().metrics if self._parent and is_alias else self.metrics
+
+    def _build(self) -> FileSystem:
+        running, values, metrics = self._running(), self._values(), self._counted_in()
+        bare = running.bare(metrics, self.wrap)
+        promises, self.is_used = bare.facts.capabilities, True
+        if self._parent and not (self.place or self._client_of or promises.buckets):
             raise InvalidArgumentError(
                 f'{self.name}:// has no buckets or hosts; give its options for "{self.name}" itself'
             )
-        self._context = _Context(self.metrics, secrets)
-        self._context.driver = reference = weakref.ref(driver)
-        if driver.api_version > 1:
-            with Operation(driver, secrets, "start", f"{self.name}://"):
-                driver.attach(self._context)
-        self._started = [*(old for old in self._started if old() not in (None, driver)), reference]
-        process.after_fork(driver, type(driver).after_fork)
-        return driver
+        stack = running.with_retries(bare, values.get("retry_budget"), metrics)
+        if promises.cacheable and not promises.local:
+            stack = self._around.cache.layer(stack, running.number, self.reader_id)
+        takes_turns = values.get("conditions") != "ignored"
+        strict = values.get("strict", False)
+        return FileSystem(self._placed(stack), strict, running.secrets, takes_turns)
 
-    def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+    def _placed(self, backend: Backend) -> Backend:
+        place = self.place
+        return MountLayer(backend, place.folder, place.read_only) if place else backend
+
+
+def _bare_backend(
+    find: Callable[[str], Scheme], secrets: list[str], name: str, path: str
+) -> Backend:
+    """The wrapper's scheme words the errors, so it has to hide the other's secrets too."""
+    scheme = find(name).at(path)
+    bare, theirs = scheme.bare()
+    secrets += [secret for secret in theirs if secret not in secrets]
+    return bare

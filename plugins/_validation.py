@@ -5,17 +5,8 @@ import inspect
 from tfvfs.filesystems import Capabilities, Driver, ObjectStoreDriver
 from tfvfs.status import FailedPreconditionError
 
-API_VERSION = 2
-
 _WRITING = ("open_write", "delete", "make_dir", "remove_dir")
-_BULK = ("list_keys", "delete_keys")
-_OPTIONAL = ("rename", "copy", "open_append", "classify", "resolve", "store_id", "after_fork")
-_VERSION_2 = (
-    *("attach", "close", "list_page", "walk_page", "stat_link", "is_directory", "open_read"),
-    *("open_in_place", "delete_version", "rename_dir", "is_root", "same_file", "server"),
-    *("honours", "promote", "access_rights", "restrict_directory", "checks_transfers"),
-    *("download_checker", "open_like"),
-)
+_METHODS = [name for name, value in vars(Driver).items() if inspect.isfunction(value)]
 
 
 def _base(driver: Driver | type[Driver]) -> type[Driver]:
@@ -39,16 +30,13 @@ def _required(driver: Driver | type[Driver]) -> list[str]:
         changes = writes(driver) or _defines(driver, "delete")
         creating = "open_write" if _defines(driver, "open_write") else "put"
         return ["head", "list_objects", "get", *((creating, "delete") if changes else ())]
-    modern = driver.api_version > 1
     required = [
         "stat",
-        "list_page" if modern and _defines(driver, "list_page") else "list",
-        "open_read" if modern and _defines(driver, "open_read") else "read",
+        "list_page" if _defines(driver, "list_page") else "list",
+        "open_read" if _defines(driver, "open_read") else "read",
     ]
-    for group in (_WRITING,) if modern else (_WRITING, _BULK):
-        if any(_defines(driver, method) for method in group):
-            required += group
-    return required
+    writes_at_all = any(_defines(driver, method) for method in _WRITING)
+    return [*required, *_WRITING] if writes_at_all else required
 
 
 def _parameters(method: str) -> list[str]:
@@ -77,22 +65,16 @@ def validate(driver: Driver | type[Driver], origin: str) -> None:
     def refuse(problem: str) -> FailedPreconditionError:
         return FailedPreconditionError(f"the plugin {name} ({origin}) is refused: {problem}")
 
-    version = driver.api_version
-    if type(version) is not int or not 1 <= version <= API_VERSION:
-        newer = isinstance(version, int) and version > API_VERSION
-        fix = "upgrade tfvfs" if newer else f"port it, and set api_version = {API_VERSION}"
-        raise refuse(
-            f"it is written for plugin API version {version!r}, and this tfvfs serves versions 1 "
-            f"and {API_VERSION}; {fix}"
-        )
     if not isinstance(driver.capabilities, Capabilities):
         raise refuse("set its capabilities to a tfvfs.Capabilities(...), in the class or __init__")
 
     required = _required(driver)
     if missing := [_usage(method) for method in required if not _defines(driver, method)]:
         raise refuse(f"a required method is missing; add {' and '.join(missing)}")
-    for method in (*required, *_OPTIONAL, *(_VERSION_2 if version > 1 else ())):
+    for method in (*required, *_METHODS):
         found = getattr(driver, method)
+        if not (callable(found) or method in required):  # A value of the plugin's own.
+            continue
         if inspect.iscoroutinefunction(found) or inspect.isasyncgenfunction(found):
             raise refuse(
                 f"its {method} is an async def, and tfvfs calls a driver from plain threads, with "

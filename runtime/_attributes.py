@@ -11,16 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs.formats._internal import (
-    AttrValue,
-    Damage,
-    NameAttrList,
-    TensorProto,
-    TensorShapeProto,
-    dtype_name,
-    numpy_dtype,
-    tensor_to_array,
-)
+from tfvfs.formats._internal import Damage, dtype_name, numpy_dtype, tensor_to_array
+from tfvfs.formats.protos import AttrValue, NameAttrList, TensorProto, TensorShapeProto
 from tfvfs.runtime._values import Array, Shape, frozen
 from tfvfs.status import InvalidArgumentError, UnimplementedError
 

@@ -1,6 +1,7 @@
 """A batch job: its shards, which of them an earlier run has finished, and running one."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -12,11 +13,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system import redact
-from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import same_version
+from tfvfs._system import anchored, given, redact, under
+from tfvfs.filesystems import FileStatistics, same_version
 from tfvfs.formats import TensorInfo, parse_example, read_records
-from tfvfs.formats._internal import Share, anchored, compression_of, join, read_shares, stat_all
+from tfvfs.formats._internal import Share, stat_all
 from tfvfs.plugins import Env
 from tfvfs.runtime._graph.session import Session
 from tfvfs.status import (
@@ -42,6 +42,34 @@ class Shard:
     output: str
 
 
+class BatchJob:
+    """Making one claims the folder ``output``. ``missing`` has the shards that no earlier run has
+    finished, and ``run`` does one of them, in any process."""
+
+    def __init__(
+        self,
+        env: Env,
+        session: Session,
+        signature: str,
+        patterns: Sequence[str],
+        output: str,
+        feed: str | None,
+        shard_count: int | None,
+        batch_size: int,
+    ) -> None:
+        if signature not in session.signatures:
+            raise NotFoundError(
+                f"the model has no signature {signature!r}, only {list(session.signatures)}"
+            )
+        files = {uri: stat for one in patterns for uri, stat in input_files(env, one)}
+        feed = feed or choose_feed(env, session.signatures[signature].inputs, list(files))
+        self.folder = anchored(given(output))
+        self.shards = plan_shards(env, list(files.items()), shard_count, self.folder)
+        description = describe_job(env, session, signature, feed, self.shards)
+        self.missing = unfinished(env, self.folder, description, self.shards)
+        self.run = functools.partial(run_shard, env, session, signature, feed, batch_size)
+
+
 def input_files(env: Env, pattern: str) -> list[tuple[str, FileStatistics]]:
     uris = list(map(anchored, env.get_matching_paths(pattern)))
     found = zip(uris, stat_all(env, uris), strict=True)
@@ -59,16 +87,9 @@ def plan_shards(
     parts = []
     for uri, stat in files:
         count = max(1, round(stat.length * (wanted or 0) / max(total, 1)))
-        if count > 1:
-            with env.new_random_access_file(uri) as file:
-                count = 1 if compression_of(file.read_up_to(0, 12)) else min(count, stat.length)
-        size = stat.length
-        parts += [
-            (Share(uri, size * n // count, size * (n + 1) // count, size), stat)
-            for n in range(count)
-        ]
+        parts += [(share, stat) for share in Share.cut(env, uri, stat.length, count)]
     return [
-        Shard(share, stat, join(folder, f"part-{number:05}-of-{len(parts):05}.npz"))
+        Shard(share, stat, under(folder, f"part-{number:05}-of-{len(parts):05}.npz"))
         for number, (share, stat) in enumerate(parts)
     ]
 
@@ -104,7 +125,7 @@ def describe_job(
 def unfinished(env: Env, folder: str, job: dict[str, Any], shards: Sequence[Shard]) -> list[Shard]:
     """Claims the folder for this job, so that no rerun mixes two models or two data sets."""
     env.recursively_create_dir(folder)
-    manifest, present = join(folder, MANIFEST), set(env.get_children(folder))
+    manifest, present = under(folder, MANIFEST), set(env.get_children(folder))
     done = {name for name in present if name.startswith("part-") and name.endswith(".npz")}
     if not done:
         env.write_bytes(manifest, json.dumps(job, indent=1).encode())
@@ -133,7 +154,7 @@ def run_shard(
 ) -> None:
     """Safe to repeat: the file appears whole, and with the same content, or not at all."""
     try:
-        records = read_shares(env, [shard.share])
+        records = shard.share.read(env)
         inputs, results = session.signatures[signature].inputs, []
         while batch := list(itertools.islice(records, batch_size)):
             results.append(evaluate(session, signature, (), _feeds(inputs, feed, batch)))

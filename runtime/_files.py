@@ -1,15 +1,11 @@
 """Which files a model's ops may touch."""
 
 import os
-import re
 from dataclasses import dataclass
 
-from tfvfs._system import split_uri
-from tfvfs.formats._internal import anchored
+from tfvfs._system import is_inside
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import PermissionDeniedError
-
-_CLIMBS = re.compile(r"(\A|[/\\])(\.|%2e){2}([/\\]|\Z)|\0|::", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,15 +35,3 @@ class FileAccess:
             f"the model may not {verb} {uri!r}; to allow that, load it with that folder in allow=",
             filename=uri,
         )
-
-
-def is_inside(uri: str, folder: str) -> bool:
-    (scheme, path), (home_scheme, home) = split_uri(anchored(uri)), split_uri(anchored(folder))
-    if scheme != home_scheme or "\0" in path:
-        return False
-    if scheme == "file":
-        # A link in a model's folder can lead anywhere.
-        path, home = os.path.realpath(path), os.path.realpath(home)
-        return path == home or path.startswith(os.path.join(home, ""))
-    home = home.removesuffix("/") + "/"
-    return (path + "/").startswith(home) and not _CLIMBS.search(path[len(home) :])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from tfvfs.formats._internal import FunctionDef
+from tfvfs.formats.protos import FunctionDef
 from tfvfs.runtime._attributes import FunctionRef
 from tfvfs.status import NotFoundError
 

@@ -10,6 +10,8 @@ from tfvfs.status._errors import (
     FailedPreconditionError,
     InternalError,
     InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
     NotFoundError,
     OutOfRangeError,
     PermissionDeniedError,
@@ -21,6 +23,7 @@ from tfvfs.status._errors import (
     UnknownError,
     error_class,
 )
+from tfvfs.status._translating import builtin_code
 
 __all__ = [
     "AbortedError",
@@ -32,6 +35,8 @@ __all__ = [
     "FailedPreconditionError",
     "InternalError",
     "InvalidArgumentError",
+    "IsDirectoryError",
+    "NotDirectoryError",
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
@@ -41,5 +46,6 @@ __all__ = [
     "UnavailableError",
     "UnimplementedError",
     "UnknownError",
+    "builtin_code",
     "error_class",
 ]

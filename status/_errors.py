@@ -16,7 +16,8 @@ class StatusError(Exception):
 
     ``code`` is its ``Code``, and ``message`` its text. ``filename`` is the URI that it concerns,
     if any. ``undeleted_files`` and ``undeleted_dirs`` are what a failed ``delete_recursively``
-    left behind, and 0 on any other error.
+    left behind, and 0 on any other error. ``operation`` names the call of an Env that has failed,
+    and ``tries`` counts its attempts if it gave up retrying.
     """
 
     code: ClassVar[Code] = Code.UNKNOWN
@@ -26,6 +27,8 @@ class StatusError(Exception):
     filename: Any
     undeleted_files = 0
     undeleted_dirs = 0
+    operation: str | None = None
+    tries = 0
 
     def __init__(
         self, message: str = "", *, filename: str | None = None, errno: int | None = None

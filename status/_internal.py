@@ -1,4 +1,3 @@
 """What other folders need of this one, and users do not."""
 
-from tfvfs.status._errors import IsDirectoryError, NotDirectoryError
-from tfvfs.status._translating import ABSENT, builtin_code, reworded
+from tfvfs.status._translating import ABSENT, reworded

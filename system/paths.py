@@ -10,7 +10,7 @@ from typing import Any
 from tfvfs.status import InvalidArgumentError
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
-_CHECKPOINT_FILE = r"\.(index|meta|data-[\d?*]+-of-[\d?*]+)(\.tempstate\d+|\.tmp\w+)?\Z"
+_CLIMBS = re.compile(r"(\A|[/\\])(\.|%2e){2}([/\\]|\Z)|\0|::", re.IGNORECASE)
 
 
 def is_scheme(text: str) -> bool:
@@ -42,24 +42,6 @@ def parent(path: str) -> str:
 
 def join(directory: str, name: str) -> str:
     return directory + name if not directory or directory.endswith("/") else f"{directory}/{name}"
-
-
-def one_slash_before_name(uri: str) -> str:
-    """``run//ckpt-1`` as ``run/ckpt-1``, for a URI with a scheme.
-
-    An object store keeps the doubled slash of a key, yet takes ``run//`` for the folder ``run``.
-    A checkpoint under such a name would lie outside the folder that it is resumed from.
-    """
-    scheme, path = split_uri(uri)
-    folder, _, name = uri.rpartition("/")
-    if scheme == "file" or not path.rpartition("/")[0].strip("/"):
-        return uri
-    return f"{folder.rstrip('/')}/{name}"
-
-
-def as_saved(uri: str) -> str:
-    """The URI at which a save puts this file, if it is one of a checkpoint's."""
-    return one_slash_before_name(uri) if re.search(_CHECKPOINT_FILE, uri) else uri
 
 
 Uri = str | os.PathLike[str]
@@ -96,6 +78,30 @@ def uri_text(uri: Uri) -> str:
             f"{flattened[0]}/... as a string, or start a local path with ./"
         )
     return text
+
+
+def given(uri: Uri) -> str:
+    """A caller's URI. An empty one is more likely an unset variable than the working directory."""
+    if not (text := uri_text(uri)):
+        raise InvalidArgumentError('the path is empty; the working directory is "."', filename=text)
+    return text
+
+
+def anchored(uri: str) -> str:
+    """A URI that means the same after the working directory changes."""
+    return uri if split_uri(uri)[1] != uri or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)
+
+
+def is_inside(uri: str, folder: str) -> bool:
+    (scheme, path), (home_scheme, home) = split_uri(anchored(uri)), split_uri(anchored(folder))
+    if scheme != home_scheme or "\0" in path:
+        return False
+    if scheme == "file":
+        # A link in a model's folder can lead anywhere.
+        path, home = os.path.realpath(path), os.path.realpath(home)
+        return path == home or path.startswith(os.path.join(home, ""))
+    home = home.removesuffix("/") + "/"
+    return (path + "/").startswith(home) and not _CLIMBS.search(path[len(home) :])
 
 
 def one_or_many(uris: Any) -> list[Uri]:

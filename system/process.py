@@ -3,7 +3,6 @@
 import atexit
 import functools
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -76,12 +75,3 @@ def _in_child() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)
 atexit.register(_AfterAtexit(_exit_hooks))
-
-
-def avoid_system_proxies() -> None:
-    """Call it before a client looks for proxies. On macOS, asking the system for them can crash a
-    forked child. urllib does not ask once any such variable is set."""
-    if "darwin" not in sys.platform or not generation:
-        return
-    if not any(name.lower().endswith("_proxy") and value for name, value in os.environ.items()):
-        os.environ["no_proxy"] = "*"

@@ -85,6 +85,7 @@ class Task(Generic[T]):
         return self.done()
 
     def done(self) -> bool:
+        """Whether it has ended, or was cancelled."""
         return self._done.is_set()
 
     def result(self, patience: float = 0) -> T:

@@ -41,6 +41,7 @@ def isolate_environment():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         BOTO_CONFIG=os.devnull,
         XDG_CACHE_HOME=cache,
+        XDG_CONFIG_HOME=cache,
         # botocore signs with awscrt where that is installed. CI runs the S3 tests both ways.
         BOTO_DISABLE_CRT=os.environ.get("BOTO_DISABLE_CRT", "true"),
         NO_PROXY="127.0.0.1,localhost",

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
-from tfvfs._system import Uri, Walk, as_saved, layouts, one_or_many, redact, spelt_uri, uri_text
+from tfvfs._system import Uri, Walk, layouts, one_or_many, redact, spelt_uri, uri_text
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, NotFoundError, StatusError
@@ -21,6 +21,10 @@ def as_text(path: Path) -> str:
 def existing(path: Path, env: Env | None) -> tuple[Env, str]:
     """Finds a checkpoint's file by the doubled slash that it was saved with, as the bridge does."""
     env, uri = env or default_env(), as_text(path)
+    if "//" not in uri.partition("://")[2]:
+        return env, uri
+    from tfvfs.formats._internal import as_saved  # It imports NumPy.
+
     with contextlib.suppress(InvalidArgumentError):  # The store may have no such keys.
         if as_saved(uri) == uri or env.path_exists(uri):
             return env, uri

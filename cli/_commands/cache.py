@@ -3,22 +3,25 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from tfvfs._system import under, user_cache_folder
 from tfvfs.cache import CacheConfig
+from tfvfs.cache._internal import DiskFolder
 from tfvfs.cli._options import NAME
 from tfvfs.cli._output import Failures, byte_size, counted, json_option, print_json, printable
 from tfvfs.cli._parallel import for_each
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins import Env
-from tfvfs.status import Code, FailedPreconditionError, ResourceExhaustedError, error_class
-from tfvfs.status._internal import builtin_code
-
-if TYPE_CHECKING:
-    from tfvfs.cache._internal import DiskFolder
+from tfvfs.plugins._internal import is_on_disk
+from tfvfs.status import (
+    Code,
+    FailedPreconditionError,
+    ResourceExhaustedError,
+    builtin_code,
+    error_class,
+)
 
 _WARMING_MEMORY = 64 << 20
 
@@ -91,11 +94,9 @@ def _config(env: Env, folder: str | None) -> CacheConfig:
 
 
 @contextlib.contextmanager
-def _opened(config: CacheConfig) -> Iterator["DiskFolder"]:
-    from tfvfs.cache._internal import disk_folder
-
+def _opened(config: CacheConfig) -> Iterator[DiskFolder]:
     assert config.disk_dir is not None
-    disk = disk_folder(config.disk_dir)
+    disk = DiskFolder.at(config.disk_dir)
     try:
         yield disk
     except OSError as error:
@@ -133,7 +134,7 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
             )
         for_each(env, read, sorted(sizes), failures, width=_FILES_AT_ONCE)
         # The tier hides its troubles from a reader, so a read proves nothing.
-        kept = [stat for uri, stat in versions.items() if env.is_on_disk(uri, stat)]
+        kept = [stat for uri, stat in versions.items() if is_on_disk(env, uri, stat)]
         if kept or not sizes:
             size = byte_size(sum(stat.length for stat in kept))
             click.echo(f"{counted(len(kept), 'file')} in the disk cache, {size}")
@@ -145,7 +146,7 @@ def warm_up(env: Env, uris: Sequence[str]) -> None:
 
 
 def _sizes(env: Env, uri: str) -> dict[str, int]:
-    env.is_on_disk(uri, FileStatistics())  # It raises for a scheme that is never kept there.
+    is_on_disk(env, uri, FileStatistics())  # It raises for a scheme that is never kept there.
     if not (stat := env.stat(uri)).is_directory:
         return {uri: stat.length}
     entries = (

@@ -18,8 +18,13 @@ from tfvfs.cli._output import Failures, Progress
 from tfvfs.cli._parallel import for_each
 from tfvfs.filesystems import FileCopy
 from tfvfs.plugins import Env
-from tfvfs.status import FailedPreconditionError, InvalidArgumentError, StatusError
-from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
+from tfvfs.status import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
+    StatusError,
+)
 
 
 @click.command()

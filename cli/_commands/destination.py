@@ -12,11 +12,12 @@ from tfvfs.plugins import Env
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     StatusError,
 )
-from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 
 class Destination:

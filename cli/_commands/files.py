@@ -8,8 +8,7 @@ from tfvfs.cli._options import NAME, reading_once
 from tfvfs.cli._output import Failures
 from tfvfs.cli._parallel import for_each
 from tfvfs.plugins import Env
-from tfvfs.status import NotFoundError
-from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
+from tfvfs.status import IsDirectoryError, NotDirectoryError, NotFoundError
 
 _CHUNK = 1 << 20
 

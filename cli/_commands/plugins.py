@@ -4,6 +4,7 @@ import click
 
 from tfvfs.cli._output import columns, print_json, printable
 from tfvfs.plugins import Env
+from tfvfs.plugins._internal import describe_schemes
 
 
 @click.command()
@@ -11,7 +12,7 @@ from tfvfs.plugins import Env
 @click.pass_obj
 def plugins(env: Env, as_json: bool) -> None:
     """List the schemes, where each came from, and its capabilities."""
-    found = env.describe_schemes()
+    found = describe_schemes(env)
     if as_json:
         print_json(found)
         return

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import click
 
+from tfvfs._system import given, under
 from tfvfs.cli._cluster import cluster_options
 from tfvfs.cli._output import columns, shape_text
 from tfvfs.plugins import Env
@@ -59,7 +60,7 @@ def run(
     With --records it writes one .npz file for each shard. A second run finishes what is missing.
     """
     from tfvfs.runtime import load
-    from tfvfs.runtime._internal import choose_signature, evaluate
+    from tfvfs.runtime._internal import BatchJob, choose_signature, evaluate
 
     if fetch and signature is not None:
         raise click.UsageError("Pass --signature or --fetch, not both.")
@@ -72,18 +73,9 @@ def run(
     if records and output is not None:
         from tfvfs.cli._commands.batch import run_batch
 
-        run_batch(
-            env,
-            session,
-            choose_signature(session, signature),
-            records,
-            output,
-            feed=feed,
-            shard_count=shards,
-            batch_size=batch_size or 128,
-            scheduler=scheduler,
-            workers=workers,
-        )
+        signature, batch_size = choose_signature(session, signature), batch_size or 128
+        job = BatchJob(env, session, signature, records, output, feed, shards, batch_size)
+        run_batch(env, job, scheduler, workers)
         return
     outputs = evaluate(session, signature, fetch, feeds)
     if output is None:
@@ -120,12 +112,11 @@ def write_outputs(outputs: "Mapping[str, NDArray[Any]]", folder: str, env: Env) 
     """Write ``NAME.npy`` for each, and give their URIs. A name's ``/`` or ``:`` is %-escaped."""
     import numpy as np
 
-    from tfvfs.formats._internal import given, join
     from tfvfs.runtime._internal import storable
 
     arrays = {name: storable(name, array) for name, array in outputs.items()}
     env.recursively_create_dir(given(folder))
-    written = {name: join(folder, quote(name, safe="") + ".npy") for name in arrays}
+    written = {name: under(folder, quote(name, safe="") + ".npy") for name in arrays}
     for name, array in arrays.items():
         with env.open(written[name], "wb") as file:
             np.lib.format.write_array(file, array, allow_pickle=False)

@@ -35,13 +35,13 @@ def verify(env: Env, uris: tuple[str, ...], as_json: bool) -> None:
 
     URI is anything that inspect takes. The exit status is 1 unless all are intact.
     """
-    from tfvfs.formats._internal import Findings, check
+    from tfvfs.formats._internal import Findings
 
     results = []
     for uri in uris:
         findings = Findings(uri)
         try:
-            check(env, findings, partial(Progress, env))
+            findings.check(env, partial(Progress, env))
         except StatusError as error:
             findings.error = described(error)
             say(findings.error)

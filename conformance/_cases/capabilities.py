@@ -4,14 +4,14 @@ Env looks again before it trusts a driver, which hides a broken promise until tw
 So some of these cases call the driver itself.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable
 
 from tfvfs.conformance._case import CHANGES, MAY_WRITE, WRITES, Cases
 from tfvfs.conformance._faults import Faulty
 from tfvfs.conformance._trial import Mismatch, Tree, Trial
-from tfvfs.filesystems import Condition, FileStatistics
-from tfvfs.filesystems._internal import drain, same_version
+from tfvfs.filesystems import Condition, FileStatistics, as_body, read_up_to, same_version
 from tfvfs.status import Code
 
 cases = Cases()
@@ -64,7 +64,10 @@ def _read(t: Trial, condition: Condition) -> tuple[bytes, FileStatistics | None]
 
     def read() -> tuple[bytes, FileStatistics | None] | None:
         chunk = driver.read(path, 1, 2, condition)
-        return None if chunk is None else (drain(chunk.data, 2), chunk.stat)
+        if chunk is None:
+            return None
+        with contextlib.closing(as_body(chunk.data)) as body:
+            return read_up_to(body, 2), chunk.stat
 
     return t.direct("read 2 bytes of 'file'", read)
 

@@ -90,7 +90,7 @@ def _among(methods: tuple[str, ...], method: str, path: str) -> bool:
 @cases.add("rename_file", "A rename that fails loses no byte.", WRITES, once=True)
 def failure_loses_nothing(t: Trial) -> None:
     t.given({"source": b"content"})
-    for methods in (("rename", "copy", "commit"), ("rename", "delete")):
+    for methods in (("move", "copy", "commit"), ("move", "delete")):
         faulty = Faulty(t, Code.PERMISSION_DENIED, functools.partial(_among, methods))
         with t.raises(Code.PERMISSION_DENIED):
             faulty.env.rename_file(faulty.uri("source"), faulty.uri("target"))
@@ -128,7 +128,7 @@ def refuses_the_root(t: Trial) -> None:
     while not driver.is_root(root) and paths.parent(root) != root:
         root = paths.parent(root)
     # No call gets through to the store but the look at the root, so nothing can be deleted.
-    faulty = Faulty(t, Code.INTERNAL, lambda method, path: method != "stat")
+    faulty = Faulty(t, Code.INTERNAL, lambda method, path: method not in ("stat", "access"))
     # Credentials that are good for the suite's folder need not reach the root.
     with t.raises(Code.FAILED_PRECONDITION, Code.PERMISSION_DENIED):
         faulty.env.delete_recursively(f"{SCHEME}://{'/' if t.scheme == 'file' else root}")

@@ -102,7 +102,7 @@ def close(t: Trial) -> None:
 
     # A driver that was registered as an object is the only one, and others still need it.
     factory = scheme.factory()
-    closes = isinstance(factory, type) and issubclass(factory, Driver) and factory.api_version > 1
+    closes = isinstance(factory, type) and issubclass(factory, Driver)
     if closes and getattr(factory, "close", None) is not Driver.close:
         _leaves_nothing("a driver that is closed", use_another, 2)
     if writer is not None:
@@ -179,6 +179,7 @@ def _forked(t: Trial, work: Callable[[], object]) -> Iterator[_Child]:
     "processes",
     "A driver works in forked children and in their parent at once; after_fork drops what they "
     "must not share.",
+    "survives_fork",
     once=True,
 )
 def fork(t: Trial) -> None:
@@ -228,6 +229,7 @@ def _no_descriptors() -> Iterator[None]:
     "processes",
     "A commit that had no connection publishes the whole file when it is repeated, or fails.",
     WRITES,
+    "survives_fork",
     once=True,
 )
 def commit_with_no_connection(t: Trial) -> None:
@@ -238,6 +240,7 @@ def commit_with_no_connection(t: Trial) -> None:
 @cases.add(
     "processes",
     'A driver that cannot open a connection gives an error, never "missing" or "empty".',
+    "survives_fork",
     once=True,
 )
 def no_connection(t: Trial) -> None:

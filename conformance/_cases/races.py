@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from tfvfs.conformance._case import CHANGES, THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.racing import observed, race, rounds, slowly
 from tfvfs.conformance._trial import Mismatch, SetUpFailed, Trial
-from tfvfs.filesystems import Condition, Writer
-from tfvfs.filesystems._internal import discard
+from tfvfs.filesystems import Condition, Writer, discard
 from tfvfs.status import AbortedError, AlreadyExistsError, Code, NotFoundError
 
 cases = Cases()

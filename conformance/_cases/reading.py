@@ -5,8 +5,8 @@ import contextlib
 from tfvfs.cache._internal import BLOCK_SIZE
 from tfvfs.conformance._case import Cases
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import Condition
-from tfvfs.filesystems._internal import OPENING_BYTES, as_body, read_up_to
+from tfvfs.filesystems import Condition, as_body, read_up_to
+from tfvfs.filesystems._internal import RemoteFile
 from tfvfs.status import Code, StatusError
 
 cases = Cases()
@@ -78,11 +78,11 @@ def into_a_buffer(t: Trial) -> None:
 
 @cases.add("read", "A range anywhere in a file gives exactly its bytes.", once=True)
 def block_edges(t: Trial) -> None:
-    data = t.random.randbytes(OPENING_BYTES + 3 * BLOCK_SIZE + 1)
+    data = t.random.randbytes(RemoteFile.OPENING_BYTES + 3 * BLOCK_SIZE + 1)
     t.given({"file": data})
     edges = range(len(data) - 1, 0, -BLOCK_SIZE)
     spans = [(edge + shift, n) for edge in edges for shift, n in ((0, 1), (-1, 2), (-1, 1))]
-    for offset, n in [*spans, (1, len(data) - 1), (OPENING_BYTES, BLOCK_SIZE)]:
+    for offset, n in [*spans, (1, len(data) - 1), (RemoteFile.OPENING_BYTES, BLOCK_SIZE)]:
         t.env.flush_caches()
         with t.env.new_random_access_file(t.uri("file")) as file:
             t.expect(file.read(offset, n), data[offset : offset + n])
@@ -90,7 +90,7 @@ def block_edges(t: Trial) -> None:
 
 @cases.add("read", "A file that ends at or next to a block's edge reads back whole.", once=True)
 def sizes_at_block_edges(t: Trial) -> None:
-    edges = (BLOCK_SIZE, OPENING_BYTES, OPENING_BYTES + BLOCK_SIZE)
+    edges = (BLOCK_SIZE, RemoteFile.OPENING_BYTES, RemoteFile.OPENING_BYTES + BLOCK_SIZE)
     files = {f"size-{e + d}": t.random.randbytes(e + d) for e in edges for d in (-1, 0, 1)}
     t.given(files)
     for name, data in files.items():

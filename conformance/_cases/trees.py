@@ -1,4 +1,4 @@
-"""Scans and moves of whole trees, and the shortcuts that a version 2 driver may offer."""
+"""Scans and moves of whole trees, and the shortcuts that a driver may offer."""
 
 import contextlib
 import functools
@@ -6,8 +6,7 @@ import itertools
 
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._trial import Trial, with_parents
-from tfvfs.filesystems import Condition, Writer
-from tfvfs.filesystems._internal import as_body, read_into, same_version
+from tfvfs.filesystems import Condition, Writer, as_body, read_into, same_version
 from tfvfs.status import Code, UnimplementedError
 
 cases = Cases()

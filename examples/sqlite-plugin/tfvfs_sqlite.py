@@ -21,7 +21,6 @@ def key(path: str) -> tuple[str, str]:
 
 
 class SqliteDriver(tfvfs.Driver):
-    api_version = 1
     schemes = ("sqlite",)
     capabilities = tfvfs.Capabilities(
         conditional_reads=True,

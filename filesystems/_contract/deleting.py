@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Mapping
 
 from tfvfs._system import parallel_map, paths, stopping
-from tfvfs.filesystems._contract.errors import as_status, fast_path
+from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.status import (
@@ -24,20 +24,20 @@ _PASSES = 8
 
 
 def delete_tree(guards: Guards, path: str) -> None:
-    driver = guards.driver
+    backend = guards.backend
     path = path.rstrip("/") or path  # With the slash, the system would follow a link.
     try:
         guards.writable()
         stat = guards.stat(path, guards.stat_link)
         if stat.is_directory:
             guards.removable(path, "delete")
-    except Exception as error:
-        raise _with_counts(as_status(driver, error), "", 0, 1) from error.__cause__
+    except StatusError as error:
+        raise _with_counts(error, "", 0, 1) from error.__cause__
 
     sweep = _Sweep(guards)
     if stat.is_directory:
         sweep.directory(path)
-    elif sweep.attempt(driver.delete, path, False) and driver.capabilities.object_store:
+    elif sweep.attempt(backend.delete, path, False) and backend.facts.capabilities.object_store:
         with contextlib.suppress(PermissionDeniedError):  # Listing may be denied.
             if guards.is_directory(path):  # A prefix shared the object's name.
                 sweep.directory(path)
@@ -58,7 +58,7 @@ class _Sweep:
 
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._driver = guards.driver
+        self._backend = guards.backend
         self._unreachable = False
         self.files: set[str] = set()
         self.directories: set[str] = set()
@@ -71,12 +71,12 @@ class _Sweep:
         stopping.check()
         try:
             call(path)
-        except Exception as error:
-            status = as_status(self._driver, error)
-            if not isinstance(status, ABSENT):
-                self._unreachable = isinstance(status, UnavailableError | DeadlineExceededError)
-                self._failed(path, is_directory, status)
-                return False
+        except ABSENT:
+            pass
+        except StatusError as error:
+            self._unreachable = isinstance(error, UnavailableError | DeadlineExceededError)
+            self._failed(path, is_directory, error)
+            return False
         return True
 
     def _failed(self, path: str, is_directory: bool, error: StatusError) -> None:
@@ -91,8 +91,8 @@ class _Sweep:
                 self.directories.add(path)
 
     def _flat_or_walk(self, root: str) -> None:
-        object_store = self._driver.capabilities.object_store
-        with fast_path(self._driver):
+        object_store = self._backend.facts.capabilities.object_store
+        with fast_path:
             # With no key under it, the store keeps the directory in some other way.
             if object_store and self._delete_listed_keys(root):
                 # MinIO hides the keys under p/ until the object p is gone, so look again.
@@ -120,7 +120,7 @@ class _Sweep:
         for entry in list(self._guards.children(path)):
             if entry.is_directory and entry.name:
                 self._remove_directories(f"{path}/{entry.name}")
-        self.attempt(self._driver.remove_dir, path, True)
+        self.attempt(self._backend.remove_dir, path, True)
 
     def _delete_listed_keys(self, root: str) -> bool:
         """Whether there was any key that has not failed before."""
@@ -133,7 +133,7 @@ class _Sweep:
         while batch := list(itertools.islice(keys, _BATCH)):
             found = True
             try:
-                failures = self._driver.delete_keys(batch)
+                failures = self._backend.delete_many(batch)
             except PermissionDeniedError as error:
                 failures = dict.fromkeys(batch, error)
             except UnimplementedError:
@@ -146,9 +146,9 @@ class _Sweep:
             self._count(failures)
         return found
 
-    def _count(self, failures: Mapping[str, Exception]) -> None:
+    def _count(self, failures: Mapping[str, StatusError]) -> None:
         for key, failure in failures.items():
-            self._failed(key.removesuffix("/"), key.endswith("/"), as_status(self._driver, failure))
+            self._failed(key.removesuffix("/"), key.endswith("/"), failure)
 
     def _walk(self, root: str) -> None:
         def unlisted(name: str, error: StatusError) -> None:
@@ -157,20 +157,20 @@ class _Sweep:
                 raise error
 
         def delete(path: str) -> bool:
-            return self.attempt(self._driver.delete, path, False)
+            return self.attempt(self._backend.delete, path, False)
 
         files: list[str] = []
         directories = [root]
         for entry in TreeWalk(self._guards, root, on_error=unlisted):
             descend = entry.is_directory and not entry.is_link
             (directories if descend else files).append(f"{root}/{entry.name}")
-        remote = self._driver.capabilities.cacheable
+        remote = not self._backend.facts.capabilities.local
         list(parallel_map(delete, files) if remote else map(delete, files))
         blocked = {paths.parent(path) for path in self.files}
         for directory in reversed(directories):
             if (
                 directory in blocked
                 or directory in self.directories
-                or not self.attempt(self._driver.remove_dir, directory, True)
+                or not self.attempt(self._backend.remove_dir, directory, True)
             ):
                 blocked.add(paths.parent(directory))

@@ -17,10 +17,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tfvfs._system import PASSING, join, layouts, liveness, logger, loosely, redact, stopping
-from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._contract.leftovers import sweep
-from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, write_whole
+from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics
 from tfvfs.status import (
     AbortedError,
     CancelledError,
@@ -44,7 +43,7 @@ class Exclusion:
 
     def is_needed(self, path: str, condition: Condition) -> bool:
         """Whether it is up to us to keep the condition."""
-        return condition != ALWAYS and not self._guards.driver.honours(path, condition)
+        return condition != ALWAYS and not self._guards.backend.facts.honours(path, condition)
 
     def in_turn(self, path: str, call: Callable[[], T]) -> T:
         """Makes the call while no other that is in turn for ``path`` runs."""
@@ -89,13 +88,13 @@ class _Intent(stopping.Stop):
 
     def put(self) -> None:
         sent = time.monotonic()
-        write_whole(self._guards.driver, self.path, ALWAYS, [b"." * (next(self._beats) % 999)])
+        self._guards.put(self.path, [b"." * (next(self._beats) % 999)])
         if not self.requested:
             self._until = sent + liveness.LEASE
 
     def remove(self) -> None:
         with contextlib.suppress(Exception), stopping.briefly():
-            self._guards.driver.delete(self.path)
+            self._guards.backend.delete(self.path)
 
     def during(self, call: Callable[[], T]) -> T:
         try:
@@ -137,9 +136,9 @@ class _Queue:
         try:
             intent.put()
             self._look(intent.path)
-        except Exception as error:
+        except Exception:
             intent.remove()
-            raise as_status(self._guards.driver, error) from error.__cause__
+            raise
         if self._watches:
             intent.remove()
         return not self._watches
@@ -191,7 +190,7 @@ class _Queue:
             is_own = liveness.is_this_process(writer) and liveness.has_ended(writer)
             if is_own or watch.silence > liveness.LAPSE:
                 with contextlib.suppress(StatusError, OSError):
-                    self._guards.driver.delete(path)
+                    self._guards.backend.delete(path)
             else:
                 watches[path] = watch
         self._watches = watches

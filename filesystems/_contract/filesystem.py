@@ -2,54 +2,40 @@
 
 import contextlib
 import errno
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
 
-from tfvfs._system import paths, split_uri
+from tfvfs._system import paths, split_uri, starting_again
+from tfvfs.filesystems._backend import Backend, Opening, Way, Writing
 from tfvfs.filesystems._contract.deleting import delete_tree
-from tfvfs.filesystems._contract.errors import Operation, as_status
+from tfvfs.filesystems._contract.errors import Operation, fast_path
 from tfvfs.filesystems._contract.exclusion import Exclusion
 from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.glob import matching_paths
 from tfvfs.filesystems._contract.guards import Guards, not_empty
 from tfvfs.filesystems._contract.walking import TreeWalk
-from tfvfs.filesystems._driver import (
-    Condition,
-    Driver,
-    Entry,
-    FileStatistics,
-    Reader,
-    changed,
-    same_version,
-)
+from tfvfs.filesystems._driver import Condition, Entry, FileStatistics, Reader, Writer
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
 from tfvfs.filesystems._files.staging import StagedWriter
 from tfvfs.filesystems._files.writable import WritableFile
+from tfvfs.filesystems._toolkit import changed, same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     StatusError,
     UnimplementedError,
     UnknownError,
 )
-from tfvfs.status._internal import ABSENT, IsDirectoryError, NotDirectoryError
+from tfvfs.status._internal import ABSENT
 
-
-class Cache(Protocol):
-    """What a scheme's cache layer adds to its driver."""
-
-    def open_cached(self, path: str, fresh: bool) -> Reader: ...
-
-    def open_pinned(self, path: str, stat: FileStatistics) -> Reader: ...
-
-    def keep(self, path: str, stat: FileStatistics, content: bytes) -> None: ...
+_NEWEST, _FRESH = Opening(), Opening(fresh=True)
 
 
 class FileSystem:
@@ -60,25 +46,23 @@ class FileSystem:
 
     def __init__(
         self,
-        driver: Driver,
+        backend: Backend,
         strict: bool,
         secrets: Sequence[str],
-        cache: Cache | None,
         takes_turns: bool = True,
     ) -> None:
-        self.driver = driver
-        self.guards = Guards(driver, strict or not driver.capabilities.object_store)
+        self.backend = backend
+        self.guards = Guards(backend, strict or not backend.facts.capabilities.object_store)
         self.exclusion = Exclusion(self.guards, takes_turns)
         self._secrets = secrets
-        self._cache = cache
 
     def operation(self, name: str, uri: str, target: str = "") -> Operation:
-        return Operation(self.driver, self._secrets, name, uri, target)
+        return Operation(self._secrets, name, uri, target)
 
     def path(self, uri: str) -> str:
         if "\0" in uri:
             raise InvalidArgumentError("a name cannot hold a NUL character")
-        return self.driver.resolve(split_uri(uri)[1])
+        return self.backend.facts.resolve(split_uri(uri)[1])
 
     # Reading.
 
@@ -88,7 +72,7 @@ class FileSystem:
             path = self.path(uri)
             reader = self.reader(path, follow)
             if follow and reader.seekable:
-                cheap = not self.driver.capabilities.cacheable  # To open it again costs no request.
+                cheap = self.backend.facts.capabilities.local  # To open it again costs no request.
                 reader = FollowingReader(reader, lambda: self.reader(path, True), cheap)
         return reader, self.operation("read", uri)
 
@@ -96,28 +80,32 @@ class FileSystem:
         with self.operation("open", uri):
             try:
                 return self.reader(self.path(uri), fresh, False), self.operation("read", uri)
-            except Exception as error:
-                if isinstance(as_status(self.driver, error), (*ABSENT, IsDirectoryError)):
-                    return None
-                raise
+            except (*ABSENT, IsDirectoryError):
+                return None
 
     def reader(self, path: str, fresh: bool, explain: bool = True) -> Reader:
         """``fresh`` overrides ``revalidate_after``. ``explain`` tells a directory from nothing."""
         # The read goes first, so that a file that exists costs no other request.
         try:
-            if (handle := self.driver.open_read(path)) is not None:
-                return handle
-            cache = self._cache
-            return cache.open_cached(path, fresh) if cache else RangeReader(self.driver, path)
-        except Exception as error:
-            status = as_status(self.driver, error)
-            if isinstance(status, PermissionDeniedError) and self.driver.capabilities.object_store:
+            return self._open(path, _FRESH if fresh else _NEWEST)
+        except StatusError as error:
+            if (
+                isinstance(error, PermissionDeniedError)
+                and self.backend.facts.capabilities.object_store
+            ):
                 self.guards.file(path)  # A role whose listing is limited gets this for a miss too.
-            if not isinstance(status, (*ABSENT, UnknownError) if explain else UnknownError):
+            if not isinstance(error, (*ABSENT, UnknownError) if explain else UnknownError):
                 raise
+            failure = error
         if self.guards.is_directory(path):
             raise IsDirectoryError("is a directory")
-        raise self.guards.why_missing(path, status)
+        raise self.guards.why_missing(path, failure)
+
+    def _open(self, path: str, options: Opening) -> Reader:
+        try:
+            return self.backend.open(path, options)
+        except UnimplementedError:
+            return RangeReader(self.backend, path, options.version)
 
     def open_version(self, uri: str, stat: FileStatistics) -> tuple[Reader, Operation]:
         with self.operation("open", uri):
@@ -129,30 +117,25 @@ class FileSystem:
         try:
             if stat.signature is None:
                 reader = self.reader(path, True, False)
-            elif (handle := self.driver.open_read(path)) is not None:
-                reader = handle
-            elif self._cache:
-                return self._cache.open_pinned(path, stat)
             else:
-                return RangeReader(self.driver, path, stat)
-        except Exception as error:
-            if isinstance(as_status(self.driver, error), (*ABSENT, IsDirectoryError)):
-                raise changed() from None
-            raise
+                reader = self._open(path, Opening(version=stat))
+        except (*ABSENT, IsDirectoryError):
+            raise changed() from None
         if not same_version(stat, reader.stat):
             reader.close()
             raise changed()
         return reader
 
-    def read_bytes(self, uri: str, attempts: int = 3) -> bytes:
+    def read_bytes(self, uri: str) -> bytes:
+        return starting_again(lambda: self._read_bytes(uri), 3, (DataLossError,))
+
+    def _read_bytes(self, uri: str) -> bytes:
         reader, operation = self.open_reader(uri)
-        try:
-            with operation, contextlib.closing(reader):
+        with operation:
+            try:
                 return reader.read(0, -1)
-        except (AbortedError, DataLossError):
-            if attempts == 1:
-                raise
-        return self.read_bytes(uri, attempts - 1)  # Nothing was handed out, so take the new one.
+            finally:
+                reader.close()
 
     def new_read_only_memory_region(self, uri: str) -> ReadOnlyMemoryRegion:
         reader, operation = self.open_reader(uri)
@@ -170,15 +153,19 @@ class FileSystem:
                 return self.reader(path, True, False)
             return self.pinned_reader(path, stat)
 
-        keep = functools.partial(self._cache.keep, path) if self._cache else None
-        return StagedWriter(self.guards, self.exclusion, path, reopen, keep)
+        return StagedWriter(self.guards, self.exclusion, path, reopen)
+
+    def _in_place(self, path: str, way: Way) -> Writer | None:
+        with fast_path:
+            return self.backend.write(path, Writing(way=way))
+        return None
 
     def new_writable_file(self, uri: str, *, keep_on_drop: bool = False) -> WritableFile:
         operation = self.operation("write", uri)
         with operation:
             path = self.path(uri)
             self.guards.target(path)
-            sink = self.driver.open_in_place(path, True)
+            sink = self._in_place(path, Way.TRUNCATED)
             sink = sink or self.staged(path).syncing()
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
@@ -187,7 +174,7 @@ class FileSystem:
         with operation:
             path = self.path(uri)
             self.guards.target(path)
-            sink = self.driver.open_in_place(path, False)
+            sink = self._in_place(path, Way.AT_THE_END)
             sink = sink or self.staged(path).appending(self.guards.find(path))
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
@@ -209,10 +196,10 @@ class FileSystem:
                 if if_match is not None and not self.guards.find(path):  # MinIO would create it.
                     raise AbortedError("the file was deleted since it was read")
             condition = Condition(if_match=if_match, if_absent=exclusive)
-            return WritableFile(self.staged(path).replacing(condition), operation)
+            return WritableFile(self.staged(path).replacing(Writing(condition)), operation)
 
     def _require_if_match(self, if_match: str | None) -> None:
-        can_keep = self.exclusion.enabled or self.driver.capabilities.conditional_writes
+        can_keep = self.exclusion.enabled or self.backend.facts.capabilities.conditional_writes
         if if_match is not None and not can_keep:
             raise UnimplementedError("if_match cannot be kept while conditions are ignored")
 
@@ -227,7 +214,7 @@ class FileSystem:
                     f"a {'directory' if stat.is_directory else 'file'} is there"
                 )
             self.guards.parent(path)
-            self.driver.make_dir(path)
+            self.backend.make_dir(path)
 
     def recursively_create_dir(self, uri: str) -> None:
         with self.operation("create directory", uri):
@@ -238,17 +225,15 @@ class FileSystem:
             if stat is not None or not path:  # "" is the working directory, as dirname gives it.
                 return
             self.guards.writable()
-            if self.driver.is_root(path):
+            if self.backend.facts.is_root(path):
                 self.guards.parent(path)
             for directory in [*self.guards.missing_ancestors(path), path]:
                 self.ensure_dir(directory)
 
     def ensure_dir(self, path: str) -> None:
         try:
-            self.driver.make_dir(path)
-        except Exception as error:
-            if not isinstance(as_status(self.driver, error), AlreadyExistsError):
-                raise
+            self.backend.make_dir(path)
+        except AlreadyExistsError as error:
             if not self.guards.is_directory(path):  # Otherwise another client made it first.
                 raise NotDirectoryError(f"{path} is a file, not a directory") from error
 
@@ -257,7 +242,7 @@ class FileSystem:
             path = self.path(uri)
             self.guards.writable()
             self.guards.file(path, self.guards.stat_link)
-            self.driver.delete(path)
+            self.backend.delete(path)
 
     def delete_dir(self, uri: str) -> None:
         with self.operation("delete directory", uri):
@@ -267,10 +252,10 @@ class FileSystem:
                 raise NotDirectoryError("is a file, not a directory")
             if any(self.guards.children(path)):
                 raise not_empty()
-            if self.driver.is_root(path):
+            if self.backend.facts.is_root(path):
                 cause = "refusing to delete a whole filesystem or bucket"
                 raise FailedPreconditionError(cause, errno=errno.EBUSY)
-            self.driver.remove_dir(path)
+            self.backend.remove_dir(path)
 
     def delete_recursively(self, uri: str) -> None:
         with self.operation("delete", uri):

@@ -18,7 +18,7 @@ def _flat_tree(guards: Guards, folder: str, stem: str, pages: int) -> _Tree | No
     page, keys = Page(), []
     with contextlib.suppress(UnimplementedError, PermissionDeniedError):
         for _ in range(pages):
-            page = guards.page(guards.driver.resolve(folder), stem, page.token, flat=True)
+            page = guards.page(guards.backend.facts.resolve(folder), stem, page.token, flat=True)
             keys += [entry.name for entry in page.entries]
             if page.token is None:
                 tree: _Tree = collections.defaultdict(list)
@@ -37,10 +37,10 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
     """The paths that match, sorted, with the literal parts spelt as in the pattern."""
     if not pattern:
         return []
-    driver = guards.driver
+    backend = guards.backend
     only_directories = pattern.endswith("/")
     parts = patterns.parse(pattern.rstrip("/") or pattern)
-    if driver.capabilities.buckets and parts[0].regex:
+    if backend.facts.capabilities.buckets and parts[0].regex:
         raise InvalidArgumentError("the name of a bucket or host cannot hold a wildcard")
 
     def step(part: patterns.Part, last: bool, folder: str) -> list[str]:
@@ -51,12 +51,12 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
             if tree is not None:
                 kinds = [e.is_directory for e in tree[folder] if e.name == part.stem]
             else:
-                stat = guards.find(driver.resolve(folder + part.stem))
+                stat = guards.find(backend.facts.resolve(folder + part.stem))
                 kinds = [stat.is_directory] if stat else []
             found = kinds and (all(kinds) or not directories)
             return [folder + part.stem] if found else []
-        path = driver.resolve(folder)
-        if not (driver.capabilities.object_store and folder.endswith("//")):
+        path = backend.facts.resolve(folder)
+        if not (backend.facts.capabilities.object_store and folder.endswith("//")):
             return matches(part, directories, folder, path)
         # A write to such a name keeps its "//", so those keys are the ones that are meant. If
         # there are none, the slash came from joining a folder that already ended in one.
@@ -81,11 +81,16 @@ def matching_paths(guards: Guards, pattern: str) -> list[str]:
     tree: _Tree | None = None
     for index, part in enumerate(parts, 1):
         visit = functools.partial(step, part, index == len(parts))
-        remote = driver.capabilities.cacheable and tree is None
+        remote = not backend.facts.capabilities.local and tree is None
         results = parallel_map(visit, folders) if remote else map(visit, folders)
         paths = [path for result in results for path in result]
         fans_out = len(folders) == 1 and len(paths) > 2 and index < len(parts)
-        if fans_out and tree is None and driver.capabilities.object_store and "//" not in pattern:
+        if (
+            fans_out
+            and tree is None
+            and backend.facts.capabilities.object_store
+            and "//" not in pattern
+        ):
             tree = _flat_tree(guards, folders[0], part.stem, 1 + len(paths) // 16)
         folders = [path + "/" for path in paths]
     return sorted(paths)

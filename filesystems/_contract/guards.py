@@ -2,47 +2,47 @@
 
 import contextlib
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tfvfs._system import paths, redact
-from tfvfs.filesystems._contract.errors import as_status, fast_path
-from tfvfs.filesystems._driver import Driver, Entry, FileStatistics, Page
+from tfvfs.filesystems._backend import Backend, Look, Writing
+from tfvfs.filesystems._contract.errors import fast_path
+from tfvfs.filesystems._driver import Entry, FileStatistics, Page
+from tfvfs.filesystems._toolkit import fill
 from tfvfs.status import (
     FailedPreconditionError,
+    IsDirectoryError,
+    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     StatusError,
     UnimplementedError,
 )
-from tfvfs.status._internal import ABSENT, IsDirectoryError, NotDirectoryError
+from tfvfs.status._internal import ABSENT
 
 
 class Guards:
     """Looks at a driver's paths. Unless ``strict``, parents and ancestors go unchecked."""
 
-    def __init__(self, driver: Driver, strict: bool) -> None:
-        self.driver = driver
+    def __init__(self, backend: Backend, strict: bool) -> None:
+        self.backend = backend
         self.strict = strict
 
     def find(self, path: str) -> FileStatistics | None:
         """What is at ``path``, if anything."""
         try:
-            return self.driver.stat(path)
-        except Exception as error:
-            if isinstance(as_status(self.driver, error), ABSENT):
-                return None
-            raise
+            return self.backend.stat(path)
+        except ABSENT:
+            return None
 
     def stat(
         self, path: str, look: Callable[[str], FileStatistics] | None = None
     ) -> FileStatistics:
         try:
-            return (look or self.driver.stat)(path)
-        except Exception as error:
-            status = as_status(self.driver, error)
-            if not isinstance(status, ABSENT):
-                raise
-        raise self.why_missing(path, status)
+            return (look or self.backend.stat)(path)
+        except ABSENT as error:
+            missing = error
+        raise self.why_missing(path, missing)
 
     def file(
         self, path: str, look: Callable[[str], FileStatistics] | None = None
@@ -54,23 +54,23 @@ class Guards:
 
     def stat_link(self, path: str) -> FileStatistics:
         """``driver.stat`` that takes a symbolic link for a file."""
-        with fast_path(self.driver):
-            return self.driver.stat_link(path)
+        with fast_path:
+            return self.backend.stat(path, Look.LINK)
         stat, name = self.find(path), path.rpartition("/")[2]
-        if (stat is None or stat.is_directory) and not self.driver.is_root(path):
+        if (stat is None or stat.is_directory) and not self.backend.facts.is_root(path):
             with self._unless_listing_is_denied():  # Only its parent's listing shows a link.
                 if any(
                     e.is_link and e.name == name for e in self.children(paths.parent(path), name)
                 ):
                     return FileStatistics()
-        return stat or self.driver.stat(path)
+        return stat or self.backend.stat(path)
 
     def page(self, path: str, prefix: str, token: object, flat: bool = False) -> Page:
         """A page of a listing, or of a flat one. It is empty if ``path`` is not a directory."""
         try:
-            page = (self.driver.walk_page if flat else self.driver.list_page)(path, prefix, token)
-        except Exception as error:
-            if token is not None or not isinstance(as_status(self.driver, error), ABSENT):
+            page = self.backend.list(path, prefix, token, flat)
+        except ABSENT:
+            if token is not None:
                 raise
             return Page()
         return Page([e for e in page.entries if e.name.startswith(prefix)], page.token)
@@ -82,22 +82,28 @@ class Guards:
             yield from (page := self.page(path, prefix, page.token, flat)).entries
 
     def is_directory(self, path: str) -> bool:
-        quick = self.driver.is_directory(path)
-        if quick is not None:
-            return quick
+        with fast_path:
+            return self.backend.stat(path, Look.KIND).is_directory
         stat = self.find(path)
         return stat is not None and stat.is_directory
 
     def writable(self) -> None:
-        if self.driver.capabilities.read_only:
+        if self.backend.facts.capabilities.read_only:
             raise UnimplementedError("this scheme is read-only")
 
     def removable(self, path: str, verb: str) -> None:
         """Passes if a directory may be taken away by this name."""
-        if self.driver.is_root(path):
+        if self.backend.facts.is_root(path):
             raise FailedPreconditionError(f"refusing to {verb} a whole filesystem or bucket")
-        if not self.driver.capabilities.object_store and path.rpartition("/")[2] in (".", ".."):
+        if not self.backend.facts.capabilities.object_store and path.rpartition("/")[2] in (
+            ".",
+            "..",
+        ):
             raise FailedPreconditionError(f'refusing to {verb} "." or ".."; name the directory')
+
+    def put(self, path: str, content: Iterable[bytes]) -> str | None:
+        """Writes a small file of ours, with no check and no condition."""
+        return fill(self.backend.write(path, Writing()), content)
 
     def target(self, path: str) -> None:
         """Passes if a file may be written at ``path``."""
@@ -108,7 +114,7 @@ class Guards:
         self.parent(path)
 
     def parent(self, path: str) -> None:
-        if self.driver.is_root(path):
+        if self.backend.facts.is_root(path):
             raise NotFoundError("no such bucket; tfvfs does not create buckets")
         parent = paths.parent(path)
         if not self.strict or not parent:
@@ -135,7 +141,7 @@ class Guards:
         missing: list[str] = []
         with self._unless_listing_is_denied():
             while (above := paths.parent(path)) and above != path:
-                if self.driver.is_root(above):
+                if self.backend.facts.is_root(above):
                     break
                 stat = self.find(above)
                 if stat is not None and not stat.is_directory:
@@ -147,7 +153,7 @@ class Guards:
 
     def _unless_listing_is_denied(self) -> contextlib.suppress:
         """A role may be allowed to write a key, yet not to look around it."""
-        lenient = self.driver.capabilities.object_store
+        lenient = self.backend.facts.capabilities.object_store
         return contextlib.suppress(*[PermissionDeniedError] if lenient else [])
 
 

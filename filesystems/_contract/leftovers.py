@@ -26,7 +26,7 @@ def sweep(guards: Guards, folder: str, entries: Iterable[Entry]) -> None:
                     if is_older(guards, path, entry, 30 * liveness.DAY):
                         delete_tree(guards, path)
                 elif is_dead or is_older(guards, path, entry, liveness.DAY):
-                    guards.driver.delete(path)
+                    guards.backend.delete(path)
 
 
 def is_older(guards: Guards, path: str, entry: Entry, seconds: float) -> bool:

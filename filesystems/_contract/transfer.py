@@ -4,25 +4,17 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tfvfs._system import layouts, loosely, stopping
-from tfvfs.filesystems._contract.errors import Operation, as_status, fast_path
+from tfvfs.filesystems._backend import Backend, Way, Writing
+from tfvfs.filesystems._contract.errors import Operation, fast_path
 from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._driver import (
-    ALWAYS,
-    Access,
-    Condition,
-    Driver,
-    FileStatistics,
-    Writer,
-    fill,
-    same_version,
-    write_whole,
-)
+from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, Writer
 from tfvfs.filesystems._files.staging import pieces
+from tfvfs.filesystems._toolkit import fill, same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
@@ -68,7 +60,7 @@ class Transfer:
         self._origin = origin
         self._destination = destination
         self._uris = (file.source, file.target)
-        self._one_driver = origin.driver is destination.driver
+        self._one_backend = origin.backend is destination.backend
 
     def copy(self, name: str = "copy") -> FileStatistics | None:
         """Returns the version that was copied, or None if the source is the target."""
@@ -109,9 +101,9 @@ class Transfer:
             stat = self._check("rename")
             if stat is None:
                 return
-            if self._one_driver:
-                with fast_path(self._origin.driver):
-                    self._origin.driver.rename(self._source, self._target)
+            if self._one_backend:
+                with fast_path:
+                    self._origin.backend.move(self._source, self._target)
                     return
             self.delete_source(self._copy_for_a_move(stat))
 
@@ -138,13 +130,13 @@ class Transfer:
                 missing = missing or reworded(error, f"the target: {error}")
         if missing is not None:
             raise missing
-        if self._one_driver and self._origin.driver.same_file(self._source, self._target):
+        if self._one_backend and self._origin.backend.facts.same_file(self._source, self._target):
             return None
         # A copy onto itself is harmless where writes are atomic, but a rename never is.
-        careful = name == "rename" or not self._destination.driver.capabilities.atomic_writes
-        if self._one_driver:
+        careful = name == "rename" or not self._destination.backend.facts.capabilities.atomic_writes
+        if self._one_backend:
             alike = loosely(self._source) == loosely(self._target)
-            careful = alike and not self._origin.driver.direct
+            careful = alike and not self._origin.backend.facts.capabilities.local
         with self._operation(name, self._destination):
             stopping.check()
             careful = careful and self.file.found != "nothing"
@@ -160,10 +152,10 @@ class Transfer:
         """Copies, and returns the version that was copied. ABORTED if one that was listed is gone.
         A copy on the server takes no condition."""
         origin, is_pinned = self._origin, self.file.stat is not None
-        if self._one_driver:
-            with fast_path(origin.driver):
+        if self._one_backend:
+            with fast_path:
                 try:
-                    self.signature = origin.driver.copy(self._source, self._target, stat)
+                    self.signature = origin.backend.copy(self._source, self._target, stat)
                 except NotFoundError:
                     if is_pinned and origin.guards.find(self._source) is None:
                         raise AbortedError("it was deleted after it was listed") from None
@@ -174,32 +166,29 @@ class Transfer:
         with contextlib.closing(
             origin.pinned_reader(source, stat) if is_pinned else origin.reader(source, True)
         ) as reader:
-            limit = origin.driver.access_rights(source)
+            limit = origin.backend.access(source)
             with self._operation(name, self._destination):
                 # A disk takes the blocks as they are. A remote writer may spend a request on each.
-                gathers = (
-                    self._destination.driver.capabilities.cacheable and not origin.driver.direct
+                gathers = not any(
+                    end.backend.facts.capabilities.local for end in (origin, self._destination)
                 )
                 content = pieces(reader) if gathers else reader.pieces(0, sys.maxsize)
-                writer = self._writer(reader.stat, condition)
-                if like or limit:
-                    writer.permit(like, limit and (limit if self._one_driver else limit.portable()))
+                limit = limit and (limit if self._one_backend else limit.portable())
+                writer = self._writer(reader.stat, Writing(condition, like=like, limit=limit))
                 self.signature = fill(writer, self._hashed(content) if self._hashing else content)
             self.copied = reader.stat
             return reader.stat
 
-    def _writer(self, stat: FileStatistics, condition: Condition) -> Writer:
-        driver, target = self._destination.driver, self._target
+    def _writer(self, stat: FileStatistics, options: Writing) -> Writer:
+        def opened(options: Writing) -> Writer:
+            if options.condition == ALWAYS:
+                return self._destination.backend.write(self._target, options)
+            return self._destination.staged(self._target).replacing(options)
 
-        def open_write(condition: Condition) -> Writer:
-            if self._one_driver:
-                with fast_path(driver):
-                    return driver.open_like(self._source, stat, target, condition)
-            return driver.open_write(target, condition)
-
-        if condition == ALWAYS:
-            return open_write(condition)
-        return self._destination.staged(target).replacing(condition, open_write)
+        if self._one_backend:
+            with fast_path:
+                return opened(replace(options, way=Way.LIKE, stat=stat, source=self._source))
+        return opened(options)
 
     def _hashed(self, content: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
         import hashlib
@@ -210,20 +199,20 @@ class Transfer:
             yield piece
         self.md5 = digest.hexdigest()
 
-    def doubts(self, signature: str | None) -> list[tuple[Driver, str]]:
+    def doubts(self, signature: str | None) -> list[tuple[Backend, str]]:
         """The ends at which bytes may have changed unseen. The copy has ``signature``."""
         if self.md5 is None or self.copied is None:
             return []
         copy = FileStatistics(self.copied.length, signature=signature)
         ends = (
-            (self._origin.driver, self._source, self.copied),
-            (self._destination.driver, self._target, copy),
+            (self._origin.backend, self._source, self.copied),
+            (self._destination.backend, self._target, copy),
         )
-        return [(driver, path) for driver, path, stat in ends if self._is_in_doubt(driver, stat)]
+        return [(backend, path) for backend, path, stat in ends if self._is_in_doubt(backend, stat)]
 
-    def _is_in_doubt(self, driver: Driver, stat: FileStatistics) -> bool:
-        checks = driver.checks_transfers()
-        if checks or (checksum := stat.signature and driver.checksum(stat)) == self.md5:
+    def _is_in_doubt(self, backend: Backend, stat: FileStatistics) -> bool:
+        checks = backend.facts.checks_transfers()
+        if checks or (checksum := stat.signature and backend.facts.checksum(stat)) == self.md5:
             return False
         return checks is False or len(checksum or "") == len(self.md5 or "")
 
@@ -231,12 +220,12 @@ class Transfer:
         self, stat: FileStatistics, condition: Condition = ALWAYS, like: Access | None = None
     ) -> FileStatistics:
         """The source will be deleted, so what is in doubt is read again, past the cache."""
-        ends = self._origin.driver, self._destination.driver
-        self._hashing |= not all(driver.checks_transfers() for driver in ends)
+        ends = self._origin.backend, self._destination.backend
+        self._hashing |= not all(backend.facts.checks_transfers() for backend in ends)
         copied = self._copy("rename", stat, condition, like)
         md5 = self.md5
-        for driver, path in self.doubts(self.signature):
-            for _ in self._hashed(pieces(RangeReader(driver, path))):
+        for backend, path in self.doubts(self.signature):
+            for _ in self._hashed(pieces(RangeReader(backend, path))):
                 stopping.check()
             if self.md5 != md5:
                 raise DataLossError("the copy differs from the source, so the source stays")
@@ -244,23 +233,24 @@ class Transfer:
 
     def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""
-        driver, self._source = self._origin.driver, self._origin.path(self._uris[0])
+        backend, self._source = self._origin.backend, self._origin.path(self._uris[0])
         try:
             stopping.check()
-            with fast_path(driver):
-                return driver.delete_version(self._source, copied)
-            if not same_version(copied, driver.stat(self._source)):
+            with fast_path:
+                return backend.delete(self._source, copied)
+            if not same_version(copied, backend.stat(self._source)):
                 raise AbortedError()
             stopping.check()
-            driver.delete(self._source)
-        except Exception as error:
-            status = as_status(driver, error)
+            backend.delete(self._source)
+        except StatusError as status:
             if isinstance(status, AbortedError):
                 cause = "the source changed meanwhile, so it stays; the target has its old version"
                 raise self._operation("rename").failure(AbortedError(cause)) from None
             if not isinstance(status, ABSENT):
                 cause = f"the target is complete, but the source stays: {status}"
-                raise self._operation("rename").failure(reworded(status, cause)) from error
+                raise self._operation("rename").failure(
+                    reworded(status, cause)
+                ) from status.__cause__
 
     def _two_names_for_one_file(self, stat: FileStatistics) -> bool:
         """Two schemes may serve one store, and a store may ignore case or a doubled slash. Then a
@@ -275,8 +265,8 @@ class Transfer:
             f"{folder}{layouts.OURS}{name}.{token}.probe"
             for folder, name in map(layouts.split, (self._source, self._target))
         )
-        write_whole(self._destination.driver, written, ALWAYS, [])
+        self._destination.guards.put(written, [])
         try:
             return self._origin.guards.find(watched) is not None
         finally:
-            self._destination.driver.delete(written)
+            self._destination.backend.delete(written)

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tfvfs._system import liveness
-from tfvfs.filesystems._contract.errors import as_status
+from tfvfs._system import liveness, starting_again
+from tfvfs.filesystems._backend import Way, Writing
+from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, fill
-from tfvfs.status import AbortedError, Code, FailedPreconditionError, UnimplementedError
+from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics
+from tfvfs.filesystems._toolkit import fill
+from tfvfs.status import AbortedError, AlreadyExistsError, FailedPreconditionError, NotFoundError
 
 _TRIES = 200
 _FALSE_REFUSALS = 3
@@ -28,22 +30,23 @@ class SharedFile:
         self._filesystem, self._uri, self._limit = filesystem, uri, limit
 
     def read(self) -> Content | None:
-        for _ in range(_TRIES):
-            with contextlib.suppress(AbortedError):
-                if (found := self._filesystem.find_reader(self._uri, True)) is None:
-                    return None
-                with found[1], contextlib.closing(found[0]) as reader:
-                    if reader.stat.length > self._limit:
-                        raise FailedPreconditionError(f"it is over {self._limit >> 20} MiB")
-                    return Content(reader.read(0, -1), reader.stat)
-        raise self._busy()
+        try:
+            return starting_again(self._read, _TRIES)
+        except AbortedError:
+            raise self._busy() from None
+
+    def _read(self) -> Content | None:
+        if (found := self._filesystem.find_reader(self._uri, True)) is None:
+            return None
+        with found[1], contextlib.closing(found[0]) as reader:
+            if reader.stat.length > self._limit:
+                raise FailedPreconditionError(f"it is over {self._limit >> 20} MiB")
+            return Content(reader.read(0, -1), reader.stat)
 
     def write(self, data: bytes, like: Access | None = None) -> Content:
         """With no condition. It gets the rights ``like``."""
         with self._filesystem.operation("write", self._uri):
-            writer = self._filesystem.driver.open_write(self._path(), ALWAYS)
-            if like:
-                writer.permit(like, None)
+            writer = self._filesystem.backend.write(self._path(), Writing(like=like))
             signature = fill(writer, [data])
         return Content(data, FileStatistics(len(data), signature=signature))
 
@@ -89,16 +92,14 @@ class SharedFile:
         return written
 
     def _replace(self, seen: Content | None, data: bytes) -> Content | None:
-        driver, path, writer = self._filesystem.driver, self._path(), None
+        backend, path, writer = self._filesystem.backend, self._path(), None
+        lost = (AbortedError, NotFoundError) if seen else (AlreadyExistsError,)
         with self._filesystem.operation("write", self._uri):
             try:
-                with contextlib.suppress(UnimplementedError):
-                    writer = seen and driver.open_rewrite(path, seen.stat)
-                signature = fill(writer or driver.open_write(path, _condition(seen)), [data])
-            except Exception as error:
-                lost = (Code.ABORTED, Code.NOT_FOUND) if seen else (Code.ALREADY_EXISTS,)
-                if as_status(driver, error).code not in lost:
-                    raise
+                with fast_path:
+                    writer = seen and backend.write(path, Writing(way=Way.REWRITE, stat=seen.stat))
+                signature = fill(writer or backend.write(path, Writing(_condition(seen))), [data])
+            except lost:
                 return None
         return Content(data, FileStatistics(len(data), signature=signature))
 

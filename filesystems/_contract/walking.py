@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tfvfs._system import join, parallel_map
-from tfvfs.filesystems._contract.errors import as_status
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import DIRECTORY, Entry, FileStatistics, Page
-from tfvfs.status import PermissionDeniedError, StatusError, UnimplementedError
-from tfvfs.status._internal import NotDirectoryError
+from tfvfs.status import NotDirectoryError, PermissionDeniedError, StatusError, UnimplementedError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -60,7 +58,7 @@ class TreeWalk(Iterator[Entry]):
         self._asks_each_file = False
         self._guards, self._root = guards, root
         self._max_depth, self._stats, self._on_error = max_depth, stats, on_error
-        self._flat = max_depth != 1 and guards.driver.capabilities.object_store
+        self._flat = max_depth != 1 and guards.backend.facts.capabilities.object_store
         self._waiting = collections.deque([_Folder("", 1)])
         self._ready: collections.deque[Entry] = collections.deque()
         self._directories: set[str] = set()
@@ -68,7 +66,7 @@ class TreeWalk(Iterator[Entry]):
     @property
     def was_one_page(self) -> bool:
         """Whether all came in one reply of an object store, and so shows one moment."""
-        is_flat = self._guards.driver.capabilities.object_store and not self._asks_each_file
+        is_flat = self._guards.backend.facts.capabilities.object_store and not self._asks_each_file
         return is_flat and self.pages == 1
 
     def reaches(self, entry: Entry) -> bool:
@@ -87,17 +85,17 @@ class TreeWalk(Iterator[Entry]):
         return self._ready.popleft()
 
     def _each(self, call: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        remote = self._guards.driver.capabilities.cacheable
+        remote = not self._guards.backend.facts.capabilities.local
         return list(parallel_map(call, items) if remote else map(call, items))
 
     def _fetch(self, folder: _Folder) -> None:
         path = join(self._root, folder.start[:-1]) if folder.start else self._root
         try:
             page = folder.page = folder.page or self._list(folder, path)
-        except Exception as error:
+        except StatusError as error:
             if not (self._on_error and folder.start):
                 raise
-            folder.failures.append((folder.start[:-1], as_status(self._guards.driver, error)))
+            folder.failures.append((folder.start[:-1], error))
             return
         if self._stats and not all(e.stat or self._is_prefix(e) for e in page.entries):
             self._asks_each_file = True
@@ -107,10 +105,9 @@ class TreeWalk(Iterator[Entry]):
     def _list(self, folder: _Folder, path: str) -> Page:
         try:
             page = self._guards.page(path, "", folder.token, self._flat)
-        except Exception as error:
-            status = as_status(self._guards.driver, error)
+        except StatusError as error:
             # A role's policy may allow only listings with a delimiter.
-            unable = isinstance(status, UnimplementedError | PermissionDeniedError)
+            unable = isinstance(error, UnimplementedError | PermissionDeniedError)
             if not (unable and self._flat and folder.token is None):
                 raise
             self._flat = False
@@ -125,7 +122,7 @@ class TreeWalk(Iterator[Entry]):
 
     def _is_prefix(self, entry: Entry) -> bool:
         directory = entry.name[-1:] in ("/", "") if self._flat else entry.is_directory
-        return directory and self._guards.driver.capabilities.object_store
+        return directory and self._guards.backend.facts.capabilities.object_store
 
     def _with_stat(self, folder: _Folder, entry: Entry) -> Entry | None:
         """None if it was deleted just now. A link that leads nowhere has an empty ``stat``."""
@@ -134,10 +131,10 @@ class TreeWalk(Iterator[Entry]):
         name = folder.start + entry.name
         try:
             stat = self._guards.find(join(self._root, name))
-        except Exception as error:
+        except StatusError as error:
             if not (self._on_error or entry.is_link):
                 raise
-            folder.failures.append((name, as_status(self._guards.driver, error)))
+            folder.failures.append((name, error))
             stat = FileStatistics(is_directory=entry.is_directory)
         if stat is None and not entry.is_link:
             return None

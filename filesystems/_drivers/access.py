@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import IO
 
-from tfvfs.filesystems._driver import Access, SpooledWriter
+from tfvfs.filesystems import Access, SpooledWriter
 
 _OWNER = 0o7700
 

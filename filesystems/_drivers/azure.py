@@ -18,11 +18,11 @@ from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 from azure.storage.blob import ContentSettings, StandardBlobTier
 from azure.storage.blob.aio import StorageStreamDownloader
 
-from tfvfs._system import stopping
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     DIRECTORY,
     Chunk,
     Condition,
+    DriverContext,
     Entry,
     FileStatistics,
     Page,
@@ -36,10 +36,10 @@ from tfvfs.status import (
     Code,
     FailedPreconditionError,
     InvalidArgumentError,
+    IsDirectoryError,
     StatusError,
     UnavailableError,
 )
-from tfvfs.status._internal import IsDirectoryError
 
 _MAX_BLOCKS = 50_000
 _ID_LENGTH = 48
@@ -303,7 +303,7 @@ class AzureDriver(CloudDriver):
             if getattr(error.__cause__, "error_code", None) != "InvalidBlobOrBlock":
                 raise
             blocks = stage_all(self._length_of_staged_ids(client))
-        stopping.check()
+        DriverContext.check_cancelled()
         return _signature(loop.run(client.commit_block_list(blocks, **options)).get("etag"))
 
     def _length_of_staged_ids(self, client: Any) -> int:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tfvfs._system import Recent
-from tfvfs.filesystems._driver import Checker, FileStatistics
+from tfvfs.filesystems import Checker, FileStatistics
+from tfvfs.filesystems._drivers.recent import Recent
 
 _NAMED = re.compile(r"(md5|sha-256|crc32c)=:?([A-Za-z0-9+/]+=*)", re.IGNORECASE)
 _SIZES = {"md5": 16, "sha-256": 32, "crc32c": 4}

@@ -1,4 +1,4 @@
-"""Which driver serves S3, and each protocol that fsspec knows. None is imported until then."""
+"""Which driver serves each built-in scheme, and each protocol that fsspec knows."""
 
 import contextlib
 import importlib
@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfvfs.filesystems._driver import Driver
+from tfvfs.filesystems import Driver
+from tfvfs.filesystems._drivers.local.driver import LocalDriver
+from tfvfs.filesystems._drivers.memory import MemoryDriver
 
 # By where the backend's class is defined, so that one which the user registered is never bypassed.
 _DRIVERS = {
@@ -34,10 +36,14 @@ def _importing_at_exit() -> Iterator[None]:
             vars(threading)["_SHUTTING_DOWN"] = True
 
 
-def s3_driver() -> Callable[..., Driver]:
-    from tfvfs.filesystems._drivers.s3.driver import S3Driver
+def built_in_driver(scheme: str) -> Callable[..., Driver] | None:
+    """None if neither we nor fsspec know the scheme; UNIMPLEMENTED if its package is missing."""
+    if scheme == "s3":
+        from tfvfs.filesystems._drivers.s3.driver import S3Driver
 
-    return S3Driver
+        return S3Driver
+    own: dict[str, type[Driver]] = {"file": LocalDriver, "memory": MemoryDriver}
+    return own.get(scheme) or _fsspec_driver(scheme)
 
 
 @_importing_at_exit()
@@ -48,8 +54,7 @@ def fsspec_protocols() -> list[str]:
 
 
 @_importing_at_exit()
-def fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
-    """None if fsspec does not know the protocol; UNIMPLEMENTED if its package is missing."""
+def _fsspec_driver(protocol: str) -> Callable[..., Driver] | None:
     import fsspec
 
     from tfvfs.filesystems._drivers.fsspec.errors import missing_package

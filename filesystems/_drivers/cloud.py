@@ -7,15 +7,23 @@ import os
 from collections.abc import Mapping
 from typing import IO, Any
 
-from tfvfs._system import LOWEST_RATE, Recent
-from tfvfs.filesystems._driver import Checker, Condition, FileStatistics, SpooledWriter, Writer
+from tfvfs.filesystems import (
+    Checker,
+    CommitOnce,
+    Condition,
+    FileStatistics,
+    ObjectStoreDriver,
+    SpooledWriter,
+    Writer,
+)
 from tfvfs.filesystems._drivers.checksums import Checksums
 from tfvfs.filesystems._drivers.fsspec import errors
 from tfvfs.filesystems._drivers.fsspec.options import BackendDriver
-from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
+from tfvfs.filesystems._drivers.recent import Recent
 from tfvfs.status import Code
 
 PART_BYTES = 8 << 20
+_SLOWEST = 32 << 10  # Bytes a second.
 TOKEN = "tfvfs_token"
 """The metadata key that holds an object's ``write_id``."""
 
@@ -86,7 +94,7 @@ class CloudDriver(ObjectStoreDriver, BackendDriver):
 
     def _deadline(self, size: int) -> float:
         """For a whole transfer. The clients notice only silence, and only while they read."""
-        return 2 * self._timeout + size / LOWEST_RATE
+        return 2 * self._timeout + size / _SLOWEST
 
 
 def size_of(content: IO[bytes]) -> int:

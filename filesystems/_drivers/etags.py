@@ -1,6 +1,6 @@
 """Which ETags are signatures. Some servers give an empty one, or the same for every file."""
 
-from tfvfs._system import Recent
+from tfvfs.filesystems._drivers.recent import Recent
 
 _MD5_OF_NOTHING = "d41d8cd98f00b204e9800998ecf8427e"
 _REMEMBERED = 4096

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlencode
 import yarl
 from gcsfs.core import GCSFileSystem
 
-from tfvfs.filesystems._driver import Chunk, Condition, Entry, FileStatistics, Page, changed
+from tfvfs.filesystems import Chunk, Condition, Entry, FileStatistics, Page, changed
 from tfvfs.filesystems._drivers import ranges, redirects
 from tfvfs.filesystems._drivers.cloud import PART_BYTES, TOKEN, CloudDriver, md5_of, size_of
 from tfvfs.filesystems._drivers.fsspec import loop, versions

@@ -9,7 +9,7 @@ from typing import Any
 
 import yarl
 
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     ALWAYS,
     DIRECTORY,
     Capabilities,
@@ -25,8 +25,7 @@ from tfvfs.filesystems._drivers.fsspec import errors, loop, versions
 from tfvfs.filesystems._drivers.fsspec.instances import Instances, instantiate
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, BackendDriver, timeout_option
 from tfvfs.filesystems._drivers.urls import escaped
-from tfvfs.status import Code, InvalidArgumentError, UnavailableError
-from tfvfs.status._internal import IsDirectoryError
+from tfvfs.status import Code, InvalidArgumentError, IsDirectoryError, UnavailableError
 
 
 def _own_options(

@@ -8,7 +8,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     BytesReader,
     Capabilities,
     Chunk,
@@ -104,9 +104,8 @@ class MemoryDriver(Driver):
         exclusive_create=True,
         conditional_writes=True,
         cacheable=False,
+        local=True,
     )
-    api_version = 2
-    direct = True
 
     def stat(self, path: str) -> FileStatistics:
         return _find(path).stat

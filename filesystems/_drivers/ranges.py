@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 import yarl
 
-from tfvfs._system import Pace
+from tfvfs.filesystems import DriverContext
 from tfvfs.filesystems._drivers import checksums, redirects
 from tfvfs.filesystems._drivers.fsspec import versions
 from tfvfs.filesystems._drivers.fsspec.errors import reply_error
@@ -84,7 +84,7 @@ async def get(
 
 
 async def _take(response: aiohttp.ClientResponse, skip: int, count: int) -> bytes:
-    pieces, pace, then = [], Pace(), time.monotonic()
+    pieces, pace, then = [], DriverContext.pace(), time.monotonic()
     try:
         while count > 0 and (piece := await response.content.readany()):
             slow = pace.is_too_slow(len(piece), time.monotonic() - then)

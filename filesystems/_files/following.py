@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from tfvfs._system import process
-from tfvfs.filesystems._driver import PEEK_BYTES, Reader, changed, same_version
+from tfvfs._system import process, starting_again
+from tfvfs.filesystems._driver import PEEK_BYTES, Reader
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError
 
 _WITNESS_BYTES = 4096
@@ -59,19 +60,19 @@ class FollowingReader(Reader):
             reader.close()
 
     def _read(self, offset: int, size: int, look: bool) -> bytes:
-        for _ in range(_ATTEMPTS):
-            try:
-                reader = self._newest() if look or self._reader is None else self._reader
-                data = reader.read(offset, size)
-            except _Rewritten as error:
-                raise AbortedError(str(error)) from None
-            except AbortedError:  # It grew again between two of our requests.
-                look = True
-            else:
-                if offset + len(data) >= self.stat.length:
-                    self.close()
-                return data
-        raise changed()
+        def read() -> bytes:
+            nonlocal look
+            looks, look = look, True  # A repeat means that it grew between two of our requests.
+            reader = self._newest() if looks or self._reader is None else self._reader
+            return reader.read(offset, size)
+
+        try:
+            data = starting_again(read, _ATTEMPTS)
+        except _Rewritten as error:
+            raise AbortedError(str(error)) from None
+        if offset + len(data) >= self.stat.length:
+            self.close()
+        return data
 
     def _newest(self) -> Reader:
         try:

@@ -18,6 +18,12 @@ _MODES = {
 }
 
 
+def as_text(stream: Any, encoding: str, errors: str | None, newline: str | None) -> Any:
+    """Text over a binary file of ours, which keeps that file's rules."""
+    wrap = TextWriteStream if isinstance(stream, WriteStream) else text_reader
+    return wrap(stream, encoding, errors, newline)
+
+
 def open_stream(
     filesystem: FileSystem,
     uri: str,
@@ -47,16 +53,13 @@ def open_stream(
     stream: Any
     if kind == "r":
         stream = ReadStream(*filesystem.open_reader(uri, follow))
-        if not binary:
-            stream = text_reader(stream, encoding, errors, newline)
     else:
         if kind == "a":
             file = filesystem.new_appendable_file(uri, keep_on_drop=True)
         else:
             file = filesystem.new_atomic_file(uri, exclusive=kind == "x")
         stream = WriteStream(file, redact(uri), kind + "b")
-        if not binary:
-            stream = TextWriteStream(stream, encoding, errors, newline)
     if not binary:
+        stream = as_text(stream, encoding, errors, newline)
         stream.mode = mode
     return cast(IO[Any], stream)

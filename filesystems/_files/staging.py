@@ -2,27 +2,24 @@
 
 import contextlib
 import dataclasses
-import functools
 import io
 import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Self
 
 from tfvfs._system import stopping
+from tfvfs.filesystems._backend import Way, Writing
 from tfvfs.filesystems._contract.exclusion import Exclusion
 from tfvfs.filesystems._contract.guards import Guards
 from tfvfs.filesystems._driver import (
     ALWAYS,
-    Access,
+    Capabilities,
     Condition,
     FileStatistics,
     Reader,
-    SpooledWriter,
     Writer,
-    same_version,
-    taken,
-    write_whole,
 )
+from tfvfs.filesystems._toolkit import SpooledWriter, fill, same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
@@ -41,6 +38,13 @@ def pieces(reader: Reader) -> Iterator[bytes]:
     while data := reader.read(offset, _COPY_BYTES):
         yield data
         offset += len(data)
+
+
+def _taken(promises: Capabilities, condition: Condition) -> Condition:
+    """The part of a write's condition that a driver is given."""
+    if condition.if_absent and (promises.exclusive_create or promises.best_effort_conditions):
+        return condition
+    return condition if condition.if_match and promises.conditional_writes else ALWAYS
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -97,10 +101,7 @@ class _OwnCopy:
 
 
 class StagedWriter(Writer):
-    """Publishes through a driver's Writer. Appending replaces the version that it continues.
-
-    ``keep`` is given a small file that was appended to, for the next writer that opens it.
-    """
+    """Publishes through a driver's Writer. Appending replaces the version that it continues."""
 
     def __init__(
         self,
@@ -108,10 +109,9 @@ class StagedWriter(Writer):
         exclusion: Exclusion,
         path: str,
         reopen: Callable[[FileStatistics], Reader],
-        keep: Callable[[FileStatistics, bytes], None] | None,
     ) -> None:
-        self._guards, self._driver, self._exclusion = guards, guards.driver, exclusion
-        self._path, self._reopen, self._keep = path, reopen, keep
+        self._guards, self._backend, self._exclusion = guards, guards.backend, exclusion
+        self._path, self._reopen = path, reopen
         self._condition = self._passed_on = ALWAYS
         self._writer: Writer | None = None
         self._gathered = bytearray()
@@ -123,27 +123,23 @@ class StagedWriter(Writer):
     def syncing(self) -> Self:
         """A new file, which may be published several times."""
         self._copy = _OwnCopy()
-        return self.replacing(ALWAYS)
+        return self.replacing(Writing())
 
-    def replacing(
-        self, condition: Condition, open_write: Callable[[Condition], Writer] | None = None
-    ) -> Self:
-        self._condition, self._passed_on = condition, taken(self._driver.capabilities, condition)
-        open_write = open_write or functools.partial(self._driver.open_write, self._path)
-        self._writer = open_write(self._passed_on)
+    def replacing(self, options: Writing) -> Self:
+        """It keeps the condition of ``options`` also where the driver does not."""
+        self._condition = options.condition
+        self._passed_on = _taken(self._backend.facts.capabilities, options.condition)
+        options = dataclasses.replace(options, condition=self._passed_on)
+        self._writer = self._backend.write(self._path, options)
         return self
 
     def appending(self, stat: FileStatistics | None) -> Self:
         self._appending, self._published = True, stat
         if stat is None:
             self._copy = _OwnCopy()
-            return self.replacing(Condition(if_absent=True))
+            return self.replacing(Writing(Condition(if_absent=True)))
         self.start = self._length = stat.length
         return self
-
-    def permit(self, like: Access | None, limit: Access | None) -> None:
-        if self._writer is not None and (like or limit):
-            self._writer.permit(like, limit)
 
     def write(self, data: memoryview) -> None:
         if len(self._gathered) + len(data) <= _GATHER_BYTES:
@@ -169,8 +165,9 @@ class StagedWriter(Writer):
         if self._writer is not None or self._gathered:
             signature = self._commit(closing=True)
         copy, self._copy = self._copy, None
-        if copy and signature and self._keep and self._appending and self._length <= _COPY_BYTES:
-            self._keep(FileStatistics(self._length, signature=signature), b"".join(copy.pieces()))
+        if copy and signature and self._appending and self._length <= _COPY_BYTES:
+            stat = FileStatistics(self._length, signature=signature)
+            self._backend.keep(self._path, stat, lambda: b"".join(copy.pieces()))
         return signature
 
     def abort(self) -> None:
@@ -181,7 +178,7 @@ class StagedWriter(Writer):
 
     def _stat(self) -> FileStatistics:
         try:
-            return self._driver.stat(self._path)
+            return self._backend.stat(self._path)
         except NotFoundError:
             raise _lost_race() from None
 
@@ -246,7 +243,8 @@ class StagedWriter(Writer):
         assert stat is not None
         try:
             with contextlib.suppress(UnimplementedError):
-                self._writer, self._copy = self._driver.open_append(self._path, stat), None
+                self._writer = self._backend.write(self._path, Writing(way=Way.APPEND, stat=stat))
+                self._copy = None
                 return self._writer
             if self._copy:
                 writer = self._writer = self._rewriter(stat)
@@ -265,12 +263,14 @@ class StagedWriter(Writer):
             raise _lost_race() from None
 
     def _rewriter(self, stat: FileStatistics) -> Writer:
-        driver, path, writer = self._driver, self._path, None
+        backend, path, writer = self._backend, self._path, None
         with contextlib.suppress(UnimplementedError):
-            writer = driver.open_rewrite(path, stat)
-        self._guarded = driver.capabilities.conditional_writes and stat.signature is not None
+            writer = backend.write(path, Writing(way=Way.REWRITE, stat=stat))
+        self._guarded = backend.facts.capabilities.conditional_writes and stat.signature is not None
         condition = Condition(if_match=stat.signature) if self._guarded else ALWAYS
-        if writer is not None or driver.capabilities.atomic_writes:
-            return writer or driver.open_write(path, condition)
+        if writer is not None or backend.facts.capabilities.atomic_writes:
+            return writer or backend.write(path, Writing(condition))
         # Its writer may truncate the file that is still to be read.
-        return SpooledWriter(lambda file: write_whole(driver, path, condition, _pieces(file)))
+        return SpooledWriter(
+            lambda file: fill(backend.write(path, Writing(condition)), _pieces(file))
+        )

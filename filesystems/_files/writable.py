@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from tfvfs._system import logger, process, redact
 from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._driver import Writer, discard
+from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._files.staging import StagedWriter
+from tfvfs.filesystems._toolkit import discard
 from tfvfs.status import CancelledError, FailedPreconditionError, InvalidArgumentError, StatusError
 from tfvfs.status._internal import reworded
 

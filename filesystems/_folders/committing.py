@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from tfvfs._system import layouts, liveness, logger, redact
 from tfvfs.filesystems._contract.transfer import Route, Transfer
-from tfvfs.filesystems._driver import Condition, Entry, FileStatistics, same_version
+from tfvfs.filesystems._driver import Condition, Entry, FileStatistics
 from tfvfs.filesystems._folders import records
 from tfvfs.filesystems._folders.bidding import Bid
 from tfvfs.filesystems._folders.finishing import remove
@@ -23,14 +23,16 @@ from tfvfs.filesystems._folders.publication import Aftermath, Publication, Situa
 from tfvfs.filesystems._folders.records import Found, Move, State
 from tfvfs.filesystems._folders.survey import Survey
 from tfvfs.filesystems._folders.uploading import Uploader
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
     FailedPreconditionError,
+    IsDirectoryError,
+    NotDirectoryError,
     PermissionDeniedError,
     StatusError,
 )
-from tfvfs.status._internal import IsDirectoryError, NotDirectoryError
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Attempt:
             try:
                 survey = self._survey()
             except PermissionDeniedError:
-                if not (self._names and self._folder.driver.capabilities.object_store):
+                if not (self._names and self._folder.backend.facts.capabilities.object_store):
                     raise
                 return self._write_blindly()
             if steps_back and any(found.needs_tidying() for found in survey.found):
@@ -213,11 +215,11 @@ class Attempt:
     def _create(self, folders: list[str]) -> bool:
         folder, uploader, condition = self._folder, self._uploader, Condition(if_absent=True)
         with folder.filesystem.operation("write", folder.uri()):
-            is_kept = folder.driver.honours(folder.path(self._names[0]), condition)
+            is_kept = folder.backend.facts.honours(folder.path(self._names[0]), condition)
         is_fenced = is_kept and not uploader.copies_on_the_server()  # That takes no condition.
         files = {name: uploader.length_of(name) for name in self._names}
         # A model may be read or published by itself. Other subfolders are not worth two requests.
-        is_near = bool(folder.driver.direct)
+        is_near = folder.backend.facts.capabilities.local
         telling = (name for name in self._names if is_near or layouts.is_of_a_model(name))
         marked = sorted(_folders_above(telling))
         if not self.bid.go_on(

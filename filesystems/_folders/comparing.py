@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfvfs._system import logger, scheme_of, stopping
+from tfvfs._system import logger, stopping
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._driver import FileStatistics
 
@@ -79,33 +79,33 @@ class Side:
 
     def version(self) -> str | None:
         """A name that no other content has had, in any store, or None if there is no such name."""
-        driver, path, stat = self.filesystem.driver, self.filesystem.path(self.uri), self.stat
+        backend, path, stat = self.filesystem.backend, self.filesystem.path(self.uri), self.stat
         if stat.signature is None:
             return None
-        if scheme_of(self.uri) == "file":
+        if os_path := backend.facts.os_path(path):
             # A program can put an mtime back after it has written, but not a ctime.
             with contextlib.suppress(OSError):
-                found = os.stat(path)
+                found = os.stat(os_path)
                 same = (found.st_size, found.st_mtime_ns) == (stat.length, stat.mtime_nsec)
                 if same and time.time_ns() - found.st_ctime_ns > _SETTLED_NSEC:
                     return _short(found.st_dev, found.st_ino, stat.signature, found.st_ctime_ns)
             return None
         # Signatures such as counters repeat from store to store, but not with the same time.
-        store = driver.store_id() or (driver.capabilities.cacheable and stat.mtime_nsec)
+        store = backend.facts.store_id() or (self.is_remote() and stat.mtime_nsec)
         return _short(store, path, stat.signature, stat.length) if store else None
 
     def settle(self) -> None:
         """Call it before reading a file whose version will be recorded. A write through ``mmap``
         changes a local file's times only if its page has been written out since the last one."""
-        if scheme_of(self.uri) == "file":
-            with contextlib.suppress(OSError), open(self.filesystem.path(self.uri), "rb") as file:
+        if os_path := self.filesystem.backend.facts.os_path(self.filesystem.path(self.uri)):
+            with contextlib.suppress(OSError), open(os_path, "rb") as file:
                 os.fsync(file.fileno())
 
     def checksum(self) -> str | None:
-        return self.filesystem.driver.checksum(self.stat)
+        return self.filesystem.backend.facts.checksum(self.stat)
 
     def is_remote(self) -> bool:
-        return self.filesystem.driver.capabilities.cacheable
+        return not self.filesystem.backend.facts.capabilities.local
 
     def digests(self, like: str | None) -> set[str]:
         """Its MD5, and the ETags of an upload in parts that could equal the checksum ``like``."""

@@ -12,11 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 
 from tfvfs._system import layouts, liveness, parallel_map, redact, stopping
+from tfvfs.filesystems._backend import Move, Writing
 from tfvfs.filesystems._contract.errors import fast_path
-from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, fill
+from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics
 from tfvfs.filesystems._files.staging import pieces
 from tfvfs.filesystems._folders import records
 from tfvfs.filesystems._folders.records import Found, State
+from tfvfs.filesystems._toolkit import fill
 from tfvfs.status import AbortedError, AlreadyExistsError, NotFoundError
 
 SILENCE = 6
@@ -191,11 +193,11 @@ class Hold:
         exclusion, path = home.filesystem.exclusion, home.path(name)
 
         def move() -> list[str | None]:
-            with fast_path(home.driver):
-                home.driver.promote(home.path(spare), path)
+            with fast_path:
+                home.backend.move(home.path(spare), path, Move.STAGED)
                 return [stat.signature]
-            with fast_path(home.driver):
-                return [home.driver.copy(home.path(spare), path, stat)]
+            with fast_path:
+                return [home.backend.copy(home.path(spare), path, stat)]
             return []
 
         with home.filesystem.operation("publish", home.uri(name)):
@@ -214,7 +216,9 @@ class Hold:
         if not filesystem.exclusion.enabled:
             condition = ALWAYS
         with contextlib.closing(filesystem.pinned_reader(home.path(spare), stat)) as reader:
-            return fill(filesystem.staged(home.path(name)).replacing(condition), pieces(reader))
+            return fill(
+                filesystem.staged(home.path(name)).replacing(Writing(condition)), pieces(reader)
+            )
 
     def _absorb(self, name: str) -> None:
         """Tells a rival's record which names are no longer its own. The record stays while its

@@ -8,7 +8,8 @@ from tfvfs._system import parallel_map, under, without_final_slash
 from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.updating import SharedFile
-from tfvfs.filesystems._driver import Access, Entry, FileStatistics, Page, same_version
+from tfvfs.filesystems._driver import Access, Entry, FileStatistics, Page
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import AbortedError, FailedPreconditionError, PermissionDeniedError
 from tfvfs.status._internal import ABSENT
 
@@ -20,7 +21,7 @@ class Folder:
     """Names are paths from the folder, and "" is the folder itself. Each failure is worded."""
 
     def __init__(self, filesystem: FileSystem, uri: str) -> None:
-        self.filesystem, self.driver = filesystem, filesystem.driver
+        self.filesystem, self.backend = filesystem, filesystem.backend
         self._uri = without_final_slash(uri)
         self.limits: dict[str, Access] = {}
         """For the directories that ``make_dir`` makes, by name."""
@@ -35,13 +36,13 @@ class Folder:
         return Folder(self.filesystem, self.uri(name))
 
     def above(self, levels: int) -> "Folder":
-        if self.driver.capabilities.object_store:
+        if self.backend.facts.capabilities.object_store:
             return Folder(self.filesystem, self._uri.rsplit("/", levels)[0])
         return self.below("/".join([".."] * levels))
 
     def each(self, call: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """For small requests, which are worth a thread only on a remote store."""
-        remote = self.driver.capabilities.cacheable
+        remote = not self.backend.facts.capabilities.local
         return list(parallel_map(call, items) if remote else map(call, items))
 
     def file(self, name: str) -> SharedFile:
@@ -72,36 +73,36 @@ class Folder:
     def has_keys(self) -> bool:
         """Whether an object store has keys under this name, even if it is an object's too."""
         with contextlib.suppress(PermissionDeniedError):  # Listing may be denied.
-            return self.driver.capabilities.object_store and bool(self.first_page().entries)
+            return self.backend.facts.capabilities.object_store and bool(self.first_page().entries)
         return False
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(*ABSENT), self.filesystem.operation("delete", self.uri(name)):
-            self.driver.delete(self.path(name))
+            self.backend.delete(self.path(name))
 
     def delete_version(self, name: str, stat: FileStatistics) -> None:
         """A file that is no longer that version stays."""
         operation = self.filesystem.operation("delete", self.uri(name))
         with contextlib.suppress(AbortedError, *ABSENT), operation:
-            with fast_path(self.driver):
-                return self.driver.delete_version(self.path(name), stat)
+            with fast_path:
+                return self.backend.delete(self.path(name), stat)
             if (found := self.find_link(name)) and same_version(stat, found):
-                self.driver.delete(self.path(name))
+                self.backend.delete(self.path(name))
 
     def make_dir(self, name: str) -> None:
         with self.filesystem.operation("create directory", self.uri(name)):
             self.filesystem.ensure_dir(self.path(name))
             if limit := self.limits.get(name):
-                self.driver.restrict_directory(self.path(name), limit)
+                self.backend.make_dir(self.path(name), limit)
 
     def access(self, name: str) -> Access | None:
         with self.filesystem.operation("stat", self.uri(name)):
-            return self.driver.access_rights(self.path(name))
+            return self.backend.access(self.path(name))
 
     def remove_dir(self, name: str) -> None:
         """One that is not empty stays."""
         operation = self.filesystem.operation("delete directory", self.uri(name))
         with contextlib.suppress(FailedPreconditionError, *ABSENT), operation:
             # Some servers would delete its content with it.
-            if self.driver.capabilities.object_store or not self.below(name).children():
-                self.driver.remove_dir(self.path(name))
+            if self.backend.facts.capabilities.object_store or not self.below(name).children():
+                self.backend.remove_dir(self.path(name))

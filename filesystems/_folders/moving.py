@@ -5,6 +5,7 @@ import errno
 import zlib
 
 from tfvfs._system import PASSING, layouts, parallel_map
+from tfvfs.filesystems._backend import Move
 from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
 from tfvfs.filesystems._driver import FileStatistics
@@ -19,10 +20,11 @@ from tfvfs.status import (
     AbortedError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotDirectoryError,
     NotFoundError,
     StatusError,
 )
-from tfvfs.status._internal import NotDirectoryError, reworded
+from tfvfs.status._internal import reworded
 
 
 def _not_empty() -> FailedPreconditionError:
@@ -38,7 +40,7 @@ def move_directory(route: Route, source: str, target: str) -> None:
     origin, destination = route(source), route(target)
     with origin.operation("rename", source, target):
         old, new = origin.path(source), destination.path(target)
-        one_driver = origin.driver is destination.driver
+        one_backend = origin.backend is destination.backend
         origin.guards.writable()
         destination.guards.writable()
         if not (stat := origin.guards.stat(old)).is_directory:
@@ -47,14 +49,14 @@ def move_directory(route: Route, source: str, target: str) -> None:
                 raise NotDirectoryError("is both an object and a prefix; rename the object first")
             if not has_keys:
                 raise NotDirectoryError("is a file, not a directory")
-        if one_driver and origin.driver.same_file(old, new):
+        if one_backend and origin.backend.facts.same_file(old, new):
             return
         old = old.rstrip("/") or old  # With the slash, the system would follow a link.
         origin.guards.removable(old, "move")
         there = destination.guards.find(new)
         if there is None:
             destination.guards.parent(new)
-        if one_driver and new.startswith(old + "/"):
+        if one_backend and new.startswith(old + "/"):
             raise InvalidArgumentError("a directory cannot be moved into itself")
         if there is not None and not there.is_directory:
             raise NotDirectoryError("the target is a file")
@@ -63,9 +65,9 @@ def move_directory(route: Route, source: str, target: str) -> None:
         if not (is_empty or any(destination.guards.children(new, layouts.OURS))):
             raise _not_empty()
         is_link = stat.is_directory and not origin.stat_link(source.rstrip("/")).is_directory
-        if one_driver and is_empty and stat.is_directory and not (is_link and there):
-            with fast_path(origin.driver):
-                (origin.driver.rename if is_link else origin.driver.rename_dir)(old, new)
+        if one_backend and is_empty and stat.is_directory and not (is_link and there):
+            with fast_path:
+                origin.backend.move(old, new, Move.FILE if is_link else Move.TREE)
                 return
         if is_link:  # Moving file by file would empty the directory that it points to.
             raise FailedPreconditionError("it is a link to a directory, and cannot be moved there")
@@ -74,7 +76,7 @@ def move_directory(route: Route, source: str, target: str) -> None:
 
 
 def _label(source: Folder) -> str:
-    place = f"{source.driver.store_id()} {source.path()}"
+    place = f"{source.backend.facts.store_id()} {source.path()}"
     return f"move {zlib.crc32(place.encode(errors='surrogatepass')):08x}"
 
 
@@ -164,7 +166,7 @@ class _Move:
             else:
                 operation = origin.operation("rename", self._source.uri(), self._target.uri())
                 with contextlib.suppress(NotFoundError), operation:  # A prefix goes with its keys.
-                    origin.driver.remove_dir(path)
+                    origin.backend.remove_dir(path)
         if left_behind:
             raise FailedPreconditionError(
                 "the target has all that was listed, but files that arrived since stay in the "

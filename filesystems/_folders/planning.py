@@ -63,7 +63,7 @@ class Planner:
             destination.operation("copy", source.uri(), self._target),
         )
         with operation:
-            if not guards.driver.is_root(path := target.path()) and there is None:
+            if not guards.backend.facts.is_root(path := target.path()) and there is None:
                 guards.parent(path)
             guards.writable()
             is_new = there == {}
@@ -73,7 +73,7 @@ class Planner:
         entries = self.entries = list(filter(wanted, listing.entries))
         self.links = {source.uri(entry.name) for entry in entries if entry.is_link}
         # The target's directories that exist already, and so may hold links.
-        has_links = not (is_new or guards.driver.capabilities.object_store)
+        has_links = not (is_new or guards.backend.facts.capabilities.object_store)
         self._existing = {"": self._target} if has_links else {}
         self._listings: dict[str, dict[str, Entry]] = {}
         self._behind_links: dict[str, str] = {}
@@ -115,15 +115,17 @@ class Planner:
         needed -= {name.rpartition("/")[0] for name in needed if name}
         self.plan.directories = [target.uri(name) for name in sorted(needed)]
         self.limits: dict[str, Access] = {}
-        for name in ("", *self.directories) if not guards.driver.capabilities.object_store else ():
+        for name in (
+            ("", *self.directories) if not guards.backend.facts.capabilities.object_store else ()
+        ):
             if (limit := source.access(name)) and not limit.is_public:
-                self.limits[name] = limit if source.driver is target.driver else limit.portable()
+                self.limits[name] = limit if source.backend is target.backend else limit.portable()
         self.plan.private = {target.uri(name): limit for name, limit in self.limits.items()}
 
     def _listed(self, path: str, wanted: int) -> dict[str, bool] | None:
         """Whether each name in an object store's target is a directory. None if listing them all
         would cost more than to look before each of ``wanted`` writes."""
-        if not self._destination.driver.capabilities.object_store:
+        if not self._destination.backend.facts.capabilities.object_store:
             return None
         names: dict[str, bool] = {}
         with contextlib.suppress(PermissionDeniedError, UnimplementedError):
@@ -143,7 +145,7 @@ class Planner:
             return FailedPreconditionError(f"left out {uri}: {cause}")
         if entry.is_link and entry.stat == FileStatistics():
             return NotFoundError(f"left out {uri}: it is a link that leads nowhere")
-        literal = self._destination.driver.capabilities.object_store
+        literal = self._destination.backend.facts.capabilities.object_store
         if not is_plain(entry.name, empty_parts=literal):
             cause = (
                 f"its name is not a plain path under {self._target}; give it a target of its own"

@@ -10,8 +10,13 @@ from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.publication import Publication
 from tfvfs.filesystems._folders.records import Found, State
 from tfvfs.filesystems._folders.tidying import sweep_up, tidy, tidy_one
-from tfvfs.status import AbortedError, InvalidArgumentError, PermissionDeniedError, StatusError
-from tfvfs.status._internal import NotDirectoryError
+from tfvfs.status import (
+    AbortedError,
+    InvalidArgumentError,
+    NotDirectoryError,
+    PermissionDeniedError,
+    StatusError,
+)
 
 _ATTEMPTS = 8
 
@@ -48,7 +53,7 @@ def publish(
 
 def _prepare(folder: Folder, publication: Publication) -> None:
     """Refuses what cannot work, and makes the folder."""
-    filesystem, literal = folder.filesystem, folder.driver.capabilities.object_store
+    filesystem, literal = folder.filesystem, folder.backend.facts.capabilities.object_store
     with filesystem.operation("write in", folder.uri()):
         filesystem.guards.writable()
         for name in (*publication.files, *publication.folders):

@@ -216,7 +216,7 @@ class Found:
 
     def is_whole(self, look: Look | None = None) -> bool:
         """Whether all the files of a CREATING record are there."""
-        is_atomic = self.home.driver.capabilities.atomic_writes
+        is_atomic = self.home.backend.facts.capabilities.atomic_writes
         for name in sorted(self.record.files, key=layouts.stage, reverse=True):
             stat = (look or self.home.find_file)(name)
             if stat is None or not (is_atomic or stat.length == self.record.files[name]):
@@ -226,7 +226,7 @@ class Found:
     def unfinished_files(self, look: Look | None = None) -> dict[str, FileStatistics]:
         """What a CREATING or CANCELLED record has put under plain names. Where another program has
         saved since, nothing is listed, as some of its files may be the same as these."""
-        names, is_atomic = self.record.files, self.home.driver.capabilities.atomic_writes
+        names, is_atomic = self.record.files, self.home.backend.facts.capabilities.atomic_writes
         stats = zip(names, self.home.each(look or self.home.find_file, names), strict=True)
         there = {name: stat for name, stat in stats if stat}
         if there and self.is_dead():
@@ -266,7 +266,7 @@ class Found:
             return False
         # In a copy of the folder, the old file has another signature too.
         is_original = spare.signature == move.signature and plain.mtime_nsec >= spare.mtime_nsec
-        return is_original and self.home.driver.capabilities.atomic_writes
+        return is_original and self.home.backend.facts.capabilities.atomic_writes
 
     def retire(self, name: str, length: int | None = None) -> None:
         """Deletes a working file. A role that may not delete makes it void instead."""

@@ -11,12 +11,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tfvfs._system import layouts, work_through
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
-from tfvfs.filesystems._driver import Access, same_version
+from tfvfs.filesystems._driver import Access
 from tfvfs.filesystems._folders.committing import Outcome
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.planning import CopyPlan
 from tfvfs.filesystems._folders.publication import Publication, Situation
 from tfvfs.filesystems._folders.publishing import publish
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import AbortedError, FailedPreconditionError, StatusError
 from tfvfs.status._internal import reworded
 

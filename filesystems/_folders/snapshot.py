@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from tfvfs._system import layouts, liveness, redact
 from tfvfs.filesystems._contract.walking import TreeWalk
-from tfvfs.filesystems._driver import DIRECTORY, Entry, FileStatistics, same_version
+from tfvfs.filesystems._driver import DIRECTORY, Entry, FileStatistics
 from tfvfs.filesystems._folders import records
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.records import Found, State
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import AbortedError, NotFoundError
 
 _TRIES = 12
@@ -95,7 +96,7 @@ class Listing:
             listed = self._corrected(listed)
         elif self.ours:
             listed = [entry for entry in listed if not layouts.is_ours(entry.name)]
-        if folder.driver.capabilities.object_store:
+        if folder.backend.facts.capabilities.object_store:
             listed = self._without_markers(listed)
         self.entries = sorted(listed, key=lambda entry: entry.name)
 
@@ -236,7 +237,7 @@ class Lister:
                 else:
                     empty.append(entry)
             self._refuse_record(self._folder.children(layouts.OURS))
-            has_markers = self._folder.driver.capabilities.object_store
+            has_markers = self._folder.backend.facts.capabilities.object_store
             yield from (
                 e for e in empty if not (has_markers and marked_folder(e, folders.__contains__))
             )

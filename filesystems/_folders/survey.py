@@ -114,7 +114,7 @@ class Survey:
             stat = DIRECTORY if entry.is_directory else self._folder.find(entry.name)
             return dataclasses.replace(entry, stat=stat)
 
-        has_markers = self._folder.driver.capabilities.object_store
+        has_markers = self._folder.backend.facts.capabilities.object_store
         return {
             entry.name: entry
             for entry in self._folder.each(describe, entries)

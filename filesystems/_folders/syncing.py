@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tfvfs._system import layouts, loosely, patterns, redact, scheme_of, work_through
+from tfvfs._system import layouts, loosely, patterns, redact, work_through
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
-from tfvfs.filesystems._driver import Access, Entry, FileStatistics, same_version
+from tfvfs.filesystems._driver import Access, Entry, FileStatistics
 from tfvfs.filesystems._folders import aliases
 from tfvfs.filesystems._folders.committing import Outcome
 from tfvfs.filesystems._folders.comparing import Side, SyncRecord, are_equal
@@ -19,6 +19,7 @@ from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._folders.running import Runner, Step
 from tfvfs.filesystems._folders.snapshot import Lister, Listing, marked_folder
 from tfvfs.filesystems._folders.tidying import sweep_up, tidy
+from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import (
     AbortedError,
     FailedPreconditionError,
@@ -128,7 +129,7 @@ class Sync(Runner):
             self._refuse_to_destroy()
         # What has the name of something of another kind in the source has to go first, and so does
         # what lies under it. A store with folders of its own may ignore case.
-        spelt = str if self._target.driver.capabilities.object_store else loosely
+        spelt = str if self._target.backend.facts.capabilities.object_store else loosely
         new = {(spelt(name), kind) for name, kind in wanted if kinds.get(name) is not kind}
         self._in_the_way = {
             name
@@ -154,10 +155,11 @@ class Sync(Runner):
 
     def _behind(self, links: set[str], listed: list[Entry]) -> list[str]:
         """The target's files to which links of the source lead."""
-        if not (links and scheme_of(self._source.uri()) == scheme_of(self._target.uri()) == "file"):
+        source = self._source.filesystem
+        paths = [source.backend.facts.os_path(source.path(link)) for link in links]
+        if not (any(paths) and (root := self._target.backend.facts.os_path(self._target.path()))):
             return []
-        goals = {os.path.realpath(self._source.filesystem.path(link)) for link in links}
-        root = os.path.realpath(self._target.path())
+        goals, root = {os.path.realpath(path) for path in paths if path}, os.path.realpath(root)
         return [entry.name for entry in listed if os.path.join(root, entry.name) in goals]
 
     def _refuse_to_destroy(self) -> None:

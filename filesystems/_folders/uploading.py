@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, cast
 
 from tfvfs._system import Digest, layouts, parallel_map, redact
+from tfvfs.filesystems._backend import Writing
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
-from tfvfs.filesystems._driver import ALWAYS, Condition, Entry, FileStatistics
+from tfvfs.filesystems._driver import Condition, Entry, FileStatistics
 from tfvfs.filesystems._files.staging import pieces
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.filesystems._files.write_stream import WriteStream
@@ -46,14 +47,16 @@ class Uploader:
         found = {}
         for name, file in self.copies.items():
             source = self._route(file.source)
-            if name not in self.kept and file.stat and source.driver.direct:
+            if name not in self.kept and file.stat and source.backend.facts.capabilities.local:
                 found[name] = records.tail(source, file.source, file.stat)
         return {name: tail for name, tail in found.items() if tail is not None}
 
     def copies_on_the_server(self) -> bool:
         sources = (self.copies[name].source for name in self.names if name in self.copies)
-        driver = self._folder.driver
-        return not driver.direct and any(self._route(one).driver is driver for one in sources)
+        backend = self._folder.backend
+        return not backend.facts.capabilities.local and any(
+            self._route(one).backend is backend for one in sources
+        )
 
     def write_all(self, write: Callable[[str], object]) -> None:
         """Pointers go last."""
@@ -66,9 +69,7 @@ class Uploader:
         uri, path = self._folder.uri(name), self._folder.path(place)
         condition = Condition(if_absent=is_new)
         with (operation := filesystem.operation("write", uri)):
-            like = (
-                None if place == name else filesystem.driver.access_rights(self._folder.path(name))
-            )
+            like = None if place == name else filesystem.backend.access(self._folder.path(name))
         if isinstance(content, FileCopy):
             file = dataclasses.replace(content, target=uri)
             transfer = Transfer(self._route(file.source), filesystem, file, self._hashing)
@@ -78,8 +79,7 @@ class Uploader:
             self.written[name] = FileStatistics(length, signature=transfer.signature)
             return
         with operation:
-            writer = filesystem.staged(path).replacing(condition)
-            writer.permit(like, None)
+            writer = filesystem.staged(path).replacing(Writing(condition, like=like))
         with WritableFile(writer, operation) as writable:
             content(cast(IO[bytes], _Watched(writable, redact(uri), self._hold.expect)))
             length = writable.tell()
@@ -102,12 +102,12 @@ class Uploader:
     def refuse_if_read_only(self, entry: Entry) -> None:
         """A rename would replace such a file, so a write is tried, where that costs no request."""
         folder = self._folder
-        if folder.driver.direct and not entry.is_directory:
+        if folder.backend.facts.capabilities.local and not entry.is_directory:
             with folder.filesystem.operation("write", folder.uri(entry.name)):
                 if entry.is_special:
                     raise FailedPreconditionError("it is a pipe or a device")
                 if not entry.is_link:
-                    folder.driver.open_write(folder.path(entry.name), ALWAYS).abort()
+                    folder.backend.write(folder.path(entry.name), Writing()).abort()
 
 
 def _read_into(

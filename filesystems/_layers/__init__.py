@@ -1,1 +1,1 @@
-"""Drivers that wrap a driver: metrics, retries, and the adapter for version 1."""
+"""Backends around a backend: retries and mounts."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tfvfs._system import as_storage_call, stopping
-from tfvfs.filesystems._contract.errors import Classifier, as_status
+from tfvfs.filesystems._toolkit import classified
 from tfvfs.status import Code, StatusError
 from tfvfs.status._internal import reworded
 
@@ -39,7 +39,9 @@ class RetryPolicy:
     on_outage: Callable[[StatusError, float], None] = lambda error, budget: None
     answered: set[str] = field(default_factory=set)
 
-    def run(self, driver: Classifier, call: Callable[[], T]) -> T:
+    def run(
+        self, call: Callable[[], T], classify: Callable[[Exception], Code | None] | None = None
+    ) -> T:
         """For a request inside a call of a driver that has one server."""
         attempts = Attempts(self)
         while True:
@@ -47,7 +49,7 @@ class RetryPolicy:
             try:
                 return as_storage_call(call)
             except Exception as error:
-                attempts.failed(as_status(driver, error))
+                attempts.failed(classified(error, classify))
 
 
 class Attempts:
@@ -61,7 +63,7 @@ class Attempts:
 
     def failed(self, error: StatusError) -> None:
         """Pauses before the next attempt, or raises if there is to be none."""
-        if error.code not in _TRANSIENT or getattr(error, "_exhausted", False):
+        if error.code not in _TRANSIENT or error.tries:
             raise error from error.__cause__
         policy = self._policy
         ceiling = min(_FIRST_PAUSE * 2 ** min(self.failures, 16), _LONGEST_PAUSE)
@@ -71,7 +73,7 @@ class Attempts:
         budget = max(policy.budget, policy.outage_budget * (self._server in policy.answered))
         if not budget or (self.failures > 1 and spent + pause > budget):
             final = reworded(error, f"{error} (gave up after try {self.failures}, {spent:.0f} s)")
-            vars(final)["_exhausted"] = True  # So that no caller spends a second budget on it.
+            final.tries = self.failures  # So that no caller spends a second budget on it.
             raise final from error.__cause__
         stopping.check()
         as_storage_call(policy.on_retry, error)

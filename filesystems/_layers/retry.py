@@ -4,22 +4,26 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tfvfs._system import PASSING, Pace, stopping, try_later
-from tfvfs.filesystems._contract.fetching import OPENING_BYTES, reported_stat
+from tfvfs.filesystems._backend import Backend, Move, Opening, Way, Writing
+from tfvfs.filesystems._contract.fetching import RemoteFile, reported_stat
 from tfvfs.filesystems._driver import (
     ALWAYS,
     Access,
     Body,
     BufferBody,
-    Checker,
     Chunk,
     Condition,
-    Driver,
     FileStatistics,
+    Reader,
     Writer,
+)
+from tfvfs.filesystems._layers.backoff import Attempts, RetryPolicy
+from tfvfs.filesystems._layers.layer import Layer, LayerWriter
+from tfvfs.filesystems._toolkit import (
     as_body,
     changed,
     damaged,
@@ -28,8 +32,6 @@ from tfvfs.filesystems._driver import (
     read_into,
     same_version,
 )
-from tfvfs.filesystems._layers.backoff import Attempts, RetryPolicy
-from tfvfs.filesystems._layers.layer import Layer, LayerWriter
 from tfvfs.status import (
     AlreadyExistsError,
     NotFoundError,
@@ -45,17 +47,20 @@ _ANSWERS = (NotFoundError, AlreadyExistsError, PermissionDeniedError)
 
 
 class RetryLayer(Layer):
-    def __init__(self, inner: Driver, policy: RetryPolicy) -> None:
+    def __init__(self, inner: Backend, policy: RetryPolicy) -> None:
         super().__init__(inner)
         self.policy = policy
 
-    def around(self, label: str, path: str, call: Callable[[], T]) -> T:
+    def around(
+        self, label: str, path: str, call: Callable[[], T], changes: Sequence[str] = ()
+    ) -> T:
         result = self._repeat(path, call)
-        self.policy.answered.add(self.server(path))
+        if label != "access":  # A driver may answer that with no request.
+            self.policy.answered.add(self.facts.server(path))
         return result
 
     def _repeat(self, path: str, call: Callable[[], T]) -> T:
-        attempts = Attempts(self.policy, server := self.server(path))
+        attempts = Attempts(self.policy, server := self.facts.server(path))
         while True:
             try:
                 return call()
@@ -75,53 +80,32 @@ class RetryLayer(Layer):
             return True
         return False
 
-    def delete(self, path: str) -> None:
-        self._change(path, lambda: self.inner.delete(path), NotFoundError)
-
-    def delete_version(self, path: str, stat: FileStatistics) -> None:
-        self._change(path, lambda: self.inner.delete_version(path, stat), NotFoundError)
+    def delete(self, path: str, version: FileStatistics | None = None) -> None:
+        self._change(path, lambda: self.inner.delete(path, version), NotFoundError)
 
     def remove_dir(self, path: str) -> None:
         self._change(path, lambda: self.inner.remove_dir(path), NotFoundError)
 
-    def make_dir(self, path: str) -> None:
-        self._change(path, lambda: self.inner.make_dir(path), AlreadyExistsError)
+    def make_dir(self, path: str, limit: Access | None = None) -> None:
+        self._change(path, lambda: self.inner.make_dir(path, limit), AlreadyExistsError)
 
-    def rename(self, source: str, target: str) -> None:
-        if self._change(source, lambda: self.inner.rename(source, target), NotFoundError):
+    def move(self, source: str, target: str, what: Move = Move.FILE) -> None:
+        was_repeated = self._change(
+            source, lambda: self.inner.move(source, target, what), NotFoundError
+        )
+        if was_repeated and what is not Move.STAGED:
             self.stat(target)
 
-    def promote(self, staged: str, target: str) -> None:
-        self._change(staged, lambda: self.inner.promote(staged, target), NotFoundError)
+    def open(self, path: str, options: Opening) -> Reader:
+        return self.inner.open(path, options)  # A handle takes the place of the retries.
 
-    def rename_dir(self, source: str, target: str) -> None:
-        if self._change(source, lambda: self.inner.rename_dir(source, target), NotFoundError):
-            self.stat(target)
-
-    # These may be answered without a request, which does not show that the store is there.
-
-    def is_directory(self, path: str) -> bool | None:
-        if (answer := self._repeat(path, lambda: self.inner.is_directory(path))) is not None:
-            self.policy.answered.add(self.server(path))
-        return answer
-
-    def access_rights(self, path: str) -> Access | None:
-        return self._repeat(path, lambda: self.inner.access_rights(path))
-
-    def restrict_directory(self, path: str, limit: Access) -> None:
-        self._repeat(path, lambda: self.inner.restrict_directory(path, limit))
-
-    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
-        return self._repeat(path, lambda: self.inner.download_checker(path, stat))
-
-    def open_write(self, path: str, condition: Condition) -> Writer:
+    def write(self, path: str, options: Writing) -> Writer:
         def opened() -> Writer:
-            return self._repeat(path, lambda: self.inner.open_write(path, condition))
+            return self._repeat(path, lambda: self.inner.write(path, options))
 
-        return _RetryingWriter(self, path, opened(), opened)
-
-    def wrapped(self, path: str, writer: Writer) -> Writer:
-        return _RetryingWriter(self, path, writer)
+        if options.way.is_in_place:  # Nobody knows how much of a failed write is in the file.
+            return self.inner.write(path, options)
+        return _RetryingWriter(self, path, opened(), opened if options.way is Way.NEW else None)
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         """A small file that comes whole is checked here, before anything can keep it."""
@@ -129,16 +113,15 @@ class RetryLayer(Layer):
             if (chunk := super().read(path, offset, length, condition)) is None:
                 return None
             body, stat = _ResumingBody(self, path, offset, length, chunk), chunk.stat
-            is_whole = stat and not offset and 0 < stat.length <= min(length, OPENING_BYTES)
-            if not (stat and is_whole and (checker := self.download_checker(path, stat))):
+            is_whole = (
+                stat and not offset and 0 < stat.length <= min(length, RemoteFile.OPENING_BYTES)
+            )
+            if not (stat and is_whole and (checker := self.facts.download_checker(path, stat))):
                 return Chunk(body, stat)
             checker.update(data := drain(body, stat.length))
             if not checker.is_damaged():
                 return Chunk(data, stat)
         raise damaged()
-
-    def store_id(self) -> str | None:
-        return self._repeat("", self.inner.store_id)
 
 
 class _RetryingWriter(LayerWriter):
@@ -149,11 +132,6 @@ class _RetryingWriter(LayerWriter):
     ) -> None:
         super().__init__(layer, path, inner)
         self._anew = anew
-        self._rights: tuple[Access | None, Access | None] | None = None
-
-    def permit(self, like: Access | None, limit: Access | None) -> None:
-        self._rights = like, limit
-        super().permit(like, limit)
 
     def write(self, data: memoryview) -> None:
         # Nobody knows how much of a failed write arrived, so it takes a new writer. That is
@@ -161,7 +139,7 @@ class _RetryingWriter(LayerWriter):
         anew, self._anew = self._anew, None
         if anew is None:
             return self._inner.write(data)
-        attempts = Attempts(self._layer.policy, self._layer.server(self._path))
+        attempts = Attempts(self._layer.policy, self._layer.facts.server(self._path))
         while True:
             try:
                 return self._inner.write(data)
@@ -169,8 +147,6 @@ class _RetryingWriter(LayerWriter):
                 attempts.failed(error)
             discard(self)
             self._inner = anew()
-            if self._rights:
-                super().permit(*self._rights)
 
     def abort(self) -> None:
         # An abort often follows a failure that has spent one whole budget already.
@@ -178,7 +154,7 @@ class _RetryingWriter(LayerWriter):
         brief = dataclasses.replace(self._layer.policy, budget=budget, outage_budget=0)
         try:
             with stopping.under(None):
-                brief.run(self._layer, self._inner.abort)
+                brief.run(self._inner.abort)
         except PASSING:
             try_later(f"an unfinished write of {self._path}", self._inner.abort)
             raise
@@ -195,7 +171,7 @@ class _ResumingBody(BufferBody):
         self._body: Body | None = as_body(chunk.data)
         self._pace = Pace()
         # Without conditional reads the caller compares versions, after the last byte.
-        self._stat = reported_stat(chunk) if layer.capabilities.conditional_reads else None
+        self._stat = reported_stat(chunk) if layer.facts.capabilities.conditional_reads else None
         if self._stat is not None:
             self._end = min(self._end, self._stat.length)
 
@@ -208,7 +184,7 @@ class _ResumingBody(BufferBody):
         return self._next(lambda body: read_into(body, view), int) if view else 0
 
     def _next(self, read: Callable[[Body], T], length: Callable[[T], int]) -> T:
-        attempts = Attempts(self._layer.policy, self._layer.server(self._path))
+        attempts = Attempts(self._layer.policy, self._layer.facts.server(self._path))
         while True:
             try:
                 start = time.monotonic()

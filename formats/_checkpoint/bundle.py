@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system import parallel_map, scheme_of
+from tfvfs._system import anchored, parallel_map, place_for_options
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.elements import Fill, read_numbers, split_strings, split_variants
 from tfvfs.formats._checkpoint.index import Entry, Index, Mark
@@ -21,7 +21,6 @@ from tfvfs.formats._checkpoint.slices import region_shape
 from tfvfs.formats._checkpoint.spans import Read, Span, allocate, fill_with_crc, opened, plan
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify
-from tfvfs.formats._paths import anchored
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,
@@ -45,7 +44,7 @@ class Shards:
 
     def __init__(self, env: Env, prefix: str, count: int, spares: dict[str, str]) -> None:
         self._env, self._prefix, self._count, self._spares = env, prefix, count, spares
-        self._remote = scheme_of(prefix) != "file"
+        self._remote = not env.capabilities(place_for_options(prefix)).local
         self._kept: dict[int, RandomAccessFile] = {}
         # Not at exit: an atexit handler may still be reading.
         weakref.finalize(self, _close_all, self._kept).atexit = False
@@ -92,7 +91,7 @@ class Bundle:
         self._anchor, self._env = anchored(self.prefix), env
         self._fingerprint, self._opened_nsec = index.fingerprint, time.time_ns()
         self._signature = index.signature
-        self._remote = scheme_of(self._anchor) not in ("file", "memory")
+        self._remote = not env.capabilities(place_for_options(self._anchor)).local
         self._index: Index | None = index
         self._shards = Shards(env, self._anchor, index.shards, index.spares)
         self._vouched: dict[int, str] = {}

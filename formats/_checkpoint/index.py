@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tfvfs._system import layouts
+from tfvfs._system import anchored, layouts
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.elements import ByteOrder, check_size
 from tfvfs.formats._checkpoint.slices import Region, is_slice_key, region_shape, regions, slice_key
@@ -19,7 +19,6 @@ from tfvfs.formats._checkpoint.table import MAGIC, build_table, read_table
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._dtypes import dtype_name, numpy_dtype
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
-from tfvfs.formats._paths import anchored
 from tfvfs.formats._protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto, SavedTensorSlices
 from tfvfs.formats._protos.tensor_pb2 import VersionDef
 from tfvfs.formats._searching import FileSearch

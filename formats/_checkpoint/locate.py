@@ -3,9 +3,10 @@
 import contextlib
 import re
 
-from tfvfs._system import Uri, one_slash_before_name, scheme_of
+from tfvfs._system import Uri, given, scheme_of
 from tfvfs.formats._checkpoint.foreign import newest_step, parts_in
 from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.names import one_slash_before_name
 from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._checkpoint.state import (
     STATE_FILE,
@@ -17,7 +18,7 @@ from tfvfs.formats._checkpoint.state import (
 from tfvfs.formats._checkpoint.v1 import V1_SHARD, V1Checkpoint, find_v1
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
-from tfvfs.formats._paths import given, is_top_level, join, listed, numeric_order, shown, split
+from tfvfs.formats._paths import is_top_level, join, listed, numeric_order, shown, split
 from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors, is_shard
 from tfvfs.formats._searching import FileSearch, settled
 from tfvfs.plugins import Env, default_env

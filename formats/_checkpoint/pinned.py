@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from tfvfs._system import scheme_of
+from tfvfs._system import anchored, place_for_options
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Entry
-from tfvfs.formats._paths import anchored
 from tfvfs.formats._searching import FileSearch
 from tfvfs.status import AbortedError, NotFoundError
 
@@ -66,7 +65,8 @@ class PinnedFiles:
         try:
             with self._env.open_version(anchor, version) as file:
                 yield file
-            if scheme_of(uri) == "file":  # Only this shows a write in place.
+            if self._env.capabilities(place_for_options(anchor)).local:
+                # Only this shows a write in place.
                 self._env.open_version(anchor, version).close()
         except AbortedError as error:
             raise AbortedError(

@@ -8,13 +8,12 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs._system import RetryingMap, Uri
+from tfvfs._system import RetryingMap, Uri, given
 from tfvfs.formats._checkpoint.bundle import Bundle
 from tfvfs.formats._checkpoint.index import Entry, Index
 from tfvfs.formats._checkpoint.locate import find_index
 from tfvfs.formats._checkpoint.pinned import PinnedFiles
 from tfvfs.formats._dtypes import DType
-from tfvfs.formats._paths import given
 from tfvfs.formats._protos.bundle_pb2 import TrackableObjectGraph
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, InvalidArgumentError, NotFoundError, OutOfRangeError

@@ -6,24 +6,24 @@ import contextlib
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
-from tfvfs._system import Digest, Uri, layouts, logger, one_slash_before_name, scheme_of
-from tfvfs.filesystems import FileCopy, FileStatistics, Situation
-from tfvfs.filesystems._internal import same_version
+from tfvfs._system import Digest, Uri, given, layouts, logger
+from tfvfs.filesystems import FileCopy, FileStatistics, Situation, same_version
 from tfvfs.formats._checkpoint.bundle import shard_uri
 from tfvfs.formats._checkpoint.index import build_index
+from tfvfs.formats._checkpoint.names import one_slash_before_name
 from tfvfs.formats._checkpoint.pruning import check_count, keep_newest
 from tfvfs.formats._checkpoint.publishing import Files, Save, in_another_format
 from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
 from tfvfs.formats._checkpoint.state import STATE_FILE, State
-from tfvfs.formats._paths import create_parent, given, is_top_level, split
+from tfvfs.formats._paths import create_parent, is_top_level, split
 from tfvfs.formats._safetensors.reading import SHARD_NAME
 from tfvfs.formats._safetensors.writing import checked_metadata, write_safetensors
 from tfvfs.plugins import Env, default_env
@@ -74,7 +74,8 @@ def save_checkpoint(
     """
     if format not in ("tensorflow", "safetensors"):
         raise InvalidArgumentError(f'format is "tensorflow" or "safetensors", not {format!r}')
-    prefix, env = _checked(prefix), default_env() if env is None else env
+    env = env or default_env()
+    prefix = _checked(prefix, env)
     check_count(max_to_keep)
     index_keys(arrays)
     if format == "tensorflow" and prefix.endswith(".safetensors"):
@@ -141,8 +142,13 @@ def _save_bundle(
     return save.run(_bundle_files(save.name, arrays), check)
 
 
-def overwrite(prefix: str, arrays: Mapping[str, ArrayLike], env: Env) -> None:
-    """As TensorFlow's op, it replaces what is there and leaves the state file alone."""
+def overwrite(
+    prefix: str, arrays: Mapping[str, ArrayLike], env: Env, writable: Callable[[str], str]
+) -> None:
+    """As TensorFlow's op, it replaces what is there and leaves the state file alone. ``writable``
+    raises for a file that may not be written."""
+    for uri in (shard_uri(prefix, 0, 1), prefix + ".index"):
+        writable(uri)
     save = Save(prefix, env, is_bundle=True)
     save.run(_bundle_files(save.name, arrays), None, makes_latest=False)
 
@@ -164,7 +170,8 @@ def save_checkpoint_shard(
     It never replaces a file, so it may be run again, late or twice at once. Raises ALREADY_EXISTS
     if there is a finished checkpoint at ``prefix``.
     """
-    prefix, env = _checked(prefix), default_env() if env is None else env
+    env = env or default_env()
+    prefix = _checked(prefix, env)
     if not 0 <= shard_index < shard_count < 1 << 31:
         raise InvalidArgumentError(
             f"there is no shard {shard_index} of {shard_count}; they are numbered from 0"
@@ -206,7 +213,8 @@ def merge_checkpoint_shards(
     Running it again after it wrote the index finishes the job. ``max_to_keep`` is as in
     ``save_checkpoint``. Returns the prefix.
     """
-    prefix, env = _checked(prefix), default_env() if env is None else env
+    env = env or default_env()
+    prefix = _checked(prefix, env)
     check_count(max_to_keep)
     keep_newest(prefix, max_to_keep, _merge(prefix, list(receipts), env), env)
     return prefix
@@ -259,11 +267,11 @@ def _check_untouched(prefix: str, shard: FileCopy, env: Env) -> None:
     )
 
 
-def _checked(uri: Uri) -> str:
+def _checked(uri: Uri, env: Env) -> str:
     prefix = one_slash_before_name(given(uri))
     name = split(prefix)[1]
     # A bucket's name with ".index" added is somebody else's bucket.
-    if name in ("", ".", "..") or (is_top_level(prefix) and scheme_of(prefix) != "memory"):
+    if name in ("", ".", "..") or (is_top_level(prefix) and env.capabilities(prefix).buckets):
         raise InvalidArgumentError(
             f"{prefix} is a folder; a checkpoint's prefix ends in a name, as in "
             f"{prefix.removesuffix('/')}/ckpt-1",

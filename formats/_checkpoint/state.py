@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from google.protobuf import text_format
 
-from tfvfs._system import layouts, scheme_of
+from tfvfs._system import anchored, layouts, scheme_of, starting_again
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
-from tfvfs.formats._paths import anchored, has_scheme, join, split
+from tfvfs.formats._paths import has_scheme, join, split
 from tfvfs.formats._protos.bundle_pb2 import CheckpointState
 from tfvfs.formats._text import parse_text
 from tfvfs.plugins import Env
-from tfvfs.status import AbortedError, DataLossError
+from tfvfs.status import DataLossError
 
 STATE_FILE = layouts.STATE_FILE
 _MAX_BYTES = 16 << 20
@@ -62,10 +62,13 @@ def read_state(uri: str, file: RandomAccessFile) -> str:
 
 def read_beside(prefix: str, env: Env) -> State:
     """An empty one if there is no file."""
-    while True:
+
+    def read() -> State:
         file = env.find_file(uri := _beside(prefix), fresh=True)
-        with file or contextlib.nullcontext(), contextlib.suppress(AbortedError):
+        with file or contextlib.nullcontext():
             return _state(uri, file)
+
+    return starting_again(read, 200)
 
 
 def record_latest(

@@ -6,12 +6,12 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tfvfs._system import Uri
+from tfvfs._system import Uri, given
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify, text_message_kind, wrong_kind
 from tfvfs.formats._graph.versions import open_model_file, open_newest_version
-from tfvfs.formats._paths import create_parent, given
+from tfvfs.formats._paths import create_parent
 from tfvfs.formats._protos.graph_pb2 import GraphDef
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef, SavedModel
 from tfvfs.formats._searching import FileSearch

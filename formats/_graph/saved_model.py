@@ -9,13 +9,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfvfs._system import Uri
+from tfvfs._system import Uri, anchored, given
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._dtypes import DType, dtype_name
 from tfvfs.formats._file_types import Kind, wrong_kind
 from tfvfs.formats._graph.graph_def import choose_graph, open_saved_model, read_meta_graphs
-from tfvfs.formats._paths import anchored, given, join, split
+from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos import model_pb2
 from tfvfs.formats._protos.graph_pb2 import FunctionDef, GraphDef
 from tfvfs.formats._searching import FileSearch, settled
@@ -158,13 +158,7 @@ class SavedModel:
     @property
     def signatures(self) -> dict[str, Signature]:
         """The ways to call it, by name."""
-        return {
-            name: Signature(
-                tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name
-            )
-            for name, stored in sorted(self.meta_graph.signature_def.items())
-            if name != INIT_SIGNATURE
-        }
+        return signatures_of(self.meta_graph)
 
     @property
     def assets(self) -> dict[str, str]:
@@ -211,6 +205,16 @@ def asset_files(graph: model_pb2.MetaGraphDef) -> list[model_pb2.AssetFileDef]:
     return [model_pb2.AssetFileDef.FromString(asset.value) for asset in packed]
 
 
+def signatures_of(graph: model_pb2.MetaGraphDef) -> dict[str, Signature]:
+    return {
+        name: Signature(
+            tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name
+        )
+        for name, stored in sorted(graph.signature_def.items())
+        if name != INIT_SIGNATURE
+    }
+
+
 def tensor_infos(stored: Mapping[str, model_pb2.TensorInfo]) -> dict[str, TensorInfo]:
     infos = {}
     for key in sorted(stored):
@@ -233,7 +237,3 @@ def component_names(info: model_pb2.TensorInfo) -> Iterator[str]:
         yield info.coo_sparse.dense_shape_tensor_name
     for component in info.composite_tensor.components:
         yield from component_names(component)
-
-
-def file_of(model: SavedModel) -> str:
-    return model._file

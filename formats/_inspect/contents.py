@@ -3,13 +3,14 @@
 import io
 from dataclasses import dataclass, field
 
+from tfvfs._system import given
 from tfvfs.filesystems import RandomAccessFile
 from tfvfs.formats._checkpoint.index import Index
 from tfvfs.formats._checkpoint.locate import BUNDLE_SUFFIX, find_index
 from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify
 from tfvfs.formats._graph.graph_def import open_saved_model, read_meta_graphs
-from tfvfs.formats._paths import given, join, split
+from tfvfs.formats._paths import join, split
 from tfvfs.formats._protos.model_pb2 import MetaGraphDef
 from tfvfs.formats._records.framing import HEADER, Scanner
 from tfvfs.formats._records.log_files import runs_under

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
 from tfvfs.plugins import Env
+from tfvfs.status import InvalidArgumentError
 
 Progress = Callable[[int | None, str], AbstractContextManager[Any]]
 """Given a total and a unit, it gives something that has ``advance(count)``."""
@@ -45,6 +46,44 @@ def native_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if "float" in dtype.name:
         return np.dtype(np.float32)
     return np.dtype(np.uint8 if dtype.name.startswith("u") else np.int8)
+
+
+def describe_tensor(
+    env: Env, uri: str, name: str, shown: int
+) -> tuple[NDArray[Any], dict[str, Any]]:
+    """The tensor, and the object of ``inspect --tensor --json``, with its first values."""
+    checkpoint = load_checkpoint(uri, env=env)
+    array = checkpoint[name := _key(checkpoint, name)]
+    values = array.reshape(-1)[:shown].astype(native_dtype(array.dtype)).tolist()
+    head = {"kind": "tensor", "uri": checkpoint.prefix, "name": name, **_type(checkpoint, name)}
+    return array, {**head, **_statistics(array), "values": values}
+
+
+def _key(checkpoint: Checkpoint, name: str) -> str:
+    """A variable's name stands for its key."""
+    if name in checkpoint:
+        return name
+    keys = [key for key, variable in checkpoint.variable_names.items() if variable == name]
+    if len(keys) > 1:
+        raise InvalidArgumentError(
+            f"{len(keys)} variables are named {name!r}; pass the key of one, such as {keys[0]!r}"
+        )
+    return keys[0] if keys else name
+
+
+def _statistics(array: NDArray[Any]) -> dict[str, Any]:
+    """The range is that of the finite values; complex numbers and strings have none."""
+    ends: list[float] = []
+    nans = infinities = 0
+    for chunk in () if array.dtype.hasobject else chunks(array):
+        values = chunk.astype(native_dtype(array.dtype), copy=False)
+        finite, missing = values[np.isfinite(values)], int(np.isnan(values).sum())
+        nans += missing
+        infinities += values.size - finite.size - missing
+        if finite.size and values.dtype.kind != "c":
+            ends += [finite.min().item(), finite.max().item()]
+    low, high = min(ends, default=None), max(ends, default=None)
+    return {"min": low, "max": high, "nans": nans, "infinities": infinities}
 
 
 def compare(env: Env, first: str, second: str, progress: Progress) -> dict[str, Any]:

@@ -44,24 +44,23 @@ class Findings:
     def note(self, error: DataLossError | NotFoundError, tensor: str | None = None) -> None:
         self.damaged.append(Damage(error.filename or self.uri, error.message, tensor))
 
-
-def check(env: Env, findings: Findings, progress: Progress) -> None:
-    """Fills in ``findings``. It raises only what keeps it from looking."""
-    try:
-        subject = find_subject(findings.uri, env)
-        findings.kind = "checkpoint" if isinstance(subject, Checkpoint) else subject.kind
-        if isinstance(subject, Checkpoint) and isinstance(subject._index, Safetensors):
-            _check_headers(subject._index, findings)
-        elif isinstance(subject, Checkpoint):
-            _check_tensors(subject, findings, progress)
-        elif isinstance(subject, Records):
-            _check_records(env, subject, findings, progress)
-        else:
-            findings.unchecked.append(subject.uri)
-            if subject.kind == "saved_model":
-                _check_model(env, subject, findings, progress)
-    except DataLossError as error:
-        findings.note(error)
+    def check(self, env: Env, progress: Progress) -> None:
+        """Fills in the fields. It raises only what keeps it from looking."""
+        try:
+            subject = find_subject(self.uri, env)
+            self.kind = "checkpoint" if isinstance(subject, Checkpoint) else subject.kind
+            if isinstance(subject, Checkpoint) and isinstance(subject._index, Safetensors):
+                _check_headers(subject._index, self)
+            elif isinstance(subject, Checkpoint):
+                _check_tensors(subject, self, progress)
+            elif isinstance(subject, Records):
+                _check_records(env, subject, self, progress)
+            else:
+                self.unchecked.append(subject.uri)
+                if subject.kind == "saved_model":
+                    _check_model(env, subject, self, progress)
+        except DataLossError as error:
+            self.note(error)
 
 
 def _check_tensors(checkpoint: Checkpoint, findings: Findings, progress: Progress) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
-from tfvfs._system import Uri
+from tfvfs._system import Uri, given
 from tfvfs.formats._coding import Damage
-from tfvfs.formats._paths import given, join
+from tfvfs.formats._paths import join
 from tfvfs.formats._protos import event_pb2
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, Flaw
 from tfvfs.formats._records.log_files import final_name, log_names

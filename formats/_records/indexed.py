@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, overload
 
-from tfvfs._system import RetryingMap, Uri
+from tfvfs._system import RetryingMap, Uri, anchored, given
 from tfvfs.filesystems import RandomAccessFile
-from tfvfs.formats._paths import anchored, given
 from tfvfs.formats._records.framing import (
     FOOTER,
     HEADER,
@@ -22,8 +21,7 @@ from tfvfs.formats._records.framing import (
 )
 from tfvfs.formats._records.source import Source
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, Code, OutOfRangeError, StatusError, error_class
-from tfvfs.status._internal import builtin_code
+from tfvfs.status import AbortedError, Code, OutOfRangeError, StatusError, builtin_code, error_class
 
 _ADVICE = "read_records with skip_damaged=True reads past it"
 

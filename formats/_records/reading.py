@@ -5,11 +5,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfvfs._system import Uri, one_or_many
-from tfvfs.formats._paths import given
+from tfvfs._system import Uri, given, one_or_many
 from tfvfs.formats._records.framing import MAX_RECORD_BYTES, OVERHEAD, Flaw
 from tfvfs.formats._records.scan import Batches, Scan
-from tfvfs.formats._records.source import Source
+from tfvfs.formats._records.source import Source, compression_of
 from tfvfs.formats._searching import stat_all
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import InvalidArgumentError
@@ -29,6 +28,17 @@ class Share:
     @property
     def is_whole(self) -> bool:
         return self.stop - self.start == self.size
+
+    @classmethod
+    def cut(cls, env: Env, uri: str, size: int, count: int) -> list["Share"]:
+        """About that many equal parts. A compressed file stays whole."""
+        if count > 1:
+            with env.new_random_access_file(uri) as file:
+                count = 1 if compression_of(file.read_up_to(0, 12)) else min(count, size)
+        return [cls(uri, size * n // count, size * (n + 1) // count, size) for n in range(count)]
+
+    def read(self, env: Env) -> Scan[bytes]:
+        return read_shares(env, [self])
 
     def by_offset(self, records: list[bytes], end: int) -> list[bytes]:
         """Of neighbours that end at ``end``, those that start inside the share."""

@@ -3,9 +3,8 @@
 import zlib
 from typing import TYPE_CHECKING, Any, Self
 
-from tfvfs._system import Uri
+from tfvfs._system import Uri, given
 from tfvfs.filesystems._internal import byte_view
-from tfvfs.formats._paths import given
 from tfvfs.formats._records.framing import footer_for, header_for
 from tfvfs.formats._records.source import WINDOW_BITS
 from tfvfs.plugins import Env, default_env

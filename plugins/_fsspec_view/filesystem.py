@@ -16,8 +16,7 @@ from fsspec.utils import isfilelike, stringify_path
 
 from tfvfs._system import Walk, layouts, paths, spelt_uri
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import TextWriteStream, WriteStream, text_reader
-from tfvfs.plugins._env import Env, default_env
+from tfvfs.filesystems._internal import Client, WriteStream, as_text
 from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others
 from tfvfs.status import (
@@ -55,25 +54,18 @@ def _unless_absent(error: Exception) -> None:
         raise error
 
 
-class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
+class View(AbstractFileSystem):  # type: ignore[misc]
     """Paths are tfvfs URIs. It keeps no listing, and takes only "missing" for missing."""
 
     protocol = "tfvfs"
     cachable = False
 
-    def __init__(self, env: Env | None = None, **options: Any) -> None:
-        if not isinstance(env, Env | None):
-            raise InvalidArgumentError(f"env takes a tfvfs.Env, not {type(env).__name__}")
-        if unknown := sorted(options.keys() - {"use_listings_cache"}):
-            raise InvalidArgumentError(
-                f"tfvfs:// has one storage option, env, and no {unknown[0]}; give a scheme's "
-                "options to tfvfs.Env(options=...)"
-            )
+    def __init__(self, env: Client) -> None:
         super().__init__(use_listings_cache=False)
-        self.env = env or default_env()
+        self.env = env
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Env.as_fsspec, (self.env,)
+        return View, (self.env,)
 
     # Names.
 
@@ -276,7 +268,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
             )
             reader.seek(0)
             reader = Unpacked(codec(reader, mode="r")) if codec else reader
-            return reader if "b" in mode else text_reader(reader, *text)
+            return reader if "b" in mode else as_text(reader, *text)
         autocommit = kwargs.get("autocommit", not self._intrans)
         if binary_mode == "ab" and not autocommit:
             raise UnimplementedError("an append cannot be part of a transaction")
@@ -288,7 +280,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         writer: Any = ViewWriter(cast(WriteStream, stream), autocommit, codec)
         if not autocommit and self._intrans:
             self.transaction.files.append(writer)
-        return writer if "b" in mode else TextWriteStream(writer, *text)
+        return writer if "b" in mode else as_text(writer, *text)
 
     def _open(self, path: Any, mode: str = "rb", **kwargs: Any) -> Any:
         return self.open(path, mode, **kwargs)
@@ -490,8 +482,7 @@ class EnvFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return self.env.capabilities(paths.place_for_options(uri)).object_store
 
     def _make_parent(self, uri: str) -> None:
-        is_strict = self.env.get_configuration(paths.place_for_options(uri), "strict")
-        if is_strict or not self._is_in_a_bucket(uri):
+        if self.env.needs_directories(uri):
             self.env.recursively_create_dir(self._uri(self._parent(uri)))
 
     def mkdir(self, path: Any, create_parents: bool = True, **kwargs: Any) -> None:

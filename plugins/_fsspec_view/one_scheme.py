@@ -9,7 +9,8 @@ from fsspec.registry import known_implementations
 
 from tfvfs._system import paths
 from tfvfs.plugins._env import Env, default_env
-from tfvfs.plugins._fsspec_view.filesystem import EnvFileSystem, Info
+from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
+from tfvfs.plugins._fsspec_view.filesystem import Info
 from tfvfs.plugins._fsspec_view.storage_options import scheme_options
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
@@ -81,6 +82,7 @@ def _unpickled(scheme: str, env: Env) -> Any:
 
 
 def register(scheme: str, env: Env | None) -> None:
+    """Makes fsspec serve plain ``scheme://`` from this Env, or else from the default one."""
     before = fsspec.registry.get(scheme)
 
     def displaced() -> Any:

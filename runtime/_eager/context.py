@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from tfvfs.formats._internal import FunctionDef
+from tfvfs.formats.protos import FunctionDef
 from tfvfs.plugins import Env
 from tfvfs.runtime._attributes import decode
 from tfvfs.runtime._cancellation import CancellationManager

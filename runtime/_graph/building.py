@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from google.protobuf.message import Message
 
 from tfvfs.formats import GraphDef
-from tfvfs.formats._internal import NodeDef
+from tfvfs.formats.protos import NodeDef
 from tfvfs.runtime._graph.frames import ENTERS
 from tfvfs.runtime._graph.pruning import Tensor, by_name, parse_tensor
 from tfvfs.runtime._graph.tensor_types import tensor_dtype

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection, Mapping, Sequence
 
-from tfvfs.formats._internal import NodeDef
+from tfvfs.formats.protos import NodeDef
 from tfvfs.status import InvalidArgumentError
 
 Frame = tuple[str, ...]

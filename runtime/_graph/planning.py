@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfvfs.formats._internal import DT_VARIANT, FunctionDef, NodeDef
+from tfvfs.formats.protos import DT_VARIANT, FunctionDef, NodeDef
 from tfvfs.runtime._attributes import FunctionRef, decode
 from tfvfs.runtime._graph.frames import ENTERS, EXITS, Frame, assign_frames, schedule
 from tfvfs.runtime._graph.plan import Instruction, Loop, Plan

@@ -10,13 +10,8 @@ from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import StringValue
 
 from tfvfs.formats import Checkpoint
-from tfvfs.formats._internal import (
-    OBJECT_GRAPH,
-    MetaGraphDef,
-    NodeDef,
-    TrackableObjectGraph,
-    asset_files,
-)
+from tfvfs.formats._internal import OBJECT_GRAPH, asset_files
+from tfvfs.formats.protos import MetaGraphDef, NodeDef, TrackableObjectGraph
 from tfvfs.runtime._attributes import raw
 from tfvfs.runtime._cancellation import CancellationManager
 from tfvfs.runtime._files import FileAccess

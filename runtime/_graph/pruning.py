@@ -2,13 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from tfvfs.formats._internal import (
-    INIT_SIGNATURE,
-    FunctionDef,
-    MetaGraphDef,
-    NodeDef,
-    component_names,
-)
+from tfvfs.formats._internal import INIT_SIGNATURE, component_names
+from tfvfs.formats.protos import FunctionDef, MetaGraphDef, NodeDef
 from tfvfs.runtime._library import Library
 from tfvfs.runtime._registry import find_kernel
 from tfvfs.status import InvalidArgumentError, UnimplementedError

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from tfvfs._system import Uri, one_or_many
+from tfvfs._system import Uri, anchored, given, one_or_many
 from tfvfs.formats import Checkpoint, GraphDef, SavedModel, Signature, save_checkpoint
-from tfvfs.formats._internal import INIT_SIGNATURE, MetaGraphDef, anchored, given, tensor_infos
+from tfvfs.formats._internal import GraphFile, find_model, home_of, signatures_of
+from tfvfs.formats.protos import MetaGraphDef
 from tfvfs.plugins import Env, default_env
 from tfvfs.runtime._attributes import decode_tensor
 from tfvfs.runtime._cancellation import CancellationManager
@@ -18,7 +19,6 @@ from tfvfs.runtime._eager.handle import Operand, TensorHandle
 from tfvfs.runtime._eager.variable import Variable
 from tfvfs.runtime._files import FileAccess
 from tfvfs.runtime._graph.building import Graph, own_graph_def
-from tfvfs.runtime._graph.model import GraphFile, find_model, home_of
 from tfvfs.runtime._graph.program import Program
 from tfvfs.runtime._graph.pruning import Tensor, parse_tensor
 from tfvfs.runtime._graph.tensor_types import tensor_dtype, tensor_shape, wanted_text
@@ -148,13 +148,7 @@ class Session:
     @property
     def _signatures(self) -> dict[str, Signature]:
         if "signatures" not in self._once:
-            self._once["signatures"] = {
-                name: Signature(
-                    tensor_infos(stored.inputs), tensor_infos(stored.outputs), stored.method_name
-                )
-                for name, stored in sorted(self._program.meta_graph.signature_def.items())
-                if name != INIT_SIGNATURE
-            }
+            self._once["signatures"] = signatures_of(self._program.meta_graph)
         signatures: dict[str, Signature] = self._once["signatures"]
         return signatures
 

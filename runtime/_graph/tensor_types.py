@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs.formats._internal import NodeDef
+from tfvfs.formats.protos import NodeDef
 from tfvfs.runtime._attributes import decode
 from tfvfs.runtime._values import Shape, shape_text, type_name
 

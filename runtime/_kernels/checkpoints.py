@@ -7,19 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfvfs._system import escape
+from tfvfs._system import escape, layouts
 from tfvfs.formats import Checkpoint
-from tfvfs.formats._internal import (
-    FileSearch,
-    Index,
-    create_parent,
-    find_v1,
-    index_of,
-    overwrite,
-    settled,
-    shard_uri,
-    split,
-)
+from tfvfs.formats._internal import create_parent, index_of, open_prefix, overwrite
 from tfvfs.runtime._registry import kernel
 from tfvfs.runtime._slices import assemble, parse_slice
 from tfvfs.runtime._step import Step
@@ -40,22 +30,7 @@ def _texts(strings: Array) -> list[str]:
 
 
 def _open(step: Step, prefix: str) -> Checkpoint:
-    """Exactly that prefix: a state file could point outside what is allowed."""
-    env, uri = step.files.env, step.files.readable(prefix + ".index")
-
-    def search(files: FileSearch) -> Checkpoint:
-        if (file := files.open(uri)) is None:
-            if old := find_v1(prefix, files, step.files.readable):
-                return Checkpoint(old, env)
-            files.raise_if_denied("a checkpoint", uri)
-            raise NotFoundError(f"no checkpoint at {prefix}: {uri} is missing", filename=uri)
-        with file:
-            index = Index(uri, file, files)
-        for shard in range(min(index.shards, 100_000)):
-            step.files.readable(shard_uri(prefix, shard, index.shards))
-        return Checkpoint(index, env)
-
-    return settled(env, search)
+    return open_prefix(prefix, step.files.env, step.files.readable)
 
 
 def _read(step: Step, checkpoint: Checkpoint, names: list[str]) -> dict[str, Array]:
@@ -109,9 +84,7 @@ def restore_one(
 
 
 def _write(step: Step, prefix: str, arrays: Mapping[str, Array]) -> None:
-    for uri in (shard_uri(prefix, 0, 1), prefix + ".index"):
-        step.files.writable(uri)
-    overwrite(prefix, arrays, step.files.env)
+    overwrite(prefix, arrays, step.files.env, step.files.writable)
     step.checkpoints.pop(prefix, None)
 
 
@@ -160,7 +133,7 @@ def merge(
         shards = escape(prefix) + f".data-*-of-{index_of(source).shards:05d}"
         for uri in env.get_matching_paths(shards):
             env.delete_file(step.files.writable(uri))
-        if delete_old_dirs and (folder := split(prefix)[0]) != split(target)[0]:
+        if delete_old_dirs and (folder := layouts.split(prefix)[0]) != layouts.split(target)[0]:
             # Another part may still be in it, and an object store drops it with its last file.
             with contextlib.suppress(NotFoundError, FailedPreconditionError):
                 env.delete_dir(folder)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfvfs.formats._internal import Example, SequenceExample
+from tfvfs.formats.protos import Example, SequenceExample
 from tfvfs.runtime._attributes import raw
 from tfvfs.runtime._kernels.lists import zeros
 from tfvfs.runtime._kernels.strings import to_number

@@ -127,7 +127,9 @@ def test_a_repeated_mv_ends_in_the_same_target(tmp_path):
     source, target = tmp_path / "source", tmp_path / "target"
     publish(tfvfs.Env(), source, MODEL)
     other_disk = "def no(*_): raise tfvfs.UnimplementedError('')\n"
-    other_disk += "type(tfvfs.default_env()._filesystem('/').driver).rename_dir = no\n"
+    other_disk += (
+        "from tfvfs.filesystems._drivers.local.driver import LocalDriver as d; d.rename_dir = no\n"
+    )
     kill(
         "config.json", f"{other_disk}tfvfs.default_env().rename_dir(*{[str(source), str(target)]})"
     )

@@ -79,7 +79,7 @@ def test_folders_are_entered_only_by_their_two_doors():
     def is_offered(source, name):
         if source == "tfvfs._system" or source.endswith("._internal"):
             return name in {offered for _, offered in imports(source)}
-        is_top = PATHS[source].relative_to(ROOT).parts[1:] == ("__init__.py",)
+        is_top = PATHS[source].relative_to(ROOT).parts[1:] in (("__init__.py",), ("protos.py",))
         return is_top and (name is None or name in importlib.import_module(source).__all__)
 
     assert [crossing for crossing in crossings() if not is_offered(*crossing[1:])] == []
@@ -135,7 +135,7 @@ def test_nothing_above_env_goes_behind_it():
     assert "_route" in hidden and reaching == []
 
     # The conformance suite is no client of Env: it stands beside it, and calls drivers itself.
-    inside = ("_contract", "_folders", "_layers")
+    inside = ("_backend", "_boundary", "_contract", "_folders", "_layers")
     machinery = (*(f"tfvfs.filesystems.{name}" for name in inside), "tfvfs.plugins._env")
     behind = {
         name
@@ -158,18 +158,72 @@ def test_the_driver_interface_has_no_private_hook(interface):
     assert [name for name in dir(getattr(tfvfs, interface)) if is_private(name)] == []
 
 
-def test_a_built_in_driver_knows_nothing_of_what_stands_above_it():
-    interface = ("tfvfs.filesystems._driver", "tfvfs.filesystems._object_store")
+def test_a_built_in_driver_uses_only_what_a_plugin_can():
     drivers = [module for module in PATHS if module.startswith("tfvfs.filesystems._drivers")]
-    assert len(drivers) > 20
-    assert [
-        (module, source)
+    used = {
+        (source, name)
         for module in drivers
-        for source, _ in imports(module)
-        if source.startswith("tfvfs.filesystems")
-        and not source.startswith("tfvfs.filesystems._drivers")
-        and source not in interface
-    ] == []
+        for source, name in imports(module)
+        if source.startswith("tfvfs") and not source.startswith("tfvfs.filesystems._drivers")
+    }
+    public = {
+        (source, name)
+        for source in ("tfvfs.filesystems", "tfvfs.status")
+        for name in importlib.import_module(source).__all__
+    }
+    assert len(used) > 30 and used - public == set()
+
+
+def test_few_names_pass_through_the_internal_doors():
+    doors = [module for module in PATHS if module.endswith("._internal")]
+    assert len(doors) > 5 and sum(len([*imports(door)]) for door in doors) <= 60
+
+
+def callers(name):
+    """The files that call a function or a method of that name."""
+    return {
+        str(PATHS[module].relative_to(ROOT))
+        for module in PATHS
+        for node in nodes(module)
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "homes"),
+    [
+        ("Attempt", {"filesystems/_folders/publishing.py"}),
+        ("flock", {"system/locks.py"}),
+        ("WriteStream", {"filesystems/_files/opening.py"}),
+    ],
+)
+def test_there_is_one_of_each(name, homes):
+    assert callers(name) == homes
+
+
+def test_only_the_boundary_asks_a_driver_for_the_code_of_an_exception():
+    asking = {
+        module
+        for module in PATHS
+        for node in nodes(module)
+        if isinstance(node, ast.Attribute) and node.attr == "classify"
+    }
+    drivers = ("tfvfs.filesystems._drivers", "tfvfs.filesystems._object_store", "tfvfs.conformance")
+    homes = {module.rpartition(".")[0] for module in asking if not module.startswith(drivers)}
+    assert homes == {"tfvfs.filesystems._boundary"}
+
+
+def test_only_the_boundary_and_the_registry_hold_a_driver():
+    holders = [m for m in PATHS if any(name == "Driver" for _, name in imports(m))]
+    inner = (
+        "filesystems._contract",
+        "filesystems._folders",
+        "filesystems._files",
+        "filesystems._layers",
+        "cache",
+    )
+    assert len(holders) > 8
+    assert [m for m in holders if m.removeprefix("tfvfs.").startswith(inner)] == []
 
 
 def test_the_architecture_page_names_only_files_that_exist():

@@ -1,11 +1,18 @@
-"""What ``help()`` shows of the public names."""
+"""What ``help()`` and the manual say of the public names."""
 
 import importlib
 import inspect
+import re
 
 import pytest
 
-from tests.api.surface import MODULES
+from tests.requirements import ROOT
+
+MODULES = [
+    "tfvfs",
+    *(f"tfvfs.{name}" for name in ("status", "monitoring", "filesystems", "cache", "plugins")),
+    *(f"tfvfs.{name}" for name in ("formats", "runtime", "conformance", "bridge", "gfile", "cli")),
+]
 
 
 def public_things(module):
@@ -17,7 +24,16 @@ def public_things(module):
                     yield f"{name}.{member}", getattr(value, member)
 
 
-@pytest.mark.parametrize("name", ["tfvfs", *(f"tfvfs.{name}" for name in MODULES.split())])
+@pytest.mark.parametrize("name", MODULES)
 def test_every_public_name_has_a_docstring(name):
     things = public_things(importlib.import_module(name))
     assert [name for name, value in things if not inspect.getdoc(value)] == []
+
+
+@pytest.mark.parametrize("module", [*MODULES, "tfvfs.formats.protos"])
+def test_every_public_name_is_in_the_manual(module):
+    """As code: a word of the prose that happens to be a name does not count."""
+    pages = [page for page in (ROOT / "docs").rglob("*.md") if page.name != "architecture.md"]
+    text = "\n".join(page.read_text() for page in pages)
+    words = {*re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)))}
+    assert [name for name in importlib.import_module(module).__all__ if name not in words] == []

@@ -384,15 +384,11 @@ class TakesEveryOsErrorForMissing(Versioned):
         return tfvfs.Code.NOT_FOUND if isinstance(error, OSError) else None
 
 
-# What version 2 adds.
-
-
-class Modern(Versioned):
-    api_version = 2
+# The optional methods.
 
 
 @caught_by("scan/statistics", "listing gives")
-class ListsAnotherSignature(Modern):
+class ListsAnotherSignature(Versioned):
     def list(self, path, prefix):
         for entry in super().list(path, prefix):
             stat = self.stat(f"{path}/{entry.name}")
@@ -401,7 +397,7 @@ class ListsAnotherSignature(Modern):
 
 
 @caught_by("scan/statistics_after_a_change", "listing gives")
-class ListsTheFirstVersion(Modern):
+class ListsTheFirstVersion(Versioned):
     def __init__(self):
         super().__init__()
         self.first = {}
@@ -413,7 +409,7 @@ class ListsTheFirstVersion(Modern):
 
 
 @caught_by("scale/long_listing", "past 1,000")
-class SkipsAnEntryBetweenPages(Modern):
+class SkipsAnEntryBetweenPages(Versioned):
     def list_page(self, path, prefix, token):
         entries = sorted(self.list(path, prefix), key=lambda entry: entry.name)
         rest = [entry for entry in entries if entry.name > (token or "")]
@@ -422,15 +418,13 @@ class SkipsAnEntryBetweenPages(Modern):
 
 @caught_by("scan/whole_tree", "no neighbour's")
 class WalksItsNeighbours(Bucket):
-    api_version = 2
-
     def walk_page(self, path, prefix, token):
         keys = [key for key in self.entries() if key.startswith(path)]
         return Page([tfvfs.Entry(key[len(path) + 1 :]) for key in keys])
 
 
 @caught_by("rename_dir/moves", "no neighbour's")
-class MovesItsNeighbours(Modern):
+class MovesItsNeighbours(Versioned):
     def rename_dir(self, source, target):
         def moved(key):
             return target + key.removeprefix(source) if key.startswith(source) else key
@@ -441,47 +435,45 @@ class MovesItsNeighbours(Modern):
 
 @caught_by("repeats/rename_dir_onto_content", "target holds")
 class ClearsTheTargetOfATree(WipesDirectories):
-    api_version = 2
-
     def rename_dir(self, source, target):
         self.stat(source)
         self.wipe(target)
 
 
 @caught_by("shortcuts/is_directory", "agrees with stat")
-class KnowsOnlyFullDirectories(Modern):
+class KnowsOnlyFullDirectories(Versioned):
     def is_directory(self, path):
         return bool(self.list(path, ""))
 
 
 @caught_by("shortcuts/delete_version", "no later one")
-class DeletesAnyVersion(Modern):
+class DeletesAnyVersion(Versioned):
     def delete_version(self, path, stat):
         self.delete(path)
 
 
 @caught_by("shortcuts/checksum", "any byte")
-class SumsTheEndsOfAFile(Modern):
+class SumsTheEndsOfAFile(Versioned):
     def checksum(self, stat):
         [data] = [data for data, found in self.files.values() if found == stat]
         return str(zlib.crc32(data[:65536] + data[-65536:]))
 
 
 @caught_by("shortcuts/checksum", "any byte")
-class KeepsTheFirstChecksumOfAName(Modern):
+class KeepsTheFirstChecksumOfAName(Versioned):
     def checksum(self, stat):
         [(path, data)] = [(p, data) for p, (data, found) in self.files.items() if found == stat]
         return vars(self).setdefault("sums", {}).setdefault(path, str(zlib.crc32(data)))
 
 
 @caught_by("shortcuts/open_rewrite", "only the version")
-class RewritesAnyVersion(Modern):
+class RewritesAnyVersion(Versioned):
     def open_rewrite(self, path, stat):
         return self.open_write(path, Condition())
 
 
 @caught_by("shortcuts/open_rewrite", "starts empty")
-class RewritesAfterTheOldContent(Modern):
+class RewritesAfterTheOldContent(Versioned):
     def open_rewrite(self, path, stat):
         writer = self.open_write(path, Condition(if_match=stat.signature))
         writer.write(memoryview(self.file(path)[0]))
@@ -489,7 +481,7 @@ class RewritesAfterTheOldContent(Modern):
 
 
 @caught_by("shortcuts/buffer_body", "next bytes")
-class ReadsAheadOfItsBuffer(Modern):
+class ReadsAheadOfItsBuffer(Versioned):
     class Body(io.BytesIO, BufferBody):
         def read_into(self, view):
             data = self.read(max(len(view), 4096))[: len(view)]
@@ -502,7 +494,7 @@ class ReadsAheadOfItsBuffer(Modern):
 
 
 @caught_by("shortcuts/open_in_place", "file's end")
-class WritesInPlaceAtItsOwnOffset(Modern):
+class WritesInPlaceAtItsOwnOffset(Versioned):
     def open_in_place(self, path, truncate):
         writer, content = Writer(), bytearray(b"" if truncate else self.file(path)[0])
         writer.start = len(content)
@@ -512,7 +504,7 @@ class WritesInPlaceAtItsOwnOffset(Modern):
 
 
 @caught_by("scale/threads_on_one_reader", "threads")
-class SeeksThenReads(Modern):
+class SeeksThenReads(Versioned):
     def open_read(self, path):
         def read_into(offset, view):
             file.seek(offset)

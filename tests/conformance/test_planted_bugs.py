@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
+import os
 import threading
 import unicodedata
 import urllib.parse
@@ -11,7 +12,7 @@ import pytest
 
 from tests.conformance.drivers import DIRECTORY, Bucket, Plain, Versioned, serving
 from tests.conformance.planting import Bugs, Pieces, expect_failure
-from tfvfs import UnimplementedError, conformance
+from tfvfs import Entry, Page, UnimplementedError, conformance
 from tfvfs.filesystems import Chunk, Condition, Driver, Entry, FileStatistics, SpooledWriter
 
 BUGS = Bugs()
@@ -191,11 +192,13 @@ class DeletesByPrefix(Versioned):
 
 @caught_by("delete_recursively/spares_the_rest", "similar names")
 class BulkDeletesNeighbours(Bucket):
-    def list_keys(self, path):
-        return [key for key in self.entries() if key.startswith(path)]
+    def walk_page(self, path, prefix, token):
+        keys = [key for key in self.entries() if key.startswith(f"{path}/")]
+        return Page([Entry(key[len(path) + 1 :]) for key in keys])
 
     def delete_keys(self, paths):
-        for key in paths:
+        start = os.path.commonpath(paths)
+        for key in [key for key in self.entries() if key.startswith(start)]:
             self.remove_dir(key[:-1]) if key.endswith("/") else self.delete(key)
         return {}
 

@@ -59,8 +59,6 @@ def echo():
 class Remote(Versioned):
     """Makes a round trip before each call, on one connection."""
 
-    api_version = 2
-
     def __init__(self, port: int):
         super().__init__()
         self.port, self.connection = port, None
@@ -321,8 +319,6 @@ def test_forked_writers_that_share_a_staging_name_are_found(tmp_path):
 
 
 class StatsThroughALink(Folder):
-    api_version = 2
-
     def stat_link(self, path):
         return FileStatistics(is_directory=self.stat(path).is_directory)
 

@@ -170,7 +170,7 @@ class World:
                 do()
         if what in ("fail", "lose", "drop"):
             error = tfvfs.UnavailableError("the connection broke")
-            error._exhausted = what != "lose"
+            error.tries = int(what != "lose")
             raise error
         return do()
 

@@ -139,7 +139,6 @@ class Garage(Bucket):
 class Tree(Content, tfvfs.Driver):
     """Real directories, conditions and a rename. A listing gives names alone."""
 
-    api_version = 2
     capabilities = Capabilities(
         conditional_reads=True,
         consistent_reads=True,

@@ -107,7 +107,7 @@ def test_an_etag_that_is_no_checksum_refuses_nothing(plain):
 class Exposed(Plain):
     """The next ``flips`` transfers change a byte, and nothing shows that."""
 
-    api_version, flips = 2, 0
+    flips = 0
 
     def checks_transfers(self):
         return False

@@ -37,7 +37,7 @@ def clock(monkeypatch):
             backoff.RetryPolicy(*arguments, **options), clock=lambda: now[0], sleep=sleep
         )
 
-    monkeypatch.setattr("tfvfs.plugins._scheme.RetryPolicy", policy)
+    monkeypatch.setattr("tfvfs.filesystems._boundary.running.RetryPolicy", policy)
     return now
 
 

@@ -210,7 +210,7 @@ def test_the_default_budget_is_jittered_and_ends_within_15_seconds(seconds_for_e
             raise ConnectionRefusedError
 
         with pytest.raises(tfvfs.UnavailableError):
-            RetryPolicy(clock=lambda: now[0], sleep=sleep).run(tfvfs.Driver(), connect)
+            RetryPolicy(clock=lambda: now[0], sleep=sleep).run(connect)
         assert 8 <= now[0] <= 14
         return tuple(pauses)
 

@@ -12,6 +12,7 @@ import pytest
 
 import tfvfs
 from tests.certificates import Authority
+from tfvfs.plugins._internal import describe_schemes
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(11 * MIB)
@@ -32,7 +33,7 @@ def test_the_option_chooses_who_moves_the_bytes(any_s3, native):
         env.write_bytes(any_s3.uri(name), data)
         assert env.read_bytes(any_s3.uri(name)) == any_s3.get(name) == data
     assert set(by_botocore(any_s3)) == {not native}
-    note = env.describe_schemes()["schemes"]["s3"]["note"]
+    note = describe_schemes(env)["schemes"]["s3"]["note"]
     assert ("libcurl/" if native else "botocore: the option native is off") in note
 
 
@@ -98,7 +99,8 @@ def test_without_libcurl_botocore_does_the_work_and_that_is_logged_once(s3, sabo
             env.set_configuration("s3", "native", True)
             env.write_bytes(root + "/f", b"data")
             assert env.read_bytes(root + "/f") == b"data"
-        print(env.describe_schemes()["schemes"]["s3"]["note"])
+        from tfvfs.plugins._internal import describe_schemes
+        print(describe_schemes(env)["schemes"]["s3"]["note"])
     """)
     assert result.returncode == 0 and reason in result.stdout, result.stderr
     assert result.stderr.count("go through botocore") == 1 and set(by_botocore(s3)) == {True}

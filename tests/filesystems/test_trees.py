@@ -6,7 +6,7 @@ import random
 import pytest
 
 import tfvfs
-from tfvfs.filesystems._internal import MemoryDriver
+from tfvfs.filesystems._drivers.memory import MemoryDriver
 
 
 def plant(store, top, seed=0):

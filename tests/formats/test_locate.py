@@ -187,10 +187,10 @@ def test_a_role_that_cannot_list_loads_by_prefix_and_by_folder(local):
 )
 def test_a_state_file_that_cannot_be_read_is_not_passed_over(local, failure):
     class Failing(Env):
-        def new_random_access_file(self, uri):
+        def find_file(self, uri, **options):
             if uri.endswith("/checkpoint"):
                 raise failure("no")
-            return super().new_random_access_file(uri)
+            return super().find_file(uri, **options)
 
     steps(local, {"run/old": 1, "run/sub/new": 2})
     state(local, "run", "sub/new")

@@ -236,6 +236,6 @@ def test_ls_gives_names_where_s3fs_does(new_store, monkeypatch):
     )
     store, made = new_store("moto"), []
     store.put("f", b"")
-    store.env.register_in_fsspec("s3")
+    tfvfs.install("s3", env=store.env)
     assert made[0]().ls(store.root) == [f"{store.bucket}/root/f"]
     assert made[0]().listdir(store.root)[0]["size"] == 0

@@ -10,7 +10,6 @@ DRIVER = """
 import tfvfs
 
 class {name}(tfvfs.Driver):
-    api_version = {version}
     schemes = {schemes!r}
 
     def __init__(self, scheme, greeting: str = "hello", repeat: int = 1, api_token: str = ""):
@@ -30,8 +29,8 @@ class {name}(tfvfs.Driver):
 """
 
 
-def source(*schemes, name="Greeter", version=1):
-    return DRIVER.format(name=name, version=version, schemes=schemes)
+def source(*schemes, name="Greeter"):
+    return DRIVER.format(name=name, schemes=schemes)
 
 
 @pytest.fixture
@@ -117,8 +116,6 @@ def test_a_plugin_with_a_taken_scheme_adds_none_of_its_schemes(site):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (source("x", version=3), "version 3.*upgrade tfvfs"),
-        (source("x", version=0), "set api_version = 2"),
         (source("x").replace("def list", "def ls"), r"add list\(self, path, prefix\)"),
         (source("x").replace(", condition", ""), r"write def read\(self, path, offset"),
         (source("x").replace("def stat", "async def stat"), r"is an async def.*write def stat"),
@@ -168,3 +165,8 @@ def test_a_backends_exception_is_only_the_cause_and_secrets_stay_out(site):
         env.stat("x://leak")
     assert isinstance(caught.value.__cause__, RuntimeError)
     assert not any(secret in str(caught.value) for secret in ("t0ps3cret", "hunter2", "abc"))
+
+
+def test_an_api_version_is_not_read(site):
+    (env := tfvfs.Env()).load_plugin(site("dated", source("x") + "    api_version = 1\n"))
+    assert env.read_bytes("x://f") == b"hello x"

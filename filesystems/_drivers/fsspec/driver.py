@@ -6,6 +6,7 @@ import functools
 import inspect
 import io
 import itertools
+import posixpath
 import shutil
 import stat as modes
 import threading
@@ -18,13 +19,13 @@ from typing import IO, Any, cast
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfvfs._system import liveness, paths, stopping
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     DIRECTORY,
     Access,
     Capabilities,
     Chunk,
     Condition,
+    DriverContext,
     Entry,
     FileStatistics,
     Writer,
@@ -110,7 +111,7 @@ class FsspecDriver(BackendDriver):
         if not self._hosted:
             return super().resolve(path)
         host, _, rest = path.partition("/")
-        return self._without_password(host) + paths.clean("/" + rest).rstrip("/")
+        return self._without_password(host) + posixpath.normpath("/" + rest.lstrip("/")).rstrip("/")
 
     def _without_password(self, host: str) -> str:
         """Paths are quoted in messages, so a password in one gives way to a stand-in."""
@@ -187,7 +188,7 @@ class FsspecDriver(BackendDriver):
                 kind, link = info["type"], _shows_link(info)
                 if link:
                     with contextlib.suppress(OSError):  # It may point nowhere.
-                        kind = self._info(fs, paths.join(folder, name))["type"]
+                        kind = self._info(fs, posixpath.join(folder, name))["type"]
                 told = kind == "file" and not link and info.get("size") is not None
                 stat = self._statistics(info, asked) if told else None
                 # Some backends list less than they stat.
@@ -248,7 +249,7 @@ class FsspecDriver(BackendDriver):
             with self._at(path) as (fs, name):
                 self._upload(fs, name, content)
             return
-        staged = paths.join(paths.parent(path), f".tfvfs-{liveness.new_id()}.tmp")
+        staged = posixpath.join(posixpath.dirname(path), DriverContext.temporary_name())
         try:
             with self._at(staged) as (fs, name):
                 target = self._name(fs, path)
@@ -259,7 +260,7 @@ class FsspecDriver(BackendDriver):
                 self._upload(fs, name, cast(IO[bytes], _Stoppable(content)))
                 if like and not (is_private and like.mode & 0o600 == 0o600):
                     self._permit(fs, name, like, limit)
-                stopping.check()
+                DriverContext.check_cancelled()
                 self._replace(fs, name, target)
         except BaseException:
             with contextlib.suppress(Exception):
@@ -407,7 +408,7 @@ class _Stoppable:
         self.tell = content.tell
 
     def read(self, size: int) -> bytes:
-        stopping.check()
+        DriverContext.check_cancelled()
         return self._content.read(size)
 
 

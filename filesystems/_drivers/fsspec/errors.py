@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 
 from tfvfs.filesystems._drivers.statuses import status_code
-from tfvfs.status import Code, StatusError, UnimplementedError, error_class
-from tfvfs.status._internal import builtin_code
+from tfvfs.status import Code, StatusError, UnimplementedError, builtin_code, error_class
 
 _CLASSES = {
     name: code

@@ -2,14 +2,14 @@
 
 import contextlib
 import ftplib
+import posixpath
 import ssl
 from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
 from fsspec.implementations.ftp import FTPFileSystem
 
-from tfvfs._system import paths
-from tfvfs.filesystems._driver import Access, read_up_to
+from tfvfs.filesystems import Access, read_up_to
 from tfvfs.filesystems._drivers.fsspec import errors
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -115,7 +115,7 @@ class FtpDriver(FsspecDriver):
             if code is not Code.FAILED_PRECONDITION:
                 raise
             # The words do not say why. Only the parent's listing can show that it is missing.
-            for info in self._listing(fs, paths.parent(name)):
+            for info in self._listing(fs, posixpath.dirname(name)):
                 if info["name"] == name:
                     return info
             raise NotFoundError("no such file or directory") from error
@@ -124,13 +124,13 @@ class FtpDriver(FsspecDriver):
         return _as_info(name, {key.lower(): value for key, _, value in pairs})
 
     def _is_link(self, fs: Any, name: str) -> bool:
-        siblings = self._listing(fs, paths.parent(name))
+        siblings = self._listing(fs, posixpath.dirname(name))
         return any(info["name"] == name and info.get("islink") for info in siblings)
 
     def _listing(self, fs: Any, name: str) -> Iterable[Mapping[str, Any]]:
         try:
             return [
-                _as_info(paths.join(name, child), facts)
+                _as_info(posixpath.join(name, child), facts)
                 for child, facts in fs.ftp.mlsd(name)
                 if facts.get("type") not in ("cdir", "pdir") and child not in (".", "..")
             ]

@@ -12,9 +12,10 @@ from typing import Any
 
 from fsspec.dircache import DirCache
 
-from tfvfs._system import avoid_system_proxies, process
+from tfvfs.filesystems import DriverContext
 from tfvfs.filesystems._drivers.fsspec import loop
 from tfvfs.filesystems._drivers.fsspec.errors import classify, missing_package
+from tfvfs.filesystems._drivers.proxies import avoid_system_proxies
 from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError
 
 _REACHING = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.UNAUTHENTICATED)
@@ -73,9 +74,9 @@ class Instances:
         self._all: list[Any] = []
         self._next_renewal = 0.0
         self._reset()
-        process.after_fork(self, Instances._after_fork)
+        DriverContext.after_fork(self, Instances._after_fork)
         if close is not None:
-            process.at_exit(self, Instances._abandon_all)
+            DriverContext.at_exit(self, Instances._abandon_all)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from tfvfs._system import pause_for_forks, process
+from tfvfs.filesystems import DriverContext
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class _Loop(asyncio.SelectorEventLoop):
 class _Runner:
     def __init__(self) -> None:
         self._reset()
-        process.after_fork(self, _Runner._reset)
+        DriverContext.after_fork(self, _Runner._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
@@ -36,7 +36,7 @@ class _Runner:
             if self._loop is None:
                 loop = _Loop()
                 threading.Thread(target=loop.run_forever, name="tfvfs-io", daemon=True).start()
-                pause_for_forks(loop.call_soon_threadsafe)
+                DriverContext.pause_for_forks(loop.call_soon_threadsafe)
                 self._loop = loop
             return self._loop
 

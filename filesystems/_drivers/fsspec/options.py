@@ -1,13 +1,13 @@
 """Makes a backend's storage options the options of its scheme."""
 
+import contextlib
 import difflib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
-from tfvfs._system import TRUTH, Json, converted
-from tfvfs.filesystems._driver import Driver
+from tfvfs.filesystems import Driver, DriverContext
 from tfvfs.filesystems._drivers.fsspec.instances import Instances
 from tfvfs.status import InvalidArgumentError
 
@@ -21,7 +21,6 @@ _VERBATIM = re.compile("password|passphrase|secret|(^|_)key$")
 class BackendDriver(Driver):
     """A driver that is built from an fsspec class and its storage options."""
 
-    api_version = 2
     _instances: Instances
 
     open_ended: ClassVar[bool] = True
@@ -87,12 +86,13 @@ def _value(protocol: str, known: Mapping[str, inspect.Parameter], key: str, valu
     kinds = set()
     if parameter is not None:
         kinds = {type(parameter.default).__name__, *re.findall(r"\w+", str(parameter.annotation))}
-    if "bool" in kinds and value.lower() in TRUTH:
-        return converted(bool, value)
+    if "bool" in kinds:
+        with contextlib.suppress(ValueError):
+            return DriverContext.convert_option(bool, value)
     if "str" in kinds or _VERBATIM.search(key):
         return value
     if value.lower() in ("true", "false"):
-        return converted(bool, value)
+        return DriverContext.convert_option(bool, value)
     if kinds & {"int", "float"} or _NUMERIC.search(key) or value.startswith(("{", "[")):
-        return converted(Json | object, value)
+        return DriverContext.convert_option(None, value)
     return value

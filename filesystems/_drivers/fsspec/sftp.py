@@ -9,7 +9,7 @@ from typing import IO, Any
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 
-from tfvfs.filesystems._driver import Access
+from tfvfs.filesystems import Access
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.filesystems._drivers.fsspec.host_keys import KnownHost, policy_for_unknown
 from tfvfs.filesystems._drivers.fsspec.options import DEFAULT_TIMEOUT, timeout_option

@@ -4,6 +4,7 @@ readers, and keeps its connections where a forked child would share them."""
 import collections
 import contextlib
 import itertools
+import posixpath
 import re
 import shutil
 import stat
@@ -17,8 +18,7 @@ from smbprotocol import exceptions
 from smbprotocol.file_info import FileInformationClass
 from smbprotocol.header import NtStatus
 
-from tfvfs._system import logger, paths
-from tfvfs.filesystems._driver import Access, read_up_to
+from tfvfs.filesystems import Access, DriverContext, read_up_to
 from tfvfs.filesystems._drivers.fsspec import smb_rights
 from tfvfs.filesystems._drivers.fsspec.driver import FsspecDriver
 from tfvfs.status import Code, FailedPreconditionError, InvalidArgumentError, UnavailableError
@@ -101,7 +101,9 @@ class SmbDriver(FsspecDriver):
         if hasattr(connection, "_receive_timeout"):
             connection._receive_timeout = fs.timeout / 2
         else:
-            logger().info("this smbprotocol keeps its own timeout for a server that is silent")
+            DriverContext.logger().info(
+                "this smbprotocol keeps its own timeout for a server that is silent"
+            )
         return fs
 
     def _info(self, fs: Any, name: str) -> Mapping[str, Any]:
@@ -110,7 +112,7 @@ class SmbDriver(FsspecDriver):
     def _is_link(self, fs: Any, name: str) -> bool:
         if stat.S_ISLNK(smbclient.lstat(_unc(fs, name), **fs.each_call).st_mode):
             return True
-        folder, last = paths.parent(name), name.rpartition("/")[2].casefold()
+        folder, last = posixpath.dirname(name), name.rpartition("/")[2].casefold()
         siblings = self._listing(fs, folder, last) if folder != "/" else ()
         return any(info["islink"] for info in siblings)
 
@@ -125,12 +127,12 @@ class SmbDriver(FsspecDriver):
         def hides_a_link(child: str) -> bool:
             if not (own and folders.get(child)):  # The server tells no ids.
                 return False
-            parent = _ids(fs, paths.join(name, child)).get("..")
+            parent = _ids(fs, posixpath.join(name, child)).get("..")
             return counts[folders[child]] > 1 or parent not in (None, own, folders[child])
 
         return [
             {
-                "name": paths.join(name, entry.name),
+                "name": posixpath.join(name, entry.name),
                 "type": "directory" if entry.name in folders else "file",
                 "islink": entry.is_symlink() or hides_a_link(entry.name),
             }

@@ -14,7 +14,7 @@ from smbprotocol.security_descriptor import (
     SMB2CreateSDBuffer,
 )
 
-from tfvfs.filesystems._driver import Access
+from tfvfs.filesystems import Access
 from tfvfs.status import PermissionDeniedError
 
 _OWNER, _DACL = 0x1, 0x4

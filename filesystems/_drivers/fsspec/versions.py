@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tfvfs.filesystems._driver import DIRECTORY, FileStatistics
+from tfvfs.filesystems import DIRECTORY, FileStatistics
 from tfvfs.filesystems._drivers.etags import is_telling
 from tfvfs.status import UnimplementedError
 

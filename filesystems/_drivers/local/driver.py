@@ -6,7 +6,7 @@ import os
 import stat as modes
 from collections.abc import Iterator
 
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     Access,
     Capabilities,
     Chunk,
@@ -36,15 +36,17 @@ class LocalDriver(Driver):
         exclusive_create=True,
         conditional_writes=True,
         cacheable=False,
+        local=True,
     )
-    api_version = 2
-    direct = True
 
     def _note_no_rename(self) -> None:
         self.capabilities = dataclasses.replace(self.capabilities, atomic_writes=False)
 
     def resolve(self, path: str) -> str:
         return path
+
+    def os_path(self, path: str) -> str:
+        return path or "."
 
     def stat(self, path: str) -> FileStatistics:
         return statistics(os.stat(path))

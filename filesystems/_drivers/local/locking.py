@@ -1,24 +1,16 @@
 """The locks by which writers of one local file take turns."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import time
 from collections.abc import Iterator
 
+from tfvfs.filesystems import DriverContext
+
 _COURTESY_SECONDS = 1
 # With these options of Lustre and NFS, a lock keeps out only this machine's writers.
 _LOCAL_LOCKS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}
-
-
-def lock(descriptor: int) -> bool | None:
-    """False if another writer has the lock, and None on a mount that has no locks."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return False if isinstance(error, BlockingIOError) else None
-    return True
 
 
 def _open_to_lock(path: str, flags: int = 0) -> int:
@@ -36,13 +28,13 @@ def has_locks(path: str) -> bool:
     except OSError:  # The write will find out what is wrong.
         return True
     try:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if DriverContext.try_lock(descriptor, shared=True) is None:
+            return False
         return not _locks_locally(os.fstat(descriptor).st_dev)
     except OSError:
         return False
     finally:
-        unlock(descriptor)
+        DriverContext.unlock(descriptor)
         os.close(descriptor)
 
 
@@ -65,18 +57,12 @@ def between_conditional_writers(path: str | None) -> Iterator[None]:
         with contextlib.suppress(OSError):
             while path is not None and time.monotonic() < deadline:
                 held.callback(os.close, old := _open_to_lock(path))
-                held.callback(unlock, old)
-                if lock(old) is not False and names(path, old):
+                held.callback(DriverContext.unlock, old)
+                if DriverContext.try_lock(old) is not False and names(path, old):
                     break
                 held.close()
                 time.sleep(0.002)
         yield
-
-
-def unlock(descriptor: int) -> None:
-    """Closing is not enough: a child that was forked meanwhile shares the lock."""
-    with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def names(path: str, descriptor: int) -> bool:
@@ -94,10 +80,10 @@ def free_up(name: str) -> bool:
         return isinstance(error, FileNotFoundError)
     try:
         with contextlib.suppress(OSError):
-            if lock(found) and names(name, found):
+            if DriverContext.try_lock(found) and names(name, found):
                 os.unlink(name)
                 return True
         return False
     finally:
-        unlock(found)
+        DriverContext.unlock(found)
         os.close(found)

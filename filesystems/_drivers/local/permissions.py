@@ -5,7 +5,7 @@ import errno
 import os
 import stat as modes
 
-from tfvfs.filesystems._driver import Access
+from tfvfs.filesystems import Access
 from tfvfs.filesystems._drivers.access import narrowed
 
 _ACL = "system.posix_acl_access"

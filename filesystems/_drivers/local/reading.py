@@ -10,9 +10,8 @@ import zlib
 from collections.abc import Generator
 from typing import ClassVar
 
-from tfvfs.filesystems._driver import PEEK_BYTES, BytesReader, FileStatistics, Reader
-from tfvfs.status import AbortedError, FailedPreconditionError
-from tfvfs.status._internal import IsDirectoryError
+from tfvfs.filesystems import BytesReader, FileStatistics, Reader
+from tfvfs.status import AbortedError, FailedPreconditionError, IsDirectoryError
 
 _ONE_CALL = 1 << 30  # The most that every system reads at once.
 _WITNESS_BYTES = 4096
@@ -193,7 +192,7 @@ class _PipeReader(_DescriptorReader):
         return data
 
     def peek(self, offset: int, size: int) -> tuple[int, bytes]:
-        return offset, self._next(offset, 4 * PEEK_BYTES)
+        return offset, self._next(offset, 64 << 10)
 
     def read(self, offset: int, size: int) -> bytes:
         data = bytearray()

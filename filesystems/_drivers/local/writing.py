@@ -13,8 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from tfvfs._system import liveness, logger, stopping
-from tfvfs.filesystems._driver import ALWAYS, Access, Condition, Writer, changed
+from tfvfs.filesystems import ALWAYS, Access, Condition, DriverContext, Writer, changed
 from tfvfs.filesystems._drivers.access import PermittingWriter
 from tfvfs.filesystems._drivers.local import locking, permissions
 from tfvfs.filesystems._drivers.local.reading import is_being_read, statistics
@@ -210,17 +209,17 @@ class _ReplacingWriter(_Output, Writer):
                 os.posix_fadvise(self._descriptor, end - count, count, os.POSIX_FADV_DONTNEED)
             self._unflushed = 0
 
-    def _hidden(self, tag: str) -> str:
-        return os.path.join(self._directory, f".tfvfs-{tag}.tmp")
+    def _new_name(self) -> str:
+        return os.path.join(self._directory, DriverContext.temporary_name())
 
     def _open_named(self, mode: int) -> None:
-        name = self._hidden(liveness.new_id())
+        name = self._new_name()
         self._descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         self._temporary = name
 
     def commit(self) -> str | None:
         self._finish_content()
-        stopping.check()
+        DriverContext.check_cancelled()
         try:
             return self._publish()
         except OSError as error:
@@ -228,7 +227,7 @@ class _ReplacingWriter(_Output, Writer):
                 raise
         _without_rename.add(os.stat(self._directory).st_dev)
         self._in_place()
-        logger().warning(
+        DriverContext.logger().warning(
             "the mount of %s has no rename, so its files are written in place: a crash during a "
             "close can leave part of one",
             self._directory,
@@ -276,7 +275,7 @@ class _ReplacingWriter(_Output, Writer):
             raise changed() from None
         try:
             deadline = time.monotonic() + _LOCK_SECONDS
-            while locking.lock(old) is False:
+            while DriverContext.try_lock(old) is False:
                 if time.monotonic() > deadline:
                     raise TimeoutError("another program keeps the file locked")
                 time.sleep(0.002)
@@ -291,7 +290,7 @@ class _ReplacingWriter(_Output, Writer):
                     os.utime(self._descriptor, ns=(now.st_atime_ns, now.st_mtime_ns + 1000))
             yield
         finally:
-            locking.unlock(old)
+            DriverContext.unlock(old)
             os.close(old)
 
     def _link(self, name: str) -> bool:
@@ -313,10 +312,15 @@ class _ReplacingWriter(_Output, Writer):
             raise FileExistsError(errno.EEXIST, "the file exists")
         # Every writer of a file uses one name, and locks what it puts there. So a file of that
         # name which is not locked was left by a writer that was killed.
-        name = self._hidden(f"{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}")
+        tag = zlib.crc32(os.fsencode(os.path.basename(self._path)))
+        name = os.path.join(self._directory, f".tfvfs-{tag:08x}.tmp")
         try:
-            if not (locking.lock(self._descriptor) and locking.free_up(name) and self._link(name)):
-                name = self._hidden(liveness.new_id())
+            if not (
+                DriverContext.try_lock(self._descriptor)
+                and locking.free_up(name)
+                and self._link(name)
+            ):
+                name = self._new_name()
                 if not self._link(name):
                     raise _CannotName
             os.replace(name, self._path)
@@ -325,7 +329,7 @@ class _ReplacingWriter(_Output, Writer):
                 os.unlink(name)
             raise
         finally:
-            locking.unlock(self._descriptor)
+            DriverContext.unlock(self._descriptor)
 
     def _copy_to_named(self) -> None:
         unnamed = self._descriptor
@@ -349,7 +353,7 @@ class _ReplacingWriter(_Output, Writer):
             if error.errno not in _NO_HARD_LINKS:
                 raise
             # A first rename shows that there is one, before an empty file claims the name.
-            os.replace(name, moved := self._hidden(liveness.new_id()))
+            os.replace(name, moved := self._new_name())
             self._temporary = moved
             os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
             os.replace(moved, self._path)

@@ -3,10 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable
-from typing import Any
 
-from tfvfs.filesystems._driver import FileStatistics
-from tfvfs.filesystems._drivers.s3.client import signature_of
+from tfvfs.filesystems import FileStatistics
+from tfvfs.filesystems._drivers.s3.client import ENCRYPTION
+from tfvfs.filesystems._drivers.s3.messages import Response
 from tfvfs.filesystems._drivers.s3.multipart import MIN_PART
 from tfvfs.status import (
     AbortedError,
@@ -25,10 +25,12 @@ def _md5(data: bytes = b"") -> "hashlib._Hash":
 
 
 class ETagChecker:
-    """``head(**parameters)`` asks about the object. That is needed for parts of another size than
+    """``head(query)`` asks about the object. That is needed for parts of another size than
     ours, and after a mismatch: not every ETag of this form is such a checksum."""
 
-    def __init__(self, stat: FileStatistics, part_size: int, head: Callable[..., Any]) -> None:
+    def __init__(
+        self, stat: FileStatistics, part_size: int, head: Callable[[dict[str, str]], Response]
+    ) -> None:
         found = CHECKSUM.fullmatch(stat.signature or "")
         assert found is not None
         self._stat, self._head, self._offset = stat, head, 0
@@ -68,27 +70,26 @@ class ETagChecker:
                 return False
         if not self._parts:
             return False
-        reply = self._ask()
-        kms = reply.get("ServerSideEncryption", "").startswith("aws:kms")
-        if kms or reply.get("SSECustomerAlgorithm"):
+        reply = self._ask({})
+        if reply.etag != self._stat.signature:
+            raise AbortedError("the file was replaced before its download could be checked")
+        kms = reply.headers.get(ENCRYPTION, "").startswith("aws:kms")
+        if kms or f"{ENCRYPTION}-customer-algorithm" in reply.headers:
             return False
         if not self._count:
             return True
         size, last = self._part_length(1), self._part_length(self._count)
         return size in self._parts and (self._count - 1) * size + last == self._stat.length
 
-    def _ask(self, **parameters: int) -> Any:
+    def _ask(self, query: dict[str, str]) -> Response:
         try:
-            reply = self._head(**parameters)
+            return self._head(query)
         except NotFoundError:
-            reply = {}
-        if signature_of(reply.get("ETag")) != self._stat.signature and not parameters:
-            raise AbortedError("the file was replaced before its download could be checked")
-        return reply
+            return Response(404, {})
 
     def _part_length(self, number: int) -> int:
         """0 if the server does not tell."""
         try:
-            return int(self._ask(PartNumber=number).get("ContentLength", 0))
+            return self._ask({"partNumber": str(number)}).length or 0
         except (InvalidArgumentError, OutOfRangeError, UnimplementedError):
             return 0

@@ -8,10 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from tfvfs._system import logger, paths, stopping
-from tfvfs.filesystems._driver import Condition
-from tfvfs.filesystems._drivers.s3.client import Client, split
+from tfvfs.filesystems import Condition, DriverContext
+from tfvfs.filesystems._drivers.s3.client import Client
 from tfvfs.filesystems._drivers.s3.errors import reply_of
+from tfvfs.filesystems._drivers.s3.messages import Request
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -76,7 +76,9 @@ class Conditions:
                         found = max(found, retry(lambda: self._probe(path)))
                 except PermissionDeniedError as error:
                     self._denied_at[bucket] = time.monotonic()
-                    logger().info("conditions are sent, though the probe is denied: %s", error)
+                    DriverContext.logger().info(
+                        "conditions are sent, though the probe is denied: %s", error
+                    )
                 else:
                     self._known = found
                     self._tell(found)
@@ -89,13 +91,13 @@ class Conditions:
             self.demand(self._known)
 
     def headers(self, condition: Condition, in_parts: bool) -> dict[str, str]:
-        """The request's parameters. There are none for a condition that the server lacks."""
+        """The request's headers. There are none for a condition that the server lacks."""
         support = NONE if in_parts and self._refused_in_parts else self._known or self._assumed
         if condition.if_absent and support.if_absent:
-            return {"IfNoneMatch": "*"}
+            return {"if-none-match": "*"}
         if condition.if_match and support.if_match:
             etag = condition.if_match
-            return {"IfMatch": etag if support.quoted else etag.strip('"')}
+            return {"if-match": etag if support.quoted else etag.strip('"')}
         return {}
 
     def is_kept(self, condition: Condition, ignoring_deletion: bool = False) -> bool:
@@ -127,7 +129,8 @@ class Conditions:
             raise FailedPreconditionError(f"{lacking}, and the option conditions is required")
 
     def _lacking(self, support: Support) -> str:
-        names = ["If-None-Match"] * (not support.if_absent) + ["If-Match"] * (not support.if_match)
+        kept = {"If-None-Match": support.if_absent, "If-Match": support.if_match}
+        names = [name for name, is_kept in kept.items() if not is_kept]
         endpoint = self._client.endpoint()
         return f"{endpoint} does not honour {' or '.join(names)} on a write" if names else ""
 
@@ -135,18 +138,21 @@ class Conditions:
         self._learnt(support)
         lacking = self._lacking(support)
         if lacking and self._client.options.conditions != "required":
-            logger().info("%s, so writers take turns, at a few requests more", lacking)
+            DriverContext.logger().info(
+                "%s, so writers take turns, at a few requests more", lacking
+            )
 
     def _probe(self, path: str) -> Support:
         """Tries each condition on a small object beside the file, where the role may write."""
-        name = split(paths.join(path.rpartition("/")[0], f".tfvfs-{os.urandom(8).hex()}.probe"))
+        probe = f"{path.rpartition('/')[0]}/.tfvfs-{os.urandom(8).hex()}.probe"
         etag = ""
 
-        def put(**condition: str) -> int:
+        def put(header: str = "", value: str = "") -> int:
             nonlocal etag
+            condition = {header: value} if header else {}
             try:
-                body = [memoryview(b"probe")]
-                etag = self._client.upload("put_object", body, **name, **condition) or ""
+                request = Request("put_object", probe, condition, payload=[memoryview(b"probe")])
+                etag = self._client.upload(request) or ""
             except StatusError as error:
                 answered = isinstance(error, InvalidArgumentError | UnimplementedError)
                 if not (condition and (answered or reply_of(error)[0] in (404, 412))):
@@ -156,18 +162,18 @@ class Conditions:
 
         def delete() -> None:
             with contextlib.suppress(NotFoundError):
-                self._client.call("delete_object", **name)
+                self._client.send(Request("delete_object", probe))
 
         delete()  # A role that may not delete would leave the object behind.
         try:
-            if minds := put(IfMatch=_NO_SUCH_ETAG) != 200:
+            if minds := put("if-match", _NO_SUCH_ETAG) != 200:
                 put()
-            if_absent = put(IfNoneMatch="*") == 412
-            if put(IfMatch=_NO_SUCH_ETAG) != 412:
+            if_absent = put("if-none-match", "*") == 412
+            if put("if-match", _NO_SUCH_ETAG) != 412:
                 return Support(if_absent, False)
-            if put(IfMatch=etag) == 200:
+            if put("if-match", etag) == 200:
                 return Support(if_absent, True, True, minds)
-            return Support(if_absent, put(IfMatch=etag.strip('"')) == 200, False, minds)
+            return Support(if_absent, put("if-match", etag.strip('"')) == 200, False, minds)
         finally:
-            with stopping.under(None):
+            with DriverContext.shielded():
                 delete()

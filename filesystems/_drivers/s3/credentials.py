@@ -5,7 +5,7 @@ import datetime
 import os
 from typing import Any
 
-from tfvfs._system import logger
+from tfvfs.filesystems import DriverContext
 
 
 def aws_variables() -> dict[str, str]:
@@ -31,7 +31,7 @@ class Inherited:
         if hasattr(credentials, "refresh_needed"):
             with contextlib.suppress(AttributeError):
                 return cls(credentials, profile)
-            logger().info("a forked child has to look up its credentials again")
+            DriverContext.logger().info("a forked child has to look up its credentials again")
         return None
 
     def load_credentials(self) -> Any:

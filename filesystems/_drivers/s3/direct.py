@@ -1,4 +1,4 @@
-"""The requests that move bytes, sent through libcurl and not botocore's pipeline.
+"""The transport for the requests that move bytes: libcurl, in place of botocore's pipeline.
 
 botocore still finds the endpoint, the region, the credentials and the CA bundle. A bucket gets a
 route only after a request of botocore's has succeeded there, and we could reproduce its URL and its
@@ -6,22 +6,20 @@ signature. So proxies, mocks, other signature versions and directory buckets sta
 """
 
 import contextlib
+import itertools
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from botocore.exceptions import ClientError
-from botocore.parsers import RestXMLParser
-
-from tfvfs._system import logger
-from tfvfs.filesystems._driver import read_up_to
-from tfvfs.filesystems._drivers.s3.native import Connections, Reply, UntrustedError
+from tfvfs.filesystems import DriverContext, read_up_to
+from tfvfs.filesystems._drivers.s3.errors import refusal_in
+from tfvfs.filesystems._drivers.s3.messages import Request, Response, split
+from tfvfs.filesystems._drivers.s3.native import Connections, UntrustedError
 from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
 
-_NO_PAYLOAD = content_sha256([])
 _LONGEST_REFUSAL = 1 << 20
 _OBSERVED_OPERATIONS = (
     *("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload", "ListObjectsV2"),
@@ -50,7 +48,7 @@ class _Route:
     region: str
 
 
-class DirectRequests:
+class DirectTransport:
     """Threads may share it. ``credentials`` is None for a client that does not sign."""
 
     def __init__(self, client: Any, credentials: Any, count: Callable[[str], object]) -> None:
@@ -69,28 +67,26 @@ class DirectRequests:
     def close(self) -> None:
         self._connections.close()
 
-    def knows(self, bucket: str) -> bool:
-        return self._routes.get(bucket) is not None
-
-    def send(
-        self,
-        operation: str,
-        name: dict[str, str],
-        headers: dict[str, str],
-        query: str = "",
-        payload: Sequence[memoryview] = (),
-    ) -> Reply | None:
-        """A PUT of the payload, or a GET if there is none. It gives a success, or botocore's error
-        for a refusal, or None if botocore has to do it."""
-        bucket, method = name["Bucket"], "PUT" if payload else "GET"
-        route = self._routes.get(bucket)
-        if route is None or not all(map(_ONE_WORD.fullmatch, headers.values())):
+    def send(self, request: Request) -> Response | None:
+        """Whatever the server has answered, or None if botocore has to do it."""
+        (bucket, key), payload = split(request.path), request.payload
+        is_upload = request.operation in ("put_object", "upload_part") and any(payload)
+        if not (is_upload or request.operation == "get_object"):
             return None
-        target = route.prefix + quote(name["Key"], safe="/~") + query
+        route, method, headers = (
+            self._routes.get(bucket),
+            "PUT" if is_upload else "GET",
+            request.headers,
+        )
+        if route is None or "expect" in headers or "accept-encoding" in headers:
+            return None
+        if not all(map(_ONE_WORD.fullmatch, itertools.chain(*headers.items()))):
+            return None
+        target = route.prefix + quote(key, safe="/~") + request.query_text()
         headers = {**headers, "host": route.host}
         if self._credentials is not None:
             credentials = self._credentials.get_frozen_credentials()
-            headers.setdefault("x-amz-content-sha256", _NO_PAYLOAD)
+            headers["x-amz-content-sha256"] = content_sha256(payload)
             headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
             if credentials.token:
                 headers["x-amz-security-token"] = credentials.token
@@ -105,25 +101,27 @@ class DirectRequests:
             self._leave_to_botocore(bucket, str(error))
             return None
         lines = [f"{header}: {value}" for header, value in headers.items()] + self._fixed_headers
-        self._count(operation)
+        self._count(request.operation)
         origin = f"{route.scheme}://{route.host}"
         try:
             reply = self._connections.exchange(origin, trust, target, lines, tuple(payload))
         except UntrustedError as error:  # Python may trust more than the bundle, by truststore.
             self._leave_to_botocore(bucket, str(error))
             return None
-        if reply.status < 300 and not payload:
-            return reply
+        if reply.status < 300 and not is_upload:
+            return Response(reply.status, reply.headers, body=reply.body)
+        if reply.status >= 300 and is_upload:  # The server may hang up on the unread body.
+            reply.body.drop_connection()
         with contextlib.closing(reply.body):
-            body = read_up_to(reply.body, _LONGEST_REFUSAL)
-        if reply.status < 300 or (reply.status == 304 and not payload):
-            return reply
-        response = {"status_code": reply.status, "headers": reply.headers, "body": body}
-        refusal = RestXMLParser().parse(response, None)
-        if reply.status in _REDIRECTS or refusal.get("Error", {}).get("Code") in _FOR_BOTOCORE:
+            response = Response(
+                reply.status, reply.headers, read_up_to(reply.body, _LONGEST_REFUSAL)
+            )
+        if reply.status in _REDIRECTS or (
+            reply.status >= 400 and refusal_in(response).name in _FOR_BOTOCORE
+        ):
             self._routes.pop(bucket, None)
             return None
-        raise ClientError(refusal, operation)
+        return response
 
     def _learn(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
         bucket, key = context["tfvfs_name"]
@@ -140,7 +138,9 @@ class DirectRequests:
 
     def _leave_to_botocore(self, bucket: str, reason: str) -> None:
         self._routes[bucket] = None
-        logger().info("transfers for the bucket %s go through botocore: %s", bucket, reason)
+        DriverContext.logger().info(
+            "transfers for the bucket %s go through botocore: %s", bucket, reason
+        )
 
     def _route(
         self, pool: Any, key: str, method: str, url: str, sent: dict[str, str]

@@ -1,74 +1,88 @@
-"""Ranged, conditional GETs."""
+"""HEADs, and ranged, conditional GETs."""
 
+import contextlib
+import datetime
+import email.utils
+import functools
 import re
-import time
-from typing import Any
 
-from tfvfs.filesystems._driver import (
-    ALWAYS,
-    Body,
-    BufferBody,
-    Chunk,
-    Condition,
-    FileStatistics,
-    changed,
-)
-from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
-from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_of, translated
+from tfvfs.filesystems import ALWAYS, Body, Chunk, Condition, FileStatistics, as_body, changed
+from tfvfs.filesystems._drivers.s3.client import Client
+from tfvfs.filesystems._drivers.s3.errors import lacking, not_s3, reply_of
+from tfvfs.filesystems._drivers.s3.messages import Request, Response
 from tfvfs.status import DataLossError, FailedPreconditionError, StatusError, UnavailableError
 
 _SHORTEST_HASH = 16
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_AS_STORED = {"accept-encoding": "gzip"}
 
 
-def statistics(client: Client, reply: Any, length: int) -> FileStatistics:
-    modified = reply.get("LastModified")
-    if not modified and not reply.get("ETag"):
+@functools.lru_cache(maxsize=4096)
+def _seconds(text: str | None) -> int:
+    """Of a time in a listing or in a header. 0 if it cannot be read: the ETag names the version."""
+    with contextlib.suppress(ValueError, TypeError):
+        if text and text[:4].isdigit():
+            when = datetime.datetime.fromisoformat(text)
+        else:
+            when = email.utils.parsedate_to_datetime(text or "")
+        return int(when.replace(tzinfo=when.tzinfo or datetime.UTC).timestamp())
+    return 0
+
+
+def statistics(
+    client: Client, etag: str | None, modified: str | None, length: int
+) -> FileStatistics:
+    if not (modified or etag):
         raise not_s3()
-    mtime = int(modified.timestamp()) * 10**9 if modified else 0
-    signature = client.etags.signature(_etag(reply), length)
-    return FileStatistics(length, mtime, False, signature)
+    signature = client.etags.signature(etag, length)
+    return FileStatistics(length, _seconds(modified) * 10**9, False, signature)
 
 
-def head(client: Client, path: str) -> tuple[FileStatistics, Any]:
+def head(client: Client, path: str) -> tuple[FileStatistics, Response]:
     """The object as it is stored, and the whole reply."""
-    reply = client.call("head_object", **split(path))
-    if "ContentLength" not in reply:  # The server would unpack it.
-        reply = client.call("head_object", **split(path), AcceptEncoding="gzip")
-    return statistics(client, reply, field(reply, "ContentLength")), reply
+    reply = client.send(Request("head_object", path))
+    if reply.length is None:  # The server would unpack it.
+        reply = client.send(Request("head_object", path, _AS_STORED))
+    if reply.length is None:
+        raise lacking("Content-Length")
+    return statistics(client, reply.etag, reply.headers.get("last-modified"), reply.length), reply
 
 
-def _stored(client: Client, path: str, span: str, condition: Condition) -> Any:
+def _request(path: str, span: str, condition: Condition, as_stored: bool = False) -> Request:
+    headers = {"range": span, **(_AS_STORED if as_stored else {})}
+    if condition.if_match:
+        headers["if-match"] = condition.if_match
+    if condition.if_none_match:
+        headers["if-none-match"] = condition.if_none_match
+    return Request("get_object", path, headers)
+
+
+def _stored(client: Client, path: str, span: str, condition: Condition) -> Response | None:
     """R2 and GCS unpack an object that is stored with gzip, unless the request accepts gzip. Others
     would pack a plain object for such a request, so it is made only where it has to be."""
-    reply = client.get(split(path), span, condition)
-    if reply["ResponseMetadata"]["HTTPStatusCode"] == 304:
-        known, modified = condition.known, reply.get("LastModified")
-        times = {known.mtime_nsec // 10**9, int(modified.timestamp())} if known and modified else {}
+    reply = client.send(_request(path, span, condition))
+    if reply.status == 304:
+        known = condition.known.mtime_nsec // 10**9 if condition.known else 0
+        times = {known, _seconds(reply.headers.get("last-modified"))}
         # An ETag that is the same for every version would go on matching.
         return _stored(client, path, span, ALWAYS) if len(times) > 1 and 0 not in times else None
     if _told_length(reply) is not None:
         return reply
-    reply["Body"].close()
+    reply.close()
     stat, stored = head(client, path)
     condition = Condition(if_match=condition.if_match)
-    reply = client.get(split(path), span, condition, AcceptEncoding="gzip")
-    if _told_length(reply) == stat.length and _etag(reply) == _etag(stored):
+    reply = client.send(_request(path, span, condition, as_stored=True))
+    if _told_length(reply) == stat.length and reply.etag == stored.etag:
         return reply
-    reply["Body"].close()
-    return client.get(split(path), span, condition)
+    reply.close()
+    return client.send(_request(path, span, condition))
 
 
-def _etag(reply: Any) -> str | None:
-    return signature_of(reply.get("ETag"))
-
-
-def _told_length(reply: Any) -> int | None:
+def _told_length(reply: Response) -> int | None:
     """The object's length, if the reply vouches for it."""
-    if match := _CONTENT_RANGE.fullmatch(reply.get("ContentRange", "")):
+    if match := _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "")):
         return int(match[2])
-    weak = (reply.get("ETag") or "").startswith("W/")
-    return None if weak else reply.get("ContentLength")
+    return None if (reply.etag or "").startswith("W/") else reply.length
 
 
 def get(client: Client, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
@@ -91,13 +105,12 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
     if reply is None:
         return None
 
-    stream: Body = reply["Body"]
-    body = stream if isinstance(stream, BufferBody) else _BotocoreBody(stream)
+    body = reply.body or as_body(reply.content)
     try:
         start, size = _extent(client, path, reply)
         if start > offset:
             raise DataLossError(f"the server answered from byte {start} when asked for {offset}")
-        stat = statistics(client, reply, size)
+        stat = statistics(client, reply.etag, reply.headers.get("last-modified"), size)
         _skip(body, min(offset, size) - start)
     except BaseException:
         body.close()
@@ -105,20 +118,20 @@ def get(client: Client, path: str, offset: int, length: int, condition: Conditio
     return Chunk(body, stat)
 
 
-def _extent(client: Client, path: str, reply: Any) -> tuple[int, int]:
+def _extent(client: Client, path: str, reply: Response) -> tuple[int, int]:
     """Where in the object the reply starts, and the object's length."""
-    if match := _CONTENT_RANGE.fullmatch(reply.get("ContentRange", "")):
+    if match := _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "")):
         return int(match[1]), int(match[2])
-    if reply["ResponseMetadata"]["HTTPStatusCode"] != 200:
+    if reply.status != 200:
         raise DataLossError("the server sent part of the object without saying which")
     if (length := _told_length(reply)) is not None:  # The server ignored the range.
         return 0, length
-    (stat, stored), etag = head(client, path), _etag(reply)
-    if etag == f"W/{_etag(stored)}" or reply.get("ContentLength", stat.length) != stat.length:
+    stat, stored = head(client, path)
+    if reply.etag == f"W/{stored.etag}" or reply.length not in (None, stat.length):
         raise FailedPreconditionError(
             "the server alters the object, and will not send it as stored"
         )
-    if etag != _etag(stored):
+    if reply.etag != stored.etag:
         raise changed()
     return 0, stat.length
 
@@ -129,28 +142,3 @@ def _skip(body: Body, count: int) -> None:
         if not skipped:
             raise UnavailableError("the reply broke off")
         count -= skipped
-
-
-class _BotocoreBody:
-    """The stored bytes: botocore leaves any Content-Encoding as it is."""
-
-    def __init__(self, stream: Any) -> None:
-        self.close = stream.close
-        # botocore's read waits for all that was asked, however slowly it comes. That of urllib3,
-        # under it, can give what has arrived.
-        self._read = getattr(getattr(stream, "_raw_stream", None), "read1", stream.read)
-        self._failure: Exception | None = None
-
-    def read(self, size: int, /) -> bytes:
-        """Gathers TLS's small records for a moment. The bytes before a failure come first."""
-        pieces: list[bytes] = []
-        left, deadline = min(size, 1 << 20), time.monotonic() + 0.25
-        try:
-            while left and not self._failure and (piece := self._read(left)):
-                pieces.append(piece)
-                left = 0 if time.monotonic() > deadline else left - len(piece)
-        except Exception as error:
-            self._failure = error
-        if self._failure and not pieces:
-            raise translated(self._failure) from self._failure
-        return b"".join(pieces)

@@ -3,48 +3,59 @@
 import contextlib
 import dataclasses
 import functools
+import posixpath
 import re
 import threading
 import time
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from tfvfs._system import Recent, logger, parallel_map, paths, stopping
-from tfvfs.filesystems._driver import (
+from tfvfs.filesystems import (
     ALWAYS,
     DIRECTORY,
     Checker,
     Chunk,
     Condition,
-    Entry,
+    DriverContext,
     FileStatistics,
+    ObjectStoreDriver,
     Page,
     Writer,
     changed,
     discard,
     same_version,
 )
+from tfvfs.filesystems._drivers.recent import Recent
 from tfvfs.filesystems._drivers.s3 import download, native, upload
 from tfvfs.filesystems._drivers.s3.checking import CHECKSUM, ETagChecker
-from tfvfs.filesystems._drivers.s3.client import Client, one_part_bucket, signature_of, split
+from tfvfs.filesystems._drivers.s3.client import ENCRYPTION, Client
 from tfvfs.filesystems._drivers.s3.conditions import Conditions, Support
-from tfvfs.filesystems._drivers.s3.errors import field, not_s3, reply_error, reply_of
+from tfvfs.filesystems._drivers.s3.errors import field, reply_error, reply_of
+from tfvfs.filesystems._drivers.s3.listing import list_keys
+from tfvfs.filesystems._drivers.s3.messages import (
+    Request,
+    Response,
+    copy_source,
+    one_part_bucket,
+    signature_of,
+    split,
+    xml_payload,
+    xml_text,
+)
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._drivers.s3.options import S3Options
-from tfvfs.filesystems._object_store import ObjectStoreDriver
+from tfvfs.filesystems._drivers.s3.signing import content_md5
 from tfvfs.status import (
     AbortedError,
-    DataLossError,
     InvalidArgumentError,
+    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     StatusError,
     UnavailableError,
     UnimplementedError,
 )
-from tfvfs.status._internal import NotDirectoryError
 
 _NOT_XML = re.compile("[\x00-\x1f\x85\u2028\ufffe\uffff]")
 _REMEMBERED = 1024
@@ -72,9 +83,9 @@ class S3Driver(S3Options, ObjectStoreDriver):
         self._server = ""
         self._marker_checked = False
         self._first_marker = threading.RLock()
-        self._written = Recent[str, tuple[str | None, dict[str, Any]]](_REMEMBERED)
+        self._written = Recent[str, tuple[str | None, dict[str, str]]](_REMEMBERED)
         """The signature and attributes of recent writes, so that a log's flush needs no HEAD."""
-        self._looked_at = Recent[str, tuple[str | None, Any, float]](_REMEMBERED)
+        self._looked_at = Recent[str, tuple[str | None, Mapping[str, str], float]](_REMEMBERED)
         """The same of recent HEADs and writes, with their time, so that a copy needs none."""
         # Each stays true until the server refuses such a request.
         self._copies_parts = self._deletes_in_bulk = True
@@ -127,9 +138,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
             with self._first_marker:  # Wait for make_dir, which may be about to remove this.
                 if self.capabilities.no_empty_directories:
                     stat, reply = download.head(self._client, path)
-        self._looked_at.put(path, (stat.signature, reply, time.monotonic()))
-        metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
-        return stat, metadata.get(upload.TOKEN_KEY)
+        self._looked_at.put(path, (stat.signature, reply.headers, time.monotonic()))
+        return stat, reply.headers.get(upload.WRITE_ID)
 
     def stat(self, path: str) -> FileStatistics:
         credentials = self._client.credentials
@@ -169,32 +179,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return self._list(folder, "", flat, token, limit)
 
     def _list(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
-        name = split(folder)
-        query: dict[str, Any] = {"Bucket": name["Bucket"], "Prefix": name["Key"] + prefix}
-        query |= {"MaxKeys": limit} | ({} if flat else {"Delimiter": "/"})
-        try:
-            page = self._client.call(
-                "list_objects_v2", **query, **{"ContinuationToken": token} if token else {}
-            )
-        except NotFoundError as error:
-            if not reply_of(error)[1].startswith("NoSuch"):
-                raise not_s3() from error.__cause__
-            raise
-        if "IsTruncated" not in page and "Name" not in page:
-            raise not_s3()
-        following = page.get("NextContinuationToken") if page.get("IsTruncated") else None
-        if page.get("IsTruncated") and (not following or following == token):
-            raise DataLossError("the server cut a listing short and gave no way to go on")
-        start = len(name["Key"])
-        entries = [Entry(field(item, "Prefix")[start:]) for item in page.get("CommonPrefixes", ())]
-        constant = self._client.etags.count_constant()
-        for item in page.get("Contents", ()):
-            told = "Size" in item and item.get("ETag")
-            stat = download.statistics(self._client, item, item["Size"]) if told else None
-            entries.append(Entry(field(item, "Key")[start:], stat=stat))
-        if self._client.etags.count_constant() != constant:  # Earlier entries may have that ETag.
-            return self._list(folder, prefix, flat, token, limit)
-        return Page(entries, following)
+        return list_keys(self._client, folder, prefix, flat, token, limit)
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return download.get(self._client, path, offset, length, condition)
@@ -207,10 +192,12 @@ class S3Driver(S3Options, ObjectStoreDriver):
             return None
         if self.sse_customer_key or not CHECKSUM.fullmatch(stat.signature or ""):
             return None
-        head = functools.partial(self._client.call, "head_object", **split(path))
-        return ETagChecker(
-            stat, self.part_size, lambda **more: self.context.retry(lambda: head(**more))
-        )
+
+        def head(query: dict[str, str]) -> Response:
+            request = Request("head_object", path, query=query)
+            return self.context.retry(lambda: self._client.send(request))
+
+        return ETagChecker(stat, self.part_size, head)
 
     # Writing.
 
@@ -222,7 +209,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return super().honours(path, condition)
 
     def _writer(
-        self, path: str, condition: Condition, attributes: dict[str, Any], rewriting: bool = False
+        self, path: str, condition: Condition, attributes: dict[str, str], rewriting: bool = False
     ) -> upload.S3Writer:
         def note(signature: str | None) -> None:
             self._written.put(path, (signature, attributes))
@@ -242,7 +229,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
         if not self._server.startswith(("SeaweedFS", "rclone")):
             return
         with contextlib.suppress(PermissionDeniedError):
-            while "/" in (path := paths.parent(path)) and not self.has_keys_under(path):
+            while "/" in (path := posixpath.dirname(path)) and not self.has_keys_under(path):
                 if (found := self.find(path)) and not self._is_hollow(path, found[0]):
                     raise NotDirectoryError(f"{path} is a file, not a directory")
 
@@ -288,19 +275,15 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise
 
     def _copy_at_once(self, source: str, target: str, stat: FileStatistics) -> str | None:
-        signature, reply, when = self._looked_at.get(source, (None, {}, 0))
+        signature, headers, when = self._looked_at.get(source, (None, {}, 0))
         if signature is None or signature != stat.signature or _is_old(when):
-            reply = self._require(source, stat)
-        kept = self._kept(reply)
-        parameters = {name: kept[name] for name in upload.PLACEMENT if name in kept}
-        if stat.signature:
-            parameters["CopySourceIfMatch"] = stat.signature
+            headers = self._require(source, stat)
+        placement = {k: v for k, v in self._kept(headers).items() if k in upload.PLACEMENT}
+        request = Request("copy_object", target, placement | copy_source(source, stat.signature))
         self._refuse_under_a_file(target)
         with self._doubting_a_refusal(source, stat):
-            reply = self._client.call(
-                "copy_object", CopySource=split(source), **split(target), **parameters
-            )
-        if (etag := reply.get("CopyObjectResult", {}).get("ETag")) is None:
+            reply = self._client.send(request)
+        if (etag := reply.document().findtext("ETag")) is None:
             raise UnavailableError("the server's reply does not confirm the copy")
         if stat.signature is None:  # No condition has shown that it is still that version.
             self._require(source, stat)
@@ -335,25 +318,30 @@ class S3Driver(S3Options, ObjectStoreDriver):
             self._require(path, stat)
             raise UnimplementedError("the server refuses a condition that holds") from error
 
-    def _require(self, path: str, stat: FileStatistics) -> Any:
-        """The reply to a HEAD. ABORTED unless the object is still that version."""
+    def _require(self, path: str, stat: FileStatistics) -> Mapping[str, str]:
+        """The headers of the reply to a HEAD. ABORTED unless the object is still that version."""
         found, reply = download.head(self._client, path)
         if not same_version(stat, found):
             raise changed()
-        return reply
+        return reply.headers
 
-    def _attributes(self, source: str, stat: FileStatistics) -> dict[str, Any]:
+    def _attributes(self, source: str, stat: FileStatistics) -> dict[str, str]:
         """For an upload that continues or copies that version."""
-        kept = self._kept(reply := self._require(source, stat))
-        if reply["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-tagging-count", "0") != "0":
-            tags = self._client.call("get_object_tagging", **split(source))["TagSet"]
-            kept["Tagging"] = urllib.parse.urlencode([(tag["Key"], tag["Value"]) for tag in tags])
+        kept = self._kept(headers := self._require(source, stat))
+        if headers.get("x-amz-tagging-count", "0") != "0":
+            reply = self._client.send(
+                Request("get_object_tagging", source, query={"tagging": None})
+            )
+            tags = [
+                (field(tag, "Key"), field(tag, "Value")) for tag in reply.document().iter("Tag")
+            ]
+            kept["x-amz-tagging"] = urllib.parse.urlencode(tags)
         return kept
 
-    def _kept(self, reply: Any) -> dict[str, Any]:
-        kept = upload.kept_attributes(reply)
-        if self._client.is_amazon() and kept.get("ServerSideEncryption") == "AES256":
-            del kept["ServerSideEncryption"]  # Every bucket does that much, and some demand more.
+    def _kept(self, headers: Mapping[str, str]) -> dict[str, str]:
+        kept = upload.kept_attributes(headers)
+        if self._client.is_amazon() and kept.get(ENCRYPTION) == "AES256":
+            del kept[ENCRYPTION]  # Every bucket does that much, and some demand more.
         return kept
 
     def make_dir(self, path: str) -> None:
@@ -370,7 +358,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
     def _put_marker(self, path: str) -> None:
         self._refuse_under_a_file(path)
         try:
-            self._client.upload("put_object", [], **split(path + "/"))
+            self._client.upload(Request("put_object", path + "/"))
         except UnavailableError as error:  # rclone fails so once a rival has put a file there.
             if reply_of(error)[0] == 500 and self.has_keys_under(path):
                 return
@@ -382,7 +370,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
             if (found := self.find(path)) and not found[0].length and not self.has_keys_under(path):
                 self.delete(path + "/")
                 message = "%s keeps no empty directories, so one exists only once it has a file"
-                logger().warning(message, self._client.endpoint())
+                DriverContext.logger().warning(message, self._client.endpoint())
                 self.capabilities = dataclasses.replace(
                     self.capabilities, no_empty_directories=True
                 )
@@ -390,15 +378,15 @@ class S3Driver(S3Options, ObjectStoreDriver):
     # Deleting.
 
     def delete(self, path: str) -> None:
-        self._client.call("delete_object", **split(path))
+        self._client.send(Request("delete_object", path))
 
     def delete_version(self, path: str, stat: FileStatistics) -> None:
         self._require(path, stat)  # MinIO ignores If-Match on a delete.
-        stopping.check()
-        guard = {"IfMatch": stat.signature} if stat.signature else {}
+        DriverContext.check_cancelled()
+        guard = {"if-match": stat.signature} if stat.signature else {}
         try:
             with self._doubting_a_refusal(path, stat):
-                self._client.call("delete_object", **split(path), **guard)
+                self._client.send(Request("delete_object", path, guard))
         except (UnimplementedError, InvalidArgumentError):  # No conditional delete on this service.
             self.delete(path)
 
@@ -420,14 +408,18 @@ class S3Driver(S3Options, ObjectStoreDriver):
             except PermissionDeniedError as denied:
                 failures[path] = denied
 
-        list(parallel_map(delete, singles))
+        DriverContext.map(delete, singles)
         return failures
 
     def _delete_in_bulk(self, paths: list[str]) -> dict[str, StatusError]:
         bucket = paths[0].partition("/")[0]
-        keys = {"Objects": [{"Key": split(path)["Key"]} for path in paths], "Quiet": True}
+        keys = "".join(f"<Object><Key>{xml_text(split(path)[1])}</Key></Object>" for path in paths)
+        payload = xml_payload("Delete", f"{keys}<Quiet>true</Quiet>")
+        headers = {"content-md5": content_md5(payload)}  # Services other than AWS still demand it.
         try:
-            reply = self._client.call("delete_objects", Bucket=split(bucket)["Bucket"], Delete=keys)
+            reply = self._client.send(
+                Request("delete_objects", bucket, headers, {"delete": None}, payload)
+            )
         except StatusError as error:
             if not (isinstance(error, InvalidArgumentError) or reply_of(error)[0] in (405, 501)):
                 raise
@@ -435,7 +427,7 @@ class S3Driver(S3Options, ObjectStoreDriver):
             return dict.fromkeys(paths, UnimplementedError("no bulk delete"))
         return {
             f"{bucket}/{field(item, 'Key')}": reply_error(
-                item.get("Code", ""), item.get("Message", "")
+                item.findtext("Code", ""), item.findtext("Message", "")
             )
-            for item in reply.get("Errors", ())
+            for item in reply.document().findall("Error")
         }

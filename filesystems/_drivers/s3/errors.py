@@ -1,12 +1,17 @@
 """The status codes of S3's and botocore's errors."""
 
+import contextlib
 import copy
-import functools
+import http
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfvfs.filesystems._drivers.statuses import required_field, status_code
-from tfvfs.status import Code, StatusError, error_class
+from tfvfs.filesystems._drivers.s3.messages import Request, Response
+from tfvfs.filesystems._drivers.statuses import status_code
+from tfvfs.status import Code, FailedPreconditionError, StatusError, UnavailableError, error_class
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _S3_CODES = {
     name: code
@@ -58,6 +63,7 @@ _CLIENT_CODES = {
     for name in names.split()
 }
 
+_ERROR_DOCUMENT = re.compile(rb"\s*(<\?xml[^>]*>)?\s*<Error\b")
 _BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match|subjectAltName")
 _BUSY = re.compile(r"response (429|5\d\d)|[Tt]imeout|[Cc]ould not connect|was closed|unavailable")
 _NO_CREDENTIALS = (
@@ -73,7 +79,41 @@ def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 
 
-field = functools.partial(required_field, "S3")
+class Refusal(Exception):
+    """The service's answer, as the cause of a StatusError. ``name`` is S3's own code, or the HTTP
+    status where the reply has none."""
+
+    def __init__(self, status: int, name: str, message: str) -> None:
+        super().__init__(status, name, message)
+        self.status, self.name, self.message = status, name, message
+
+
+def refusal_in(response: Response) -> Refusal:
+    # A copy or the end of an upload can fail after the server has begun its reply with 200.
+    status = 500 if response.status == 200 else response.status
+    with contextlib.suppress(UnavailableError):
+        error = response.document()
+        if name := error.findtext("Code") or error.findtext("Error/Code"):
+            return Refusal(status, name, error.findtext(".//Message", ""))
+    phrases = {known.value: known.phrase for known in http.HTTPStatus}
+    return Refusal(status, str(status), phrases.get(status, ""))
+
+
+def raise_if_refused(request: Request, response: Response) -> None:
+    if response.status == 304 and request.operation == "get_object":
+        return
+    if response.status >= 300 or _ERROR_DOCUMENT.match(response.content):
+        raise refusal_in(response)
+
+
+def lacking(name: str) -> StatusError:
+    return FailedPreconditionError(f"the server's reply has no {name}, which S3 always gives")
+
+
+def field(element: "Element", name: str) -> str:
+    if (text := element.findtext(name)) is None:
+        raise lacking(name)
+    return text
 
 
 def not_s3() -> StatusError:
@@ -83,26 +123,22 @@ def not_s3() -> StatusError:
 
 def reply_of(error: BaseException) -> tuple[int, str]:
     """The HTTP status and S3's own code behind an error; 0 and "" if there was no reply."""
-    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-    if not isinstance(response, dict):
-        return 0, ""
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    return status, response.get("Error", {}).get("Code") or ""
-
-
-def reply_header(error: BaseException, name: str) -> str | None:
-    response: Any = getattr(error.__cause__, "response", {})
-    header: str | None = response.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name)
-    return header
+    refusal = error if isinstance(error, Refusal) else error.__cause__
+    return (refusal.status, refusal.name) if isinstance(refusal, Refusal) else (0, "")
 
 
 def translated(error: Any) -> StatusError:
     """A file that botocore misses, such as a token, is never taken for a missing object."""
     if isinstance(error, StatusError):
         return copy.copy(error)
-    status, name = reply_of(error)
-    if status:
-        return reply_error(name, error.response.get("Error", {}).get("Message") or "", status)
+    if isinstance(error, Refusal):
+        return reply_error(error.name, error.message, error.status)
+    if isinstance(answer := getattr(error, "response", None), dict):  # It is from STS, or SSO.
+        told, status = (
+            answer.get("Error", {}),
+            answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
+        )
+        return reply_error(told.get("Code") or "", told.get("Message") or "", status)
     classes = [cls.__name__ for cls in type(error).__mro__]
     if "NoCredentialsError" in classes:
         return error_class(Code.UNAUTHENTICATED)(_NO_CREDENTIALS)

@@ -2,14 +2,22 @@
 
 import contextlib
 import functools
+import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfvfs._system import Task, process, settle_all, stopping, try_later
-from tfvfs.filesystems._drivers.s3.client import Client, split
+from tfvfs.filesystems import DriverContext, Task
+from tfvfs.filesystems._drivers.s3.client import Client
 from tfvfs.filesystems._drivers.s3.errors import field, reply_of
+from tfvfs.filesystems._drivers.s3.messages import (
+    Request,
+    copy_source,
+    signature_of,
+    xml_payload,
+    xml_text,
+)
 from tfvfs.status import (
     InvalidArgumentError,
     ResourceExhaustedError,
@@ -26,39 +34,40 @@ _PARTS_AT_ONCE = 12
 _BYTES_AT_ONCE = 96 << 20
 _POOL_SECONDS = 0.2
 _SETTLING_SECONDS = 3
+_MOMENT = 0.4
 
 Retry = Callable[[Callable[[], Any]], Any]
 
 
 class MultipartUpload:
-    def __init__(self, client: Client, retry: Retry, path: str, attributes: dict[str, Any]) -> None:
+    def __init__(
+        self, client: Client, retry: Retry, path: str, attributes: Mapping[str, str]
+    ) -> None:
         self._client = client
         self._retry = retry
-        create = functools.partial(client.call, "create_multipart_upload", **split(path))
+        creation = Request("create_multipart_upload", path, attributes, {"uploads": None})
+        self._tasks = DriverContext.task_group()
         # A task, so that an interrupt cannot lose the id of an upload that has to be aborted.
-        self._stop = stopping.Stop()
-        self._creation: Task[dict[str, str]] = Task(
-            lambda: {
-                **split(path),
-                "UploadId": field(retry(lambda: create(**attributes)), "UploadId"),
-            },
-            self._stop,
+        self._creation = self._tasks.task(
+            lambda: field(retry(lambda: client.send(creation).document()), "UploadId")
         )
-        self._path, self._generation, self._over = path, process.generation, False
-        process.at_exit(self, MultipartUpload._at_exit)
+        self._path, self._process, self._over = path, os.getpid(), False
+        DriverContext.at_exit(self, MultipartUpload._at_exit)
         self._in_flight: dict[int, tuple[Task[str], int]] = {}
         self._ending: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._etags: dict[int, str] = {}
         self.count = 0
 
-    @property
-    def _name(self) -> dict[str, str]:
-        return self._creation.result()
+    def _query(self, number: int = 0) -> dict[str, str]:
+        part = {"partNumber": str(number)} if number else {}
+        return {**part, "uploadId": self._creation.result()}
 
     def send(self, pieces: list[memoryview]) -> None:
         def upload(number: int) -> str:
             try:
-                etag = self._client.upload("upload_part", pieces, PartNumber=number, **self._name)
+                etag = self._client.upload(
+                    Request("upload_part", self._path, {}, self._query(number), pieces)
+                )
             except InvalidArgumentError as error:
                 if number <= _FEWEST_PARTS:
                     raise
@@ -75,17 +84,14 @@ class MultipartUpload:
 
     def copy(self, source: str, signature: str | None, start: int, end: int) -> None:
         """Adds a range of an object as a part, without downloading it."""
-        parameters = {"CopySource": split(source), "CopySourceRange": f"bytes={start}-{end - 1}"}
-        if signature:
-            parameters["CopySourceIfMatch"] = signature
+        headers = copy_source(source, signature)
+        headers["x-amz-copy-source-range"] = f"bytes={start}-{end - 1}"
 
         def copy(number: int) -> str:
-            call = functools.partial(self._client.call, "upload_part_copy", PartNumber=number)
-            reply = self._retry(lambda: call(**parameters, **self._name))
-            if not (etag := reply.get("CopyPartResult", {}).get("ETag")):
-                raise UnimplementedError(
-                    "the server does not copy parts"
-                )  # rclone answers in this way.
+            request = Request("upload_part_copy", self._path, headers, self._query(number))
+            reply = self._retry(lambda: self._client.send(request).document())
+            if not (etag := reply.findtext("ETag")):  # rclone answers in this way.
+                raise UnimplementedError("the server does not copy parts")
             return str(etag)
 
         self._add(copy, 0)
@@ -100,7 +106,7 @@ class MultipartUpload:
         while not self._ending.empty() or not self._has_room(size):
             self._collect(self._next_to_end())
         self.count += 1
-        task = Task(functools.partial(_announcing, make, self.count, self._ending), self._stop)
+        task = self._tasks.task(functools.partial(_announcing, make, self.count, self._ending))
         self._in_flight[self.count] = task, size
         task.start()
 
@@ -116,7 +122,7 @@ class MultipartUpload:
             with contextlib.suppress(queue.Empty):
                 return self._ending.get(timeout=_POOL_SECONDS)
             number, (oldest, _) = next(iter(self._in_flight.items()))
-            stopping.check()
+            DriverContext.check_cancelled()
             oldest.run()  # Run it here if no pool thread has.
             if oldest.done():
                 return number
@@ -130,47 +136,48 @@ class MultipartUpload:
         for number in list(self._in_flight):
             self._collect(number)
 
-    def complete(self, conditions: dict[str, str]) -> Any:
-        parts = [{"PartNumber": n, "ETag": self._etags[n]} for n in range(1, self.count + 1)]
-        reply = self._client.call(
-            "complete_multipart_upload",
-            MultipartUpload={"Parts": parts},
-            **self._name,
-            **conditions,
+    def complete(self, conditions: Mapping[str, str]) -> str | None:
+        """It gives the object's ETag."""
+        parts = "".join(
+            f"<Part><PartNumber>{n}</PartNumber><ETag>{xml_text(self._etags[n])}</ETag></Part>"
+            for n in range(1, self.count + 1)
         )
+        payload = xml_payload("CompleteMultipartUpload", parts)
+        request = Request(
+            "complete_multipart_upload", self._path, conditions, self._query(), payload
+        )
+        etag = self._client.send(request).document().findtext("ETag")
         self._over = True
-        return reply
+        return signature_of(etag)
 
     def abort(self) -> None:
-        wait = stopping.GRACE if self._stop.requested else _SETTLING_SECONDS
-        self._stop.request()
         parts = [task for task, _ in list(self._in_flight.values())]
-        settled = settle_all(parts, wait)
+        settled = self._tasks.cancel(parts, _SETTLING_SECONDS)
         self._discard()
         self._over = True
         if not settled:  # A part that lands after the abort would stay, and be billed.
-            try_later(f"a part of {self._path}", lambda: self._discard_after(parts))
+            DriverContext.try_later(f"a part of {self._path}", lambda: self._discard_after(parts))
 
     def _discard_after(self, parts: list[Task[str]]) -> None:
         # At exit there is no later, and the end of the process cuts the parts off.
-        if not settle_all(parts, stopping.GRACE) and threading.main_thread().is_alive():
+        if not self._tasks.cancel(parts, _MOMENT) and threading.main_thread().is_alive():
             raise UnavailableError("it is still on its way")
         self._discard()
 
     def _at_exit(self) -> None:
         """A thread that was asked to stop may be stuck in a read, and never get to its abort."""
-        if self._stop.requested and not self._over and self._generation == process.generation:
+        if self._tasks.is_cancelled and not self._over and self._process == os.getpid():
             with contextlib.suppress(StatusError):
                 self._discard()
 
     def _discard(self) -> None:
         self._creation.settle()
         try:
-            name = self._name
+            query = self._query()
         except StatusError:  # It was never created.
             return
         try:
-            self._client.call("abort_multipart_upload", **name)
+            self._client.send(Request("abort_multipart_upload", self._path, query=query))
         except StatusError as error:
             if reply_of(error)[0] != 404:
                 raise

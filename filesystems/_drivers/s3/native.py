@@ -14,8 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from tfvfs._system import logger, stopping
-from tfvfs.filesystems._driver import BufferBody
+from tfvfs.filesystems import BufferBody, DriverContext
 from tfvfs.status import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -57,7 +56,9 @@ def load() -> tuple[bool, str]:
 def is_available() -> bool:
     usable, reason = load()
     if not usable:
-        logger().warning("S3 transfers go through botocore, which is slower: %s", reason)
+        DriverContext.logger().warning(
+            "S3 transfers go through botocore, which is slower: %s", reason
+        )
     return usable
 
 
@@ -174,7 +175,7 @@ class Stream(BufferBody):
         since, moved = time.monotonic(), connection.moved()
         try:
             while (result := turn(connection)) is None:
-                stopping.check()
+                DriverContext.check_cancelled()
                 if connection.moved() >= moved + _LEAST_PROGRESS:
                     since, moved = time.monotonic(), connection.moved()
                 elif time.monotonic() - since > self._silence:
@@ -192,6 +193,10 @@ class Stream(BufferBody):
         if error.errno == _TIMED_OUT and "resolv" in str(reason).lower():
             return _SlowLookup(cause)
         return UnavailableError(cause)
+
+    def drop_connection(self) -> None:
+        """In place of giving it back."""
+        self._idle = collections.deque()
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

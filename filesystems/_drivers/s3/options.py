@@ -1,13 +1,12 @@
 """The S3 scheme's options, and the botocore client that they describe."""
 
-import datetime
-import email.utils
 import functools
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfvfs._system import TRUTH, avoid_system_proxies
+from tfvfs.filesystems import DriverContext
+from tfvfs.filesystems._drivers.proxies import avoid_system_proxies
 from tfvfs.filesystems._drivers.s3.adjustments import adjust
 
 _CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
@@ -41,7 +40,10 @@ class S3Options:
 
 
 def _is_on(variable: str) -> bool:
-    return TRUTH.get(os.environ.get(variable, "").lower(), True)
+    try:
+        return bool(DriverContext.convert_option(bool, os.environ.get(variable, "")))
+    except ValueError:
+        return True
 
 
 def _endpoint(options: S3Options, session: Any) -> str | None:
@@ -81,6 +83,7 @@ def create_client(options: S3Options, provider: object = None) -> tuple[Any, Any
         "read_timeout": options.timeout,
         "max_pool_connections": _CONNECTIONS,
         "tcp_keepalive": True,
+        "parameter_validation": False,  # It is given only the bucket and the key.
         # botocore would build its own, long one twice for each request.
         "user_agent": f"tfvfs botocore/{botocore.__version__}",
         "s3": s3,
@@ -95,8 +98,9 @@ def create_client(options: S3Options, provider: object = None) -> tuple[Any, Any
     session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
     if provider is not None:
         session.register_component("credential_provider", provider)
+    # botocore's own parser of times takes a fifth of a GET.
     session.get_component("response_parser_factory").set_parser_defaults(
-        timestamp_parser=parse_timestamp
+        timestamp_parser=_parse_timestamp
     )
     client = session.create_client(
         "s3",
@@ -135,15 +139,8 @@ def have_changed(options: S3Options, credentials: Any) -> bool:
     return bool(found.get_frozen_credentials() != credentials.get_frozen_credentials())
 
 
-@functools.lru_cache(maxsize=4096)
-def parse_timestamp(text: str) -> datetime.datetime:
-    """botocore's general parser takes a fifth of a GET, and most of a listing."""
-    try:
-        if text[:1].isdigit():
-            return datetime.datetime.fromisoformat(text)
-        return email.utils.parsedate_to_datetime(text)
-    except (ValueError, TypeError):
-        import botocore.utils
+def _parse_timestamp(text: str) -> object:
+    """The expiry of a role's credentials comes this way too. We read S3's headers ourselves."""
+    import botocore.utils
 
-        parsed: datetime.datetime = botocore.utils.parse_timestamp(text)
-        return parsed
+    return text if text.endswith("GMT") else botocore.utils.parse_timestamp(text)

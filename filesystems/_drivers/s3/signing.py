@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfvfs._system import stopping
+from tfvfs.filesystems import DriverContext
 
 
 def content_md5(pieces: Iterable[bytes | memoryview]) -> str:
@@ -30,9 +30,7 @@ def content_sha256(pieces: Iterable[bytes | memoryview]) -> str:
 class Payload(io.RawIOBase):
     """A file, since the timeout then applies to each slice that is sent and not to the whole."""
 
-    def __init__(self, pieces: Sequence[memoryview], asks_first: bool = False) -> None:
-        self.asks_first = asks_first
-        """It is sent only once the server has agreed to the request's headers."""
+    def __init__(self, pieces: Sequence[memoryview]) -> None:
         self._pieces = pieces
         self._starts = list(itertools.accumulate(map(len, pieces), initial=0))
         self._at = 0
@@ -46,13 +44,13 @@ class Payload(io.RawIOBase):
     def readinto(self, buffer: Any, /) -> int:
         """For awscrt, which botocore signs with where it is installed. It would print any error,
         so a request to stop waits for the sending."""
-        with stopping.under(None):
+        with DriverContext.shielded():
             piece = self.read(len(buffer))
         buffer[: len(piece)] = piece
         return len(piece)
 
     def read(self, size: int = -1, /) -> Any:
-        stopping.check()
+        DriverContext.check_cancelled()
         if size < 0:
             return b"".join(iter(lambda: self.read(self._starts[-1]), b""))
         number = bisect.bisect_right(self._starts, self._at) - 1

@@ -4,15 +4,22 @@ import base64
 import contextlib
 import itertools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
-from tfvfs.filesystems._driver import ALWAYS, Condition, FileStatistics, Writer, changed
-from tfvfs.filesystems._drivers.s3.client import Client, signature_of, split
+from tfvfs.filesystems import (
+    ALWAYS,
+    CommitOnce,
+    Condition,
+    FileStatistics,
+    ObjectStoreDriver,
+    Writer,
+    changed,
+)
+from tfvfs.filesystems._drivers.s3.client import BUCKET_KEY, ENCRYPTION, KMS_KEY, Client
 from tfvfs.filesystems._drivers.s3.conditions import NONE, Conditions, is_refusal
 from tfvfs.filesystems._drivers.s3.errors import reply_of
+from tfvfs.filesystems._drivers.s3.messages import Request
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MAX_PARTS, MIN_PART, MultipartUpload
-from tfvfs.filesystems._object_store import CommitOnce, ObjectStoreDriver
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
@@ -22,7 +29,7 @@ from tfvfs.status import (
     UnknownError,
 )
 
-TOKEN_KEY = "tfvfs-write-id"
+WRITE_ID = "x-amz-meta-tfvfs-write-id"
 COPY_PART = 128 << 20
 _KEPT_BYTES = 64 << 20
 _RESTARTS = 2
@@ -30,26 +37,22 @@ _CONFLICT = "ConditionalRequestConflict"
 
 _Step = Callable[[MultipartUpload], None]
 
-_KEPT_ATTRIBUTES = (
-    "CacheControl",
-    "ContentDisposition",
-    "ContentEncoding",
-    "ContentLanguage",
-    "ContentType",
-    "Expires",
-    "Metadata",
-    "WebsiteRedirectLocation",
-)
-PLACEMENT = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
+_STORAGE_CLASS = "x-amz-storage-class"
+PLACEMENT = (_STORAGE_CLASS, ENCRYPTION, KMS_KEY, BUCKET_KEY)
 """Even a copy on the server takes these from the bucket, unless it is told."""
+_KEPT = (
+    *("cache-control", "content-disposition", "content-encoding", "content-language"),
+    *("content-type", "expires", "x-amz-website-redirect-location", *PLACEMENT),
+)
 _ARCHIVES = ("GLACIER", "DEEP_ARCHIVE")
 
 
-def kept_attributes(reply: Any) -> dict[str, Any]:
-    """What a copy or an append carries over from the object that it continues."""
-    kept = {name: reply[name] for name in _KEPT_ATTRIBUTES + PLACEMENT if reply.get(name)}
-    if kept.get("StorageClass") in _ARCHIVES:  # It was restored, and the new one could not be read.
-        del kept["StorageClass"]
+def kept_attributes(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that a copy or an append carries over from the object that it continues."""
+    kept = {name: headers[name] for name in _KEPT if headers.get(name)}
+    kept |= {k: _as_header(v) for k, v in headers.items() if k.startswith("x-amz-meta-")}
+    if kept.get(_STORAGE_CLASS) in _ARCHIVES:  # It was restored, and the new one could not be read.
+        del kept[_STORAGE_CLASS]
     return kept
 
 
@@ -73,7 +76,7 @@ class S3Writer(Writer):
         conditions: Conditions,
         path: str,
         condition: Condition,
-        attributes: dict[str, Any],
+        attributes: Mapping[str, str],
         published: Callable[[str | None], None],
         rewriting: bool,
     ) -> None:
@@ -84,10 +87,7 @@ class S3Writer(Writer):
         self._path = path
         self._condition = condition
         self._once = CommitOnce(driver, path, condition)
-        self._attributes = dict(attributes)
-        metadata = {k: _as_header(v) for k, v in self._attributes.get("Metadata", {}).items()}
-        metadata = {k: v for k, v in metadata.items() if k.lower() != TOKEN_KEY}
-        self._attributes["Metadata"] = {**metadata, TOKEN_KEY: self._once.write_id}
+        self._attributes = {**attributes, WRITE_ID: self._once.write_id}
         self._pieces: list[memoryview] = []
         self._used = 0
         self._upload: MultipartUpload | None = None
@@ -191,7 +191,11 @@ class S3Writer(Writer):
             if in_parts and reply_of(error)[1] == _CONFLICT:
                 self._start_again(error)
                 return self._publish()
-            if "IfMatch" in conditions and reply_of(error)[0] == 412 and self._is_worth_unquoting():
+            if (
+                "if-match" in conditions
+                and reply_of(error)[0] == 412
+                and self._is_worth_unquoting()
+            ):
                 return self._publish()
             if not (conditions and is_refusal(error)):
                 raise
@@ -205,9 +209,9 @@ class S3Writer(Writer):
 
     def _send(self, conditions: dict[str, str]) -> str | None:
         if self._upload is not None:
-            return signature_of(self._upload.complete(conditions).get("ETag"))
-        parameters = {**split(self._path), **self._attributes, **conditions}
-        return self._client.upload("put_object", self._pieces, **parameters)
+            return self._upload.complete(conditions)
+        headers = self._attributes | conditions
+        return self._client.upload(Request("put_object", self._path, headers, {}, self._pieces))
 
     def _is_worth_unquoting(self) -> bool:
         if self._conditions.is_kept(self._condition):

@@ -1,15 +1,15 @@
-"""Version 1 plugins run unchanged, and one of version 2 can do all that a built-in driver does."""
+"""A plugin can do all that a built-in driver does, and gets the same treatment."""
 
 import contextlib
 import dataclasses
 import itertools
+import os
 import threading
 import uuid
 
 import pytest
 
 import tfvfs
-from tests.plugins.released_sqlite_plugin import SqliteDriver
 from tfvfs import Chunk, Entry, FileStatistics, Page, conformance
 
 
@@ -74,30 +74,6 @@ def serving(driver, **options):
     env = tfvfs.Env(options={"lab": options})
     env.register("lab", driver)
     return env
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("batch")
-def test_the_released_example_keeps_the_contract_whatever_else_it_defines(server_folder):
-    """Here it also has attributes of its own under every name that version 2 uses."""
-    called = []
-    names = "attach close list_page walk_page stat_link is_directory open_read open_in_place"
-    names += " delete_version rename_dir is_root same_file server walk direct counts_requests"
-    names += " _secrets _direct _retry_policy open_rewrite checksum"
-    own = {name: lambda *_, name=name: called.append(name) for name in names.split()}
-    driver = type("Own", (SqliteDriver,), own)(str(server_folder() / "db"))
-    with serving(driver) as env:
-        report = conformance.run("lab://", env=env)
-        env.recursively_create_dir("lab://a/b")
-        env.write_bytes("lab://a/b/f", b"123")
-        env.rename_dir("lab://a", "lab://c")
-        assert [(e.name, e.stat.length) for e in env.scan("lab://c", True)] == [
-            ("b", 0),
-            ("b/f", 3),
-        ]
-        assert env.stats()["schemes"]["lab"]["requests"]
-    assert report.passed, str(report)
-    assert called == [] and list(vars(driver)) == ["database"]
 
 
 @pytest.mark.slow
@@ -236,3 +212,53 @@ def test_a_first_write_is_retried_on_a_new_writer_and_a_later_one_fails(failing,
     assert len(aborted) == len(failing)
     assert env.path_exists("lab://b/f") == survives
     assert not survives or env.read_bytes("lab://b/f") == b"a" * 100_000 + b"b" * 100_000
+
+
+def test_closing_a_copy_of_an_env_leaves_its_drivers_open():
+    with serving(driver := Flat()) as env:
+        with env.with_options("s3", timeout=3) as copy:
+            copy.write_bytes("lab://b/f", b"x")
+        assert driver.closings == 0 and env.read_bytes("lab://b/f") == b"x"
+    assert driver.closings == 1
+
+
+def test_a_child_gets_an_error_from_a_driver_that_does_not_survive_a_fork():
+    class Fragile(Flat):
+        capabilities = dataclasses.replace(Flat.capabilities, survives_fork=False)
+
+    used, unused = serving(Fragile), serving(Fragile)
+    used.write_bytes("lab://b/f", b"x")
+    if not (child := os.fork()):
+        try:
+            unused.write_bytes("lab://b/f", b"one that starts in the child works")
+            used.read_bytes("lab://b/f")
+        except tfvfs.FailedPreconditionError as error:
+            os._exit(7 if "spawn" in str(error) and unused.path_exists("lab://b/f") else 1)
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert used.read_bytes("lab://b/f") == b"x"
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_a_file_that_is_deleted_under_a_drivers_own_reader_is_aborted(local):
+    class Handle(tfvfs.Reader):
+        def __init__(self, driver, path):
+            self.driver, self.path, self.stat = driver, path, driver.stat(path)
+
+        def read_into(self, offset, view):
+            data = self.driver.found(self.path)[0][offset : offset + len(view)]
+            view[: len(data)] = data
+            return len(data)
+
+    class Handing(Flat):
+        capabilities = dataclasses.replace(Flat.capabilities, local=local)
+
+        def open_read(self, path):
+            return Handle(self, path)
+
+    (env := serving(Handing)).write_bytes("lab://b/f", b"content")
+    with env.new_random_access_file("lab://b/f") as file:
+        env.delete_file("lab://b/f")
+        with pytest.raises(tfvfs.AbortedError, match="lab://b/f"):
+            file.read(0, 3)

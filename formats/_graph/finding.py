@@ -5,29 +5,18 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from tfvfs.formats import (
-    Checkpoint,
-    SavedModel,
-    latest_checkpoint,
-    load_checkpoint,
-    load_saved_model,
-)
-from tfvfs.formats._internal import (
-    V1_SHARD,
-    FileSearch,
-    Index,
-    Kind,
-    MetaGraphDef,
-    anchored,
-    choose_graph,
-    file_of,
-    find_v1,
-    identify,
-    read_meta_graphs,
-    split,
-)
+from tfvfs._system import anchored, is_inside
+from tfvfs.formats._checkpoint.index import Index
+from tfvfs.formats._checkpoint.locate import latest_checkpoint
+from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
+from tfvfs.formats._checkpoint.v1 import V1_SHARD, find_v1
+from tfvfs.formats._file_types import Kind, identify
+from tfvfs.formats._graph.graph_def import choose_graph, read_meta_graphs
+from tfvfs.formats._graph.saved_model import SavedModel, load_saved_model
+from tfvfs.formats._paths import split
+from tfvfs.formats._protos.model_pb2 import MetaGraphDef
+from tfvfs.formats._searching import FileSearch
 from tfvfs.plugins import Env
-from tfvfs.runtime._files import is_inside
 from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
 
 
@@ -112,4 +101,4 @@ def _beside(uri: str, env: Env) -> Checkpoint | None:
 
 
 def home_of(model: SavedModel | GraphFile) -> str:
-    return split(file_of(model) if isinstance(model, SavedModel) else model.file)[0]
+    return split(model._file if isinstance(model, SavedModel) else model.file)[0]

@@ -1,0 +1,1 @@
+"""The one place where a Driver meets the rest of tfvfs, in both directions."""

@@ -1,0 +1,139 @@
+"""The layer of a mount: one folder of a backend as a whole store, perhaps read-only."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+from tfvfs._system import paths
+from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Writing
+from tfvfs.filesystems._driver import (
+    DIRECTORY,
+    Access,
+    Capabilities,
+    Checker,
+    Chunk,
+    Condition,
+    FileStatistics,
+    Page,
+    Reader,
+    Writer,
+)
+from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError, UnimplementedError
+
+
+class _MountFacts(Facts):
+    def __init__(self, inner: Facts, folder: str, read_only: bool) -> None:
+        self._inner, self._read_only = inner, read_only
+        self.folder = inner.resolve(folder) if folder else ""
+
+    def outer(self, path: str) -> str:
+        """The inner backend's spelling of a path."""
+        if not (self.folder and path):
+            return self.folder or path
+        return f"{self.folder.removesuffix('/')}/{path}"
+
+    @property
+    def capabilities(self) -> Capabilities:
+        declared = self._inner.capabilities
+        buckets, read_only = declared.buckets and not self.folder, declared.read_only
+        return dataclasses.replace(
+            declared, buckets=buckets, read_only=read_only or self._read_only
+        )
+
+    def resolve(self, path: str) -> str:
+        if not self.folder:
+            return self._inner.resolve(path)
+        if not self._inner.capabilities.object_store:
+            path = paths.clean("/" + path).lstrip("/")
+        elif ".." in path.replace("\\", "/").split("/"):  # Some servers would resolve it.
+            raise InvalidArgumentError('a name with ".." could lead out of the mount')
+        return self._inner.resolve(self.outer(path))[len(self.outer("x")) - 1 :]
+
+    def is_root(self, path: str) -> bool:
+        return not path if self.folder else self._inner.is_root(path)
+
+    def same_file(self, a: str, b: str) -> bool:
+        return self._inner.same_file(self.outer(a), self.outer(b))
+
+    def server(self, path: str) -> str:
+        return self._inner.server(self.outer(path))
+
+    def store_id(self) -> str | None:
+        inner = self._inner.store_id()
+        return f"{inner} {self.folder}" if inner and self.folder else inner
+
+    def os_path(self, path: str) -> str | None:
+        return self._inner.os_path(self.outer(path))
+
+    def honours(self, path: str, condition: Condition) -> bool:
+        return self._inner.honours(self.outer(path), condition)
+
+    def checksum(self, stat: FileStatistics) -> str | None:
+        return self._inner.checksum(stat)
+
+    def checks_transfers(self) -> bool | None:
+        return self._inner.checks_transfers()
+
+    def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
+        return self._inner.download_checker(self.outer(path), stat)
+
+
+class MountLayer(Backend):
+    """It lies above the cache, so a mount and its scheme share their blocks."""
+
+    def __init__(self, inner: Backend, folder: str, read_only: bool) -> None:
+        self.facts = facts = _MountFacts(inner.facts, folder, read_only)
+        self._inner, self._outer, self._read_only = inner, facts.outer, read_only
+
+    def _changing(self, path: str) -> str:
+        if self._read_only:
+            raise UnimplementedError("this scheme is read-only")
+        return self._outer(path)
+
+    def stat(self, path: str, look: Look = Look.FILE) -> FileStatistics:
+        if path or not self.facts.capabilities.object_store:
+            return self._inner.stat(self._outer(path), look)
+        try:
+            return self._inner.stat(self._outer(path))
+        except NotFoundError:  # A prefix that has no key yet is an empty store, if its bucket is.
+            if self._inner.facts.capabilities.buckets:
+                self._inner.list(self._outer(path), "", None)
+            return DIRECTORY
+
+    def list(self, path: str, prefix: str, token: object, flat: bool = False) -> Page:
+        return self._inner.list(self._outer(path), prefix, token, flat)
+
+    def access(self, path: str) -> Access | None:
+        return self._inner.access(self._outer(path))
+
+    def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+        return self._inner.read(self._outer(path), offset, length, condition)
+
+    def open(self, path: str, options: Opening) -> Reader:
+        return self._inner.open(self._outer(path), options)
+
+    def write(self, path: str, options: Writing) -> Writer:
+        if options.source:
+            options = dataclasses.replace(options, source=self._outer(options.source))
+        return self._inner.write(self._changing(path), options)
+
+    def keep(self, path: str, stat: FileStatistics, content: Callable[[], bytes]) -> None:
+        self._inner.keep(self._outer(path), stat, content)
+
+    def copy(self, source: str, target: str, stat: FileStatistics) -> str | None:
+        return self._inner.copy(self._outer(source), self._changing(target), stat)
+
+    def move(self, source: str, target: str, what: Move = Move.FILE) -> None:
+        self._inner.move(self._changing(source), self._changing(target), what)
+
+    def delete(self, path: str, version: FileStatistics | None = None) -> None:
+        self._inner.delete(self._changing(path), version)
+
+    def delete_many(self, paths: Sequence[str]) -> Mapping[str, StatusError]:
+        names = {self._changing(path): path for path in paths}
+        return {names[key]: error for key, error in self._inner.delete_many([*names]).items()}
+
+    def make_dir(self, path: str, limit: Access | None = None) -> None:
+        self._inner.make_dir(self._changing(path), limit)
+
+    def remove_dir(self, path: str) -> None:
+        self._inner.remove_dir(self._changing(path))
