@@ -23,10 +23,16 @@ _ONE_WINNER = 'Freshness 6: mode "x" has exactly one winner.'
 _LARGE = 700_000  # Well past what an open fetches, which may be fresh while the rest is stale.
 
 
+def _alike_at_first(t: Trial, count: int) -> list[bytes]:
+    """An open would notice another start, whatever the signature says."""
+    start = t.random.randbytes(_LARGE // 2)
+    return [start + t.random.randbytes(_LARGE // 2) for _ in range(count)]
+
+
 @cases.add("freshness", _NEWEST, CHANGES)
 def replaced_by_another_client(t: Trial) -> None:
     # Versions of one size in quick succession: neither length nor a coarse mtime tells them apart.
-    large = [t.random.randbytes(_LARGE) for _ in range(2)]
+    large = _alike_at_first(t, 2)
     for version in (b"one", b"two", b"six", b"", *large, b"one"):
         t.put("file", version)
         t.expect(t.env.read_bytes(t.uri("file")), version)
@@ -54,7 +60,7 @@ def deleted_and_made_again(t: Trial) -> None:
 
 @cases.add("freshness", _NEWEST, CHANGES, once=True)
 def replaced_by_rename_copy_or_append(t: Trial) -> None:
-    one, two, three = (t.random.randbytes(_LARGE) for _ in range(3))
+    one, two, three = _alike_at_first(t, 3)
     t.given({"file": one, "second": two, "third": three})
     t.expect(t.env.read_bytes(t.uri("file")), one)
     t.other.rename_file(t.outside("second"), t.outside("file"))

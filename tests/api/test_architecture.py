@@ -192,7 +192,7 @@ def callers(name):
 @pytest.mark.parametrize(
     ("name", "homes"),
     [
-        ("Attempt", {"filesystems/_folders/publishing.py"}),
+        ("Attempt", {"filesystems/_folders/publishing.py", "filesystems/_folders/tidying.py"}),
         ("flock", {"system/locks.py"}),
         ("WriteStream", {"filesystems/_files/opening.py"}),
     ],

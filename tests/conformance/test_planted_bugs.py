@@ -12,7 +12,7 @@ import pytest
 
 from tests.conformance.drivers import DIRECTORY, Bucket, Plain, Versioned, serving
 from tests.conformance.planting import Bugs, Pieces, expect_failure
-from tfvfs import Entry, Page, UnimplementedError, conformance
+from tfvfs import Page, UnimplementedError, conformance
 from tfvfs.filesystems import Chunk, Condition, Driver, Entry, FileStatistics, SpooledWriter
 
 BUGS = Bugs()

@@ -123,7 +123,7 @@ class Client:
         if (direct := self._direct) is None or (response := direct.send(request)) is None:
             self._count(request.operation)
             response = botocore.send(request)
-            self._meet(response.headers.get("server", ""))
+            self._meet(_server_of(response))
         raise_if_refused(request, response)
         return response
 
@@ -203,3 +203,10 @@ class Client:
             self._direct = DirectTransport(client, self._credentials, self._count)
         self._botocore = started = BotocoreTransport(client)
         return started
+
+
+def _server_of(response: Response) -> str:
+    """rclone gives Amazon's name, but the library inside it allows a header that no other does."""
+    if "x-amz-meta-filename" in response.headers.get("access-control-allow-headers", ""):
+        return "rclone"
+    return response.headers.get("server", "")

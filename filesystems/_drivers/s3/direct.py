@@ -117,7 +117,7 @@ class DirectTransport:
                 reply.status, reply.headers, read_up_to(reply.body, _LONGEST_REFUSAL)
             )
         if reply.status in _REDIRECTS or (
-            reply.status >= 400 and refusal_in(response).name in _FOR_BOTOCORE
+            reply.status >= 400 and refusal_in(response)[1] in _FOR_BOTOCORE
         ):
             self._routes.pop(bucket, None)
             return None

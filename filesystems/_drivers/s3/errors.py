@@ -79,31 +79,29 @@ def reply_error(name: str, message: str, status: int = 0) -> StatusError:
     return error_class(code)(f"{' '.join(message.split()).rstrip('.') or 'no message'} ({label})")
 
 
-class Refusal(Exception):
-    """The service's answer, as the cause of a StatusError. ``name`` is S3's own code, or the HTTP
-    status where the reply has none."""
-
-    def __init__(self, status: int, name: str, message: str) -> None:
-        super().__init__(status, name, message)
-        self.status, self.name, self.message = status, name, message
-
-
-def refusal_in(response: Response) -> Refusal:
+def refusal_in(response: Response) -> tuple[int, str, str]:
+    """The HTTP status, S3's own code and its message. The status stands in for a missing code."""
     # A copy or the end of an upload can fail after the server has begun its reply with 200.
     status = 500 if response.status == 200 else response.status
     with contextlib.suppress(UnavailableError):
         error = response.document()
         if name := error.findtext("Code") or error.findtext("Error/Code"):
-            return Refusal(status, name, error.findtext(".//Message", ""))
+            return status, name, error.findtext(".//Message", "")
     phrases = {known.value: known.phrase for known in http.HTTPStatus}
-    return Refusal(status, str(status), phrases.get(status, ""))
+    return status, str(status), phrases.get(status, "")
 
 
 def raise_if_refused(request: Request, response: Response) -> None:
+    """Programs look into the cause of an error, and expect botocore's, from either transport."""
     if response.status == 304 and request.operation == "get_object":
         return
     if response.status >= 300 or _ERROR_DOCUMENT.match(response.content):
-        raise refusal_in(response)
+        from botocore.exceptions import ClientError
+
+        status, name, message = refusal_in(response)
+        metadata = {"HTTPStatusCode": status, "HTTPHeaders": dict(response.headers)}
+        answer = {"Error": {"Code": name, "Message": message}, "ResponseMetadata": metadata}
+        raise ClientError(answer, request.operation)
 
 
 def lacking(name: str) -> StatusError:
@@ -123,22 +121,20 @@ def not_s3() -> StatusError:
 
 def reply_of(error: BaseException) -> tuple[int, str]:
     """The HTTP status and S3's own code behind an error; 0 and "" if there was no reply."""
-    refusal = error if isinstance(error, Refusal) else error.__cause__
-    return (refusal.status, refusal.name) if isinstance(refusal, Refusal) else (0, "")
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if not isinstance(response, dict):
+        return 0, ""
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status, response.get("Error", {}).get("Code") or ""
 
 
 def translated(error: Any) -> StatusError:
     """A file that botocore misses, such as a token, is never taken for a missing object."""
     if isinstance(error, StatusError):
         return copy.copy(error)
-    if isinstance(error, Refusal):
-        return reply_error(error.name, error.message, error.status)
-    if isinstance(answer := getattr(error, "response", None), dict):  # It is from STS, or SSO.
-        told, status = (
-            answer.get("Error", {}),
-            answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
-        )
-        return reply_error(told.get("Code") or "", told.get("Message") or "", status)
+    status, name = reply_of(error)
+    if status:
+        return reply_error(name, error.response.get("Error", {}).get("Message") or "", status)
     classes = [cls.__name__ for cls in type(error).__mro__]
     if "NoCredentialsError" in classes:
         return error_class(Code.UNAUTHENTICATED)(_NO_CREDENTIALS)
