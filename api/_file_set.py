@@ -83,16 +83,17 @@ class FileSet(Sequence[bytes]):
     def __getitem__(self, index: int | slice) -> bytes | Self:
         if isinstance(index, slice):
             return self._slice(index)
-        if not -len(self._rows) <= operator.index(index) < len(self._rows):
-            raise IndexError(f"there is no file {index} in a FileSet of {len(self._rows)}")
-        row, ahead = self._rows[index], _ahead.get()
+        # A subclass that has only a length of its own is the first so many files.
+        rows = self._rows[: len(self)] if type(self).__getitem__ is _GET else self._rows
+        if not -len(rows) <= operator.index(index) < len(rows):
+            raise IndexError(f"there is no file {index} in a FileSet of {len(rows)}")
+        row, ahead = rows[index], _ahead.get()
         if ahead is not None and (task := ahead.take(self._table, row)):
             return task.result()
         return self._fetch(row)
 
     def _slice(self, index: slice) -> Self:
-        kind = type(self)
-        if kind.__getitem__ is not FileSet.__getitem__ or kind.__len__ is not FileSet.__len__:
+        if type(self) is not FileSet:
             return cast(Self, _Part.of(self, index))
         part = copy.copy(self)
         part._rows = self._rows[index]
@@ -138,6 +139,9 @@ class FileSet(Sequence[bytes]):
         return f"<FileSet of {len(self._rows):,} files under {redact(self._folder)!r}>"
 
 
+_GET = FileSet.__getitem__
+
+
 def _plain_key(key: Any) -> Any:
     """An integer of NumPy or PyTorch as an int. A subclass may have keys of any other kind."""
     if isinstance(key, SupportsIndex) and not isinstance(key, int):
@@ -159,9 +163,8 @@ class _Part(FileSet):
         if isinstance(files, _Part):
             whole, indices = files._whole, files._indices
         part = _new_part(type(whole))
-        part.__setstate__(
-            {"_whole": whole, "_indices": indices[index], "_rows": files._rows[index]}
-        )
+        rows = files._rows[: len(files)][index]
+        part.__setstate__({"_whole": whole, "_indices": indices[index], "_rows": rows})
         return part
 
     def __len__(self) -> int:
@@ -220,7 +223,10 @@ def _new_part(kind: type[FileSet]) -> _Part:
 
 
 def _is_per_sample(value: Any, files: FileSet) -> bool:
-    if isinstance(value, str | bytes | Mapping | _Table) or not hasattr(value, "__getitem__"):
+    if isinstance(value, Mapping):  # It may hold columns.
+        columns = itertools.islice(value.values(), 1000)
+        return any(not isinstance(one, Mapping) and _is_per_sample(one, files) for one in columns)
+    if isinstance(value, str | bytes | _Table) or not hasattr(value, "__getitem__"):
         return False
     with contextlib.suppress(TypeError):  # A scalar array has no length.
         return len(value) in (len(files), len(files._rows))

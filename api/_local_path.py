@@ -99,6 +99,8 @@ def _on_this_disk(uri: str, folder: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _reading(env: Env, uri: str) -> Iterator[str]:
+    if scheme_of(uri) != "file" and scheme_of(own := env.canonical_uri(uri)) == "file":
+        uri = own  # It is a mount of a local folder.
     if scheme_of(uri) == "file":
         if not env.is_directory(uri):
             if not _pending_pointer(env, uri):

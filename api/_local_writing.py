@@ -141,9 +141,11 @@ def _publish(env: Env, staging: str, name: str, uri: str, replace: bool) -> None
     start = len(under(folder, "x")) - 1
     files = {file.target[start:]: file for file in plan.files}
     replaced = tree if replace and os.path.isdir(path) else None
+    private = plan.private.items()
     publication = Publication(
         files=files,
         folders=[one[start:] for one in plan.directories if one[start:]],
+        limits={one[start:]: limit for one, limit in private if one[start:] or not beside},
         tree=replaced,
         check=functools.partial(_check, redact(uri), files, replaced),
     )

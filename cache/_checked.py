@@ -9,11 +9,18 @@ from tfvfs.filesystems import Checker, Reader, damaged
 
 class CheckedReader(Reader):
     """The read that reaches the end gives its bytes only if all were right. ``settled`` is told
-    whether they were."""
+    whether they were, or None if the store does not tell. ``new_checker`` is called once the first
+    bytes are here, since their reply may bring the checksum."""
 
-    def __init__(self, inner: Reader, checker: Checker, settled: Callable[[bool], None]) -> None:
-        self.stat, self._inner = inner.stat, inner
-        self._checker: Checker | None = checker
+    def __init__(
+        self,
+        inner: Reader,
+        new_checker: Callable[[], Checker | None],
+        settled: Callable[[bool | None], None],
+    ) -> None:
+        self.stat, self._inner, self._new_checker = inner.stat, inner, new_checker
+        self._checker: Checker | None = None
+        self._has_ended = False
         self._settled = settled
         self._checked, self._is_damaged = 0, False
         self._lock = threading.RLock()
@@ -47,7 +54,7 @@ class CheckedReader(Reader):
         self._inner.close()
 
     def _take(self, offset: int, data: bytes | memoryview) -> None:
-        if self._checker is not None and offset <= self._checked:
+        if not self._has_ended and offset <= self._checked:
             if self._generation != process.generation:
                 self._generation, self._lock = process.generation, threading.RLock()
             with self._lock:
@@ -56,12 +63,15 @@ class CheckedReader(Reader):
             raise damaged()
 
     def _check(self, offset: int, data: bytes | memoryview) -> None:
-        if (checker := self._checker) is None:
+        if self._has_ended or (checker := self._checker or self._new_checker()) is None:
+            self._has_ended = True
             return
+        self._checker = checker
         if offset + len(data) > self._checked:
             checker.update(memoryview(data)[self._checked - offset :])
             self._checked = offset + len(data)
         if self._checked == self.stat.length == offset + len(data):
-            self._is_damaged = checker.is_damaged()
-            self._checker = None
-            self._settled(not self._is_damaged)
+            verdict = checker.is_damaged()
+            self._is_damaged, self.is_confirmed = bool(verdict), verdict is False
+            self._has_ended = True
+            self._settled(None if verdict is None else not verdict)

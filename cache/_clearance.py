@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import threading
 
 from tfvfs._system import process
@@ -13,10 +14,17 @@ from tfvfs.status._internal import ABSENT
 _REMEMBERED = 1 << 16
 
 
+def _group(path: str) -> str:
+    """The files of one folder that have one ending. A policy may tell labels from images."""
+    folder, _, name = path.rpartition("/")
+    ending = os.path.splitext(name)[1]
+    return f"{folder}/*{ending}" if ending[1:].isalpha() else folder
+
+
 class Clearance:
     """A version that a listing gave is read from disk with no request, yet a role that may list
     need not be one that may read. So a driver first has to read from the bucket in this process,
-    and its credentials from the folder at some time. An empty entry on disk records the second.
+    and its credentials from the file's group at some time. An empty entry on disk records that.
     ``reader`` stands for the credentials."""
 
     def __init__(self, backend: Backend, reader: str, disk: DiskFolder, cap: int) -> None:
@@ -31,7 +39,7 @@ class Clearance:
 
     def grant(self, path: str) -> None:
         """The store has just let this driver read the file."""
-        if (folder := path.rpartition("/")[0]) not in self._folders:
+        if (folder := _group(path)) not in self._folders:
             self._buckets.add(self._bucket(path))
             self._remember(folder)
             if not self._is_on_record(folder):
@@ -39,7 +47,7 @@ class Clearance:
 
     def require(self, path: str, stat: FileStatistics) -> None:
         """Raises what the store would, if these credentials may not read there."""
-        if (folder := path.rpartition("/")[0]) in self._folders:
+        if (folder := _group(path)) in self._folders:
             return
         with self._lock:  # The threads of a batch share one request.
             is_on_record = folder in self._folders or self._is_on_record(folder)

@@ -11,6 +11,7 @@ from tfvfs.cache._disk_folder import DiskFolder
 from tfvfs.cache._read_ahead import BLOCK_SIZE
 from tfvfs.cache._store import CacheMeters
 from tfvfs.filesystems import Body, FileStatistics, read_up_to
+from tfvfs.filesystems._internal import RemoteFile
 
 _BLOCK_SECONDS = 3.0  # For another process's download of one block. It may have been stopped.
 _ALONE_SECONDS = 60.0
@@ -72,7 +73,7 @@ class DiskFile:
         return _Blocks(self._blocks(stat, download, clear, offset // BLOCK_SIZE, offset + size))
 
     def _prefix(self, stat: FileStatistics) -> str:
-        return _digest(*self._name, stat.signature, stat.length, BLOCK_SIZE)
+        return _digest(*self._name, RemoteFile.version_of(stat), stat.length, BLOCK_SIZE)
 
     def _read(self, prefix: str, stat: FileStatistics, index: int) -> bytes | None:
         due = min(BLOCK_SIZE, stat.length - index * BLOCK_SIZE)

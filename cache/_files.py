@@ -65,10 +65,10 @@ class FileCache:
         self._trust = config.revalidate_after
         self._clock = clock
         self._seen: ExpiringLRUCache[Hashable, _Seen] = ExpiringLRUCache(math.inf, MAX_FILES, clock)
-        self._checked: ExpiringLRUCache[Hashable, Hashable] = ExpiringLRUCache(
+        self._checked: ExpiringLRUCache[Hashable, tuple[Hashable, bool]] = ExpiringLRUCache(
             math.inf, MAX_FILES, clock
         )
-        """The versions whose blocks have been found to match their store's checksum."""
+        """The versions whose blocks have been checked, and whether that confirmed them."""
         self._reset()
         process.after_fork(self, FileCache._reset)
 
@@ -221,22 +221,25 @@ class FileCache:
             for index, block in enumerate(head):
                 self.store.put(file.name, signature, index, bytes(block))
         reader = CachedReader(self.store, self._budget, version, stat, cursor)
-        if (
-            not stat.length
-            or (checker := file.backend.facts.download_checker(file.path, stat)) is None
-        ):
+        facts = file.backend.facts
+        checker = facts.download_checker(file.path, stat) if stat.length else None
+        if checker is None and (fetched or facts.checks_transfers() in (True, None)):
             return reader
         # Blocks that were evicted since the check would come over the network again.
-        if self._checked.lookup(file.name) == signature and self.store.holds(version):
+        checked, is_confirmed = self._checked.lookup(file.name) or (None, False)
+        if checked == signature and self.store.holds(version):
+            reader.is_confirmed = is_confirmed
             return reader
 
-        def settled(is_right: bool) -> None:
-            if is_right:
-                self._checked.insert(file.name, signature)
-            else:
+        def settled(is_right: bool | None) -> None:
+            if is_right is False:
                 self._discard(file, stat)
+            else:
+                self._checked.insert(file.name, (signature, bool(is_right)))
 
-        return CheckedReader(reader, checker, settled)
+        return CheckedReader(
+            reader, lambda: checker or facts.download_checker(file.path, stat), settled
+        )
 
     def _source(self, file: _File, stat: FileStatistics) -> Callable[[int, int], Body]:
         def fetch_range(offset: int, size: int) -> Body:
@@ -271,7 +274,7 @@ def _belies(
 
 
 def _signature(stat: FileStatistics) -> Hashable:
-    return sys.intern(f"{stat.length} {stat.signature}")  # A string keeps its hash.
+    return sys.intern(f"{stat.length} {RemoteFile.version_of(stat)}")  # A string keeps its hash.
 
 
 class _CacheLayer(Layer):

@@ -11,7 +11,7 @@ from tfvfs._system import parallel_map, stopping
 from tfvfs.cache._copies import Copy
 from tfvfs.cache._disk_folder import DiskFolder
 from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import Client
+from tfvfs.filesystems._internal import Client, RemoteFile
 from tfvfs.status import AbortedError, NotFoundError
 
 _FILES_AT_ONCE = 16
@@ -150,7 +150,9 @@ class Mirror:
 
 
 def _version(stat: FileStatistics) -> str | None:
-    return "folder" if stat.is_directory else stat.signature and f"{stat.length} {stat.signature}"
+    if stat.is_directory:
+        return "folder"
+    return stat.signature and f"{stat.length} {RemoteFile.version_of(stat)}"
 
 
 def _on_disk(copy: Copy) -> dict[str, list[int]]:

@@ -17,6 +17,7 @@ from tfvfs.filesystems._driver import (
     Chunk,
     Condition,
     FileStatistics,
+    Guarding,
     Page,
     Reader,
     Writer,
@@ -85,9 +86,13 @@ class Opening:
     """Only a handle of the driver's own will do."""
 
 
+class Unmounted(str):
+    """A path as the driver spells it, which a mount passes on as it is."""
+
+
 class Facts(Protocol):
-    """What a driver knows about its store. Each is the ``Driver`` method of that name. Layers
-    share one such object, and do not pass these questions on."""
+    """What a driver knows about its store. Each but the last is the ``Driver`` method of that name.
+    Layers share one such object, and do not pass these questions on."""
 
     @property
     def capabilities(self) -> Capabilities: ...
@@ -99,8 +104,9 @@ class Facts(Protocol):
     def os_path(self, path: str) -> str | None: ...
     def honours(self, path: str, condition: Condition) -> bool: ...
     def checksum(self, stat: FileStatistics) -> str | None: ...
-    def checks_transfers(self) -> bool | None: ...
+    def checks_transfers(self) -> Guarding: ...
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None: ...
+    def unmounted(self, path: str) -> tuple["Facts", Unmounted]: ...
 
 
 class Backend(Protocol):

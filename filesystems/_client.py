@@ -46,6 +46,9 @@ class Client:
     def _filesystem(self, uri: str) -> FileSystem:
         return self._route(uri)[0]
 
+    def _place(self, uri: Uri) -> str:
+        return FileSystem.place(*self._route(uri))
+
     def _folder(self, uri: Uri, verb: str = "list") -> Folder:
         filesystem, text = self._route(uri)
         if not text:  # More likely an unset variable than the working directory.
@@ -203,6 +206,10 @@ class Client:
         else:
             transfer.only_to_a_free_name(transfer.copy)
 
+    def new_copy(self, source: Uri, target: Uri) -> WritableFile:
+        """``copy_file``, but the copy appears only when the file that this gives is closed."""
+        return self._transfer(FileCopy(uri_text(source), uri_text(target))).unpublished()
+
     def _transfer(self, file: FileCopy) -> Transfer:
         return Transfer(self._route(file.source)[0], self._route(file.target)[0], file)
 
@@ -213,9 +220,11 @@ class Client:
         missing."""
         FileSystem.create_dir(*self._route(uri))
 
-    def recursively_create_dir(self, uri: Uri) -> None:
+    def recursively_create_dir(self, uri: Uri, *, like: Uri | None = None) -> None:
         """Makes a directory and its parents. It is no error if it exists; FAILED_PRECONDITION if a
-        file is there."""
+        file is there. A new one is no more readable than the directory ``like``."""
+        if like is not None and (limit := self._folder(uri).limit_from(self._folder(like), "")):
+            self._folder(uri).make_private(limit)
         FileSystem.recursively_create_dir(*self._route(uri))
 
     def delete_dir(self, uri: Uri) -> None:
@@ -244,7 +253,7 @@ class Client:
     def plan_copy(self, source: Uri, target: Uri, *, is_new: bool = False) -> CopyPlan:
         """What it takes to copy the tree ``source`` to ``target``. Nothing is written yet. With
         ``is_new``, it takes the target to be empty, and does not look."""
-        if f"{self.canonical_uri(target)}/".startswith(f"{self.canonical_uri(source)}/"):
+        if self._place(target).startswith(self._place(source)):
             cause = f"cannot put {uri_text(source)} into itself, at {uri_text(target)}"
             raise InvalidArgumentError(redact(cause))
         trees = self._folder(source), self._folder(target, "copy to")
@@ -298,11 +307,12 @@ class Client:
         takes them. The deletions come last, and not after a failure. Only a file or a
         folder whose name the source needs is deleted first.
         """
-        ends = sorted(f"{self.canonical_uri(uri)}/" for uri in (source, target))
-        if ends[1].startswith(ends[0]):
+        outer, inner = sorted(map(self._place, (source, target)))
+        if inner.startswith(outer):
             cause = f"cannot sync {uri_text(source)} to {uri_text(target)}: one holds the other"
             raise InvalidArgumentError(redact(cause))
         patterns = [exclude] if isinstance(exclude, str) else exclude
+        ends = sorted(f"{self.canonical_uri(uri)}/" for uri in (source, target))
         record = SyncRecord(self._own_folder(), ends)
         self._folder(source)
         trees = self._filesystem, uri_text(source), uri_text(target)

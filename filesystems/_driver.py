@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from tfvfs._system import filled, parallel_map, paths
 from tfvfs.filesystems._context import DriverContext
@@ -95,8 +95,11 @@ class Checker(Protocol):
     def update(self, data: bytes | memoryview, /) -> None:
         """Takes the next bytes."""
 
-    def is_damaged(self) -> bool:
-        """Called after the last byte. False if they match, or the store turns out not to tell."""
+    def is_damaged(self) -> bool | None:
+        """Called after the last byte. None if the store turns out not to tell."""
+
+
+Guarding = bool | Literal["uploads"] | None
 
 
 class Body(Protocol):
@@ -205,6 +208,8 @@ class Reader:
 
     stat: FileStatistics
     seekable = True
+    is_confirmed = False
+    """Whether all of it has been found to match its store's checksum."""
 
     def read_into(self, offset: int, view: memoryview) -> int:
         """Fills ``view`` from ``offset``, and gives the count, which is short only at the end of
@@ -511,9 +516,10 @@ class Driver:
     def restrict_directory(self, path: str, limit: Access) -> None:
         """Takes from a new directory the rights that ``limit`` does not give."""
 
-    def checks_transfers(self) -> bool | None:
-        """Whether more than TCP guards the bytes on their way, as TLS does. If not, a move reads
-        them twice. With None it does so only where ``checksum`` is not their MD5."""
+    def checks_transfers(self) -> Guarding:
+        """Whether more than TCP guards the bytes on their way, as TLS does, or only in "uploads".
+        If not, a move reads them twice, unless a checksum has confirmed them. With None it does so
+        only where ``checksum`` has the form of an MD5, and is not theirs."""
         return None
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:

@@ -1,10 +1,13 @@
 """The TOML file of mounts and options, which every Env reads."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfvfs._system import is_scheme, split_uri
+from tfvfs._system import is_scheme, split_uri, uri_text
 from tfvfs.status import InvalidArgumentError
 
 _LARGEST = 1 << 20
@@ -22,7 +25,22 @@ class Config:
         return InvalidArgumentError(f"{self.path}: {cause}", filename=self.path)
 
 
+_inherited = ContextVar[Config | None]("config", default=None)
+
+
+@contextlib.contextmanager
+def inheriting(config: Config) -> Iterator[None]:
+    """An Env that is made from another has the file as that one read it."""
+    token = _inherited.set(config)
+    try:
+        yield
+    finally:
+        _inherited.reset(token)
+
+
 def read_config() -> Config:
+    if (config := _inherited.get()) is not None:
+        return config
     named = os.environ.get("TFVFS_CONFIG")
     home = os.environ.get("XDG_CONFIG_HOME", "")
     home = home if os.path.isabs(home) else os.path.expanduser("~/.config")
@@ -57,6 +75,10 @@ def _checked_mount(config: Config, name: str, values: dict[str, Any]) -> dict[st
         raise config.refusal(f'mounts.{name}.uri must be text, as in uri = "s3://bucket/team"')
     if not isinstance(values.get("read_only", False), bool):
         raise config.refusal(f"mounts.{name}.read_only must be true or false")
+    try:
+        uri_text(uri)
+    except InvalidArgumentError as error:
+        raise config.refusal(f"mounts.{name}.uri: {error}") from None
     if split_uri(uri)[1] == uri:  # A local folder, as seen from the file.
         folder = os.path.dirname(os.path.abspath(config.path))
         uri = os.path.join(folder, os.path.expanduser(uri))

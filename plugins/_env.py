@@ -14,7 +14,7 @@ from tfvfs.cache._internal import FileCache
 from tfvfs.filesystems import Driver
 from tfvfs.filesystems._internal import Client, FileSystem
 from tfvfs.monitoring._internal import others_snapshot
-from tfvfs.plugins._config import read_config
+from tfvfs.plugins._config import Config, inheriting, read_config
 from tfvfs.plugins._discovery import import_plugin
 from tfvfs.plugins._options import masked, place_of
 from tfvfs.plugins._pickling import SetupSteps, unpack
@@ -50,8 +50,9 @@ class Env(Client):
         if not isinstance(cache, CacheConfig | None):
             raise InvalidArgumentError("cache takes a CacheConfig; its max_bytes=0 turns it off")
         self._cache = FileCache(cache, clock)
-        self._registry = Registry(options or {}, read_config(), self._cache)
-        self._setup = SetupSteps(cache, {name: dict(one) for name, one in (options or {}).items()})
+        self._registry = Registry(options or {}, config := read_config(), self._cache)
+        options = {name: dict(one) for name, one in (options or {}).items()}
+        self._setup = SetupSteps(cache, options, config)
         self._made_by: Callable[[], Env] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,7 +76,7 @@ class Env(Client):
 
     def _unaliased(self, uri: str) -> str:
         name, path = paths.split_uri(uri)
-        scheme = self._registry.find(name)
+        scheme = self._registry.find(name).at(path)
         if (place := scheme.place) is None or not scheme.is_an_alias():
             return uri
         path = scheme.filesystem().path(uri)
@@ -108,21 +109,26 @@ class Env(Client):
 
         ``strict`` overrides that option of every scheme. With ``stats``, it shares the counts.
         """
-        client, options = Env(cache or CacheConfig()), {} if strict is None else {"strict": strict}
+        with inheriting(Config()):
+            client = Env(cache or CacheConfig())
+        options = {} if strict is None else {"strict": strict}
         client._registry = SharingRegistry(self._registry, client._cache, options, stats)
         client._made_by = functools.partial(self.new_client, cache, strict=strict, stats=stats)
         return client
 
     def with_options(self, scheme: str, **options: object) -> "Env":
-        """A new Env that is set up as this one was, but for these options of one scheme. It has
-        drivers of its own, except for those that were registered as objects."""
+        """A new Env that is set up as this one was, but for these options of one scheme and of all
+        its buckets. It has drivers of its own, except for those that were registered as objects."""
         if self._made_by is not None:
             raise FailedPreconditionError("a client shares its drivers; ask the Env that made it")
         env: Env = self._setup.repeated(
             type(self), lambda env, name: env._registry.borrow(self._registry.find(name))
         )
-        for key, value in options.items():
-            env.set_configuration(scheme, key, value)
+        name, bucket = place_of(scheme)
+        buckets = [] if bucket else env._registry.find(name).buckets()
+        for place in (scheme, *(f"{name}://{one}" for one in buckets)):
+            for key, value in (env._scheme(place).displaced_by(options) | options).items():
+                env.set_configuration(place, key, value)
         return env
 
     # Schemes.

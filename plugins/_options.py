@@ -15,7 +15,15 @@ from tfvfs.status import InvalidArgumentError
 
 REQUIRED = inspect.Parameter.empty
 
-_SECRET = re.compile("secret|token|password|passphrase|credential|connection_string|(^|_)key$")
+_SECRET = re.compile(
+    "secret|token|password|passphrase|credential|connection_string|authorization|cookie"
+    "|^(proxy_)?auth$|(^|[_-]|api)key$"
+)
+# Each of these is a way to log in, to S3 or to Azure.
+_LOGINS = {
+    *("access_key_id", "profile", "anonymous", "anon", "account_key", "sas_token"),
+    *("connection_string", "credential", "client_secret"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,18 @@ CONDITIONS = Option(Literal["auto", "ignored"], "auto")
 
 def is_secret(key: str) -> bool:
     return _SECRET.search(key.lower()) is not None
+
+
+def displaced_by(values: Mapping[str, object]) -> set[str]:
+    """The options that no longer apply under these. A login replaces the whole of another."""
+    if any(values.get(key) for key in _LOGINS):
+        return {*_LOGINS, "secret_access_key", "session_token"} - values.keys()
+    return set()
+
+
+def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    displaced = displaced_by(over)
+    return {key: value for key, value in under.items() if key not in displaced} | dict(over)
 
 
 def masked(key: str, value: object) -> object:
@@ -141,7 +161,7 @@ class Schema:
             if variable.startswith(prefix) and text:
                 key = variable.removeprefix(prefix).lower()
                 key = next((name for name in self.options if name.lower() == key), key)
-                if key in self.options or not variable.startswith(tuple(longer)):
+                if key in self.options or not variable.startswith((*longer, "TFVFS_CACHE_")):
                     values[key] = self.checked(key, text, variable)
         return values
 

@@ -13,6 +13,7 @@ from tfvfs._system import scheme_name
 from tfvfs.cache import CacheConfig
 from tfvfs.filesystems import Driver
 from tfvfs.plugins import _discovery
+from tfvfs.plugins._config import Config, inheriting
 from tfvfs.status import InvalidArgumentError
 
 # A worker unpickles the same Env for every task, and should keep one cache for them all.
@@ -24,6 +25,7 @@ _recent: "collections.deque[Any]" = collections.deque(maxlen=4)
 class SetupSteps:
     cache: CacheConfig | None
     options: Mapping[str, Mapping[str, object]]
+    config: Config
     steps: list[tuple[Any, ...]] = field(default_factory=list)
     token: str = ""
     """Stands for these steps in every process. A new step clears it."""
@@ -42,7 +44,8 @@ class SetupSteps:
     def repeated(self, new: Callable[..., Any], borrow: Callable[[Any, str], None]) -> Any:
         """Another Env in this process that has been through the same steps. ``borrow(env, scheme)``
         gives it a driver that was registered as an object, which the first Env still owns."""
-        env = new(self.cache, self.options)
+        with inheriting(self.config):
+            env = new(self.cache, self.options)
         for kind, *arguments in self.steps:
             if kind == "configure":
                 env.set_configuration(*arguments)
@@ -56,7 +59,8 @@ class SetupSteps:
         return env
 
     def packed(self, env: Any) -> tuple[Any, ...]:
-        return type(env), self.identify(env), self.cache, self.options, list(map(_pack, self.steps))
+        steps = list(map(_pack, self.steps))
+        return type(env), self.identify(env), self.cache, self.options, self.config, steps
 
 
 def _pack(step: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -79,14 +83,20 @@ def _pack(step: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def unpack(
-    new: Callable[..., Any], token: str, cache: Any, options: Any, steps: list[tuple[Any, ...]]
+    new: Callable[..., Any],
+    token: str,
+    cache: Any,
+    options: Any,
+    config: Config,
+    steps: list[tuple[Any, ...]],
 ) -> Any:
     import pickle
 
     env = _known.get(token)
     if env is not None and env._setup.token == token and not env.closed:
         return env
-    env = new(cache, options)
+    with inheriting(config):
+        env = new(cache, options)
     for kind, name, *rest in steps:
         if kind == "configure":
             env.set_configuration(name, *rest)

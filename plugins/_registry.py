@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from tfvfs._system import is_scheme, logger, process, scheme_name, split_uri, under
+from tfvfs._system import is_plain, is_scheme, logger, process, scheme_name, split_uri, under
 from tfvfs.cache._internal import FileCache
 from tfvfs.filesystems import Driver
 from tfvfs.filesystems._internal import built_in_driver, fsspec_protocols
@@ -61,7 +61,7 @@ class Registry:
         self._to_load = _discovery.from_environment()
         self._loading = self.closed = False
         self._replaced: list[Scheme] = []
-        self._mounts: dict[str, Settings] = {}
+        self._mounts: set[str] = set()
         self.problems: list[str] = []
         """Why plugins that nobody asked for in a call were refused."""
         self._schemes = {
@@ -90,10 +90,12 @@ class Registry:
     ) -> None:
         place = Place(*split_uri(uri), read_only)
         if (outer := self._schemes.get(place.scheme)) and outer.place:  # A mount in a mount.
-            folder = outer.filesystem().path(uri)
-            folder = under(outer.place.folder, folder) if outer.place.folder else folder
+            if not is_plain(inner := place.folder.strip("/") or "x", empty_parts=True):
+                raise InvalidArgumentError(f"{inner} is not a plain path in {outer.name}://")
+            folder = under(outer.place.folder, place.folder.strip("/"))
             place = Place(outer.place.scheme, folder, read_only or outer.place.read_only)
-            settings = settings.over(self._mounts[outer.name])
+        else:
+            outer = None
         if is_by_a_call:
             self._discover()
         if (holder := self._schemes.get(name)) and not holder.place and holder.origin != FSSPEC:
@@ -101,10 +103,10 @@ class Registry:
         if name == place.scheme:
             raise AlreadyExistsError(f"{name}:// cannot stand for a part of itself")
         settings = settings.over(self._settings_of(name, ""))
-        mount = Scheme.mounted(name, uri, place, self._around, settings)
+        mount = Scheme.mounted(name, uri, place, self._around, settings, outer)
         if is_by_a_call or (place.scheme in _BUILT_IN and not self._to_load):
             mount.check_options()
-        self._mounts[name] = settings
+        self._mounts.add(name)
         self._put({name: mount})
 
     def borrow(self, scheme: Scheme) -> None:

@@ -20,7 +20,15 @@ from tfvfs.filesystems._internal import (
     RunningDriver,
     SchemeMetrics,
 )
-from tfvfs.plugins._options import REQUIRED, STACK_OPTIONS, Schema, bucket_of, is_secret
+from tfvfs.plugins._options import (
+    REQUIRED,
+    STACK_OPTIONS,
+    Schema,
+    bucket_of,
+    displaced_by,
+    is_secret,
+    overlaid,
+)
 from tfvfs.plugins._validation import validate, writes
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError, StatusError
 from tfvfs.status._internal import ABSENT
@@ -29,6 +37,8 @@ Factory = Callable[..., Driver]
 
 BUILT_IN = "tfvfs"
 _CLOUDS = ("AWS_", "AZURE_", "GOOGLE_")
+_first_started_in: weakref.WeakKeyDictionary[Factory, int] = weakref.WeakKeyDictionary()
+"""The process generation of each kind of driver that does not survive a fork."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,9 @@ class Scheme:
         """Gives what is called in the driver's place. Set it before the first use."""
         self._load, self._around, self._settings, self._parent = load, around, settings, parent
         self._reads_variables = parent is None
+        self._label = name
+        self._part_of: Scheme | None = None
+        """The mount of a whole scheme, if this stands for one of its buckets."""
         self._buckets: dict[str, Scheme] = {}
         self._followers: weakref.WeakSet[Scheme] = weakref.WeakSet()
         """Those of this Env that take options from here, and are built anew when one changes."""
@@ -107,10 +120,18 @@ class Scheme:
 
     @classmethod
     def mounted(
-        cls, name: str, uri: str, place: Place, around: Surroundings, settings: Settings
+        cls,
+        name: str,
+        uri: str,
+        place: Place,
+        around: Surroundings,
+        settings: Settings,
+        outer: "Scheme | None",
     ) -> "Scheme":
+        """``outer`` is the mount that ``uri`` lies in, if any."""
+
         def parent() -> Scheme:
-            if (base := around.find(place.scheme)).place is not None:
+            if (base := outer or around.find(place.scheme)).place is not None and not outer:
                 raise InvalidArgumentError(
                     f"mount {place.scheme}:// before {name}://, which is in it"
                 )
@@ -129,18 +150,42 @@ class Scheme:
         with self._lock:
             if bucket not in self._buckets:
                 own = self._derived(self._around, settings)
-                own.metrics, self._buckets[bucket] = self.metrics, own
+                own.metrics, own._label = self.metrics, f"{self.name}://{bucket}"
+                self._buckets[bucket] = own
+                for mount in [one for one in self._followers if one.place]:
+                    mount._outdate(None)
                 self._followers.add(own)
             return self._buckets[bucket]
 
+    def buckets(self) -> list[str]:
+        """Those that have been given options of their own."""
+        return [] if self.place else list(self._buckets)
+
     def at(self, path: str) -> "Scheme":
         """What serves this path: the scheme itself, or that of a bucket with options of its own."""
+        if self._parent is None:
+            return self._buckets.get(bucket_of(path), self) if self._buckets else self
+        if (bucket := bucket_of(path)) not in self._buckets and (own := self._in_bucket(bucket)):
+            self._buckets.setdefault(bucket, own)
+        return self._buckets.get(bucket, self)
+
+    def _in_bucket(self, bucket: str) -> "Scheme | None":
+        """For a client, or a mount of a whole scheme, which follow their parent's buckets."""
+        if not (bucket and self._parent and (self._client_of or self._is_a_whole_mount())):
+            return None
+        if (theirs := (parent := self._parent()).at(bucket)) is parent:
+            return None
         if self._client_of is not None:
-            owner, options, stats = self._client_of
-            if (bucket := bucket_of(path)) in owner._buckets and bucket not in self._buckets:
-                view = owner._buckets[bucket].for_client(self._around, options, stats)
-                self._buckets.setdefault(bucket, view)
-        return self._buckets.get(bucket_of(path), self) if self._buckets else self
+            return theirs.for_client(self._around, *self._client_of[1:])
+        own = Scheme(self.name, self.origin, self.factory, self._around, Settings(), lambda: theirs)
+        own.place, own.metrics, own._part_of = self.place, self.metrics, self
+        own._label = f"{self.name}://{bucket}"
+        theirs._followers.add(own)
+        self._followers.add(own)
+        return own
+
+    def _is_a_whole_mount(self) -> bool:
+        return self.place is not None and not self.place.folder and self._part_of is None
 
     def for_client(
         self, around: Surroundings, options: Mapping[str, object], stats: bool
@@ -194,12 +239,17 @@ class Scheme:
                 self._settings.given, self._own, self._filesystem, self._bare = before
                 raise
 
-    def _outdate(self, key: str) -> None:
+    def displaced_by(self, values: Mapping[str, object]) -> dict[str, object]:
+        """The options to unset before these are set, with their defaults."""
+        options, keys = self._loading()[1].options, displaced_by(values) & self._values().keys()
+        return {key: options[key].default if key in options else None for key in sorted(keys)}
+
+    def _outdate(self, key: str | None) -> None:
         self._filesystem = self._bare = None
         if key not in STACK_OPTIONS:
             self._own = None
         for follower in list(self._followers):
-            if key not in follower._own_values():
+            if follower._part_of is self or key not in follower._own_values():
                 follower._outdate(key)
 
     def check_options(self) -> None:
@@ -228,27 +278,33 @@ class Scheme:
             validate(driver, self.origin)
 
     def _own_values(self) -> dict[str, Any]:
+        if self._part_of is not None:
+            return self._part_of._own_values()
         schema, settings = self._loading()[1], self._settings
         values = {
             key: schema.checked(key, value, f"{key} in {settings.table}")
             for key, value in settings.from_file.items()
         }
         if self._reads_variables:
-            values |= schema.from_environment(self._around.names())
-        return values | {key: schema.checked(key, value) for key, value in settings.given.items()}
+            values = overlaid(values, schema.from_environment(self._around.names()))
+        given = {key: schema.checked(key, value) for key, value in settings.given.items()}
+        return overlaid(values, given)
 
     def _values(self) -> dict[str, Any]:
-        return (self._parent()._values() if self._parent else {}) | self._own_values()
+        return overlaid(self._parent()._values() if self._parent else {}, self._own_values())
 
     # The driver.
 
     def has_a_driver_of_its_own(self) -> bool:
         return self._parent is None or not self._own_values().keys() <= STACK_OPTIONS.keys()
 
+    def _driver_owner(self) -> "Scheme":
+        is_lent = self._parent is not None and not self.has_a_driver_of_its_own()
+        return self._parent()._driver_owner() if self._parent and is_lent else self
+
     def is_an_alias(self) -> bool:
         """Whether it is a mount that uses its scheme's driver."""
-        owner = self._client_of[0] if self._client_of else self
-        return self.place is not None and not owner.has_a_driver_of_its_own()
+        return self.place is not None and self._driver_owner().place is None
 
     @property
     def secrets(self) -> list[str]:
@@ -297,6 +353,9 @@ class Scheme:
         factory, schema = self._loading()
         values = {key: value for key, value in values.items() if schema.is_for_the_driver(key)}
         schema.require_complete(values)
+        kind = factory
+        if _first_started_in.get(kind, process.generation) != process.generation:
+            raise RunningDriver.forked()
         secrets = [
             value
             for key, value in values.items()
@@ -320,6 +379,8 @@ class Scheme:
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
         self._validate(driver)
+        if not driver.capabilities.survives_fork:
+            _first_started_in[kind] = process.generation
         others = functools.partial(_bare_backend, self._around.find, secrets)
         running = RunningDriver(driver, writes(driver), self.metrics, secrets, others)
         self._closers = [
@@ -350,7 +411,7 @@ class Scheme:
     def _counted_in(self) -> SchemeMetrics:
         """A mount that uses its scheme's driver is counted with that."""
         is_alias = self._client_of is None and self.is_an_alias()
-        return self._parent().metrics if self._parent and is_alias else self.metrics
+        return self._driver_owner().metrics if self._parent and is_alias else self.metrics
 
     def _build(self) -> FileSystem:
         running, values, metrics = self._running(), self._values(), self._counted_in()
@@ -365,7 +426,8 @@ class Scheme:
             stack = self._around.cache.layer(stack, running.number, self.reader_id)
         takes_turns = values.get("conditions") != "ignored"
         strict = values.get("strict", False)
-        return FileSystem(self._placed(stack), strict, running.secrets, takes_turns)
+        driver = self._driver_owner()._label
+        return FileSystem(self._placed(stack), strict, running.secrets, takes_turns, driver)
 
     def _placed(self, backend: Backend) -> Backend:
         place = self.place

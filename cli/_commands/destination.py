@@ -106,6 +106,7 @@ def plan_cp(
         plan.directories += part.directories
         plan.refusals += part.refusals
         plan.left_out += part.left_out
+        plan.private |= part.private
         old, new = env.canonical_uri(top.source), env.canonical_uri(top.target)
         for file in part.files:
             rest = file.target[len(top.target) :]

@@ -100,6 +100,8 @@ class EncryptedDriver(tfvfs.Driver):
         else:
             salt, data = data[:SALT], data[SALT:]
         cipher, last, blocks = self.cipher(salt), (stat.length - SALT - 1) // SEALED, []
+        if last > 0 and (stat.length - SALT - 1) % SEALED < TAG:  # No read would reach that block.
+            raise tfvfs.DataLossError("the file was cut short")
         try:
             for number in range(first, min(end, max(last, 0) + 1)):
                 sealed = data[(number - first) * SEALED :][:SEALED]

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Way, Writing
+from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Unmounted, Way, Writing
 from tfvfs.filesystems._boundary.guarding import Guard, GuardedBody, GuardedReader, GuardedWriter
 from tfvfs.filesystems._driver import (
     DIRECTORY,
@@ -20,6 +20,7 @@ from tfvfs.filesystems._driver import (
     Driver,
     Entry,
     FileStatistics,
+    Guarding,
     Page,
     Reader,
     Writer,
@@ -92,8 +93,8 @@ class _DriverFacts(Facts):
         found: str | None = self._ask("checksum", stat)
         return found
 
-    def checks_transfers(self) -> bool | None:
-        found: bool | None = self._ask("checks_transfers")
+    def checks_transfers(self) -> Guarding:
+        found: Guarding = self._ask("checks_transfers")
         return found
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
@@ -101,6 +102,9 @@ class _DriverFacts(Facts):
             _optional(self._driver, "download_checker"), path, stat
         )
         return found
+
+    def unmounted(self, path: str) -> tuple[Facts, Unmounted]:
+        return self, Unmounted(path)
 
 
 class Folded(Backend):
@@ -114,7 +118,6 @@ class Folded(Backend):
         self._has_pages, self._has_handles = _has(driver, "list_page"), _has(driver, "open_read")
 
     def _request(self, label: str, name: str, *arguments: object) -> Any:
-
         return self._guard.request(label, _optional(self._driver, name), *arguments)
 
     def stat(self, path: str, look: Look = Look.FILE) -> FileStatistics:

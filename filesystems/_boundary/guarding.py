@@ -14,6 +14,13 @@ from tfvfs.status._internal import ABSENT
 T = TypeVar("T")
 
 
+def forked() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "this scheme's driver does not survive a fork, and the parent process has used it; start "
+        'the process with "spawn", as a DataLoader does with multiprocessing_context="spawn"'
+    )
+
+
 class Guard:
     """Makes the calls of one driver, which was started in the process ``generation``."""
 
@@ -37,11 +44,7 @@ class Guard:
 
     def call(self, method: Callable[..., T], *arguments: Any) -> T:
         if self._generation is not None and self._generation != process.generation:
-            raise FailedPreconditionError(
-                "this scheme's driver does not survive a fork, and the parent process has used it; "
-                'start the process with "spawn", as a DataLoader does with '
-                'multiprocessing_context="spawn"'
-            )
+            raise forked()
         try:
             return finished(as_storage_call(method, *arguments))
         except Exception as error:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from tfvfs._system import logger, process, redact
 from tfvfs.filesystems._backend import Backend
 from tfvfs.filesystems._boundary.folding import Folded
-from tfvfs.filesystems._boundary.guarding import Guard, LocalGuard
+from tfvfs.filesystems._boundary.guarding import Guard, LocalGuard, forked
 from tfvfs.filesystems._boundary.metrics import SchemeMetrics
 from tfvfs.filesystems._boundary.unfolding import Unfolded
 from tfvfs.filesystems._context import DriverContext
@@ -83,6 +83,7 @@ class RunningDriver:
     way to write."""
 
     DEFAULT_BUDGET = DEFAULT_BUDGET
+    forked = staticmethod(forked)
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from tfvfs.filesystems._driver import (
     Driver,
     Entry,
     FileStatistics,
+    Guarding,
     Page,
     Reader,
     Writer,
@@ -143,7 +144,7 @@ class Unfolded(Driver):
     def checksum(self, stat: FileStatistics) -> str | None:
         return self._at("").facts.checksum(stat)
 
-    def checks_transfers(self) -> bool | None:
+    def checks_transfers(self) -> Guarding:
         return self._at("").facts.checks_transfers()
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 
 from tfvfs._system import starting_again
 from tfvfs.filesystems._backend import Backend
@@ -11,6 +12,7 @@ from tfvfs.status import InternalError, IsDirectoryError
 from tfvfs.status._internal import ABSENT
 
 _OPENING_ATTEMPTS = 4
+_KNOWN_ETAG = re.compile(r'"([0-9a-f]{32}(-\d+)?|0x[0-9A-F]+)"')  # An MD5, or Azure's counter.
 
 
 def reported_stat(chunk: Chunk) -> FileStatistics:
@@ -32,6 +34,15 @@ class RemoteFile:
         """Whether two looks at a file gave different times. If its signature is the same, that may
         be one which never changes. A listing and a read may round a time differently."""
         return bool(a.mtime_nsec and b.mtime_nsec and abs(a.mtime_nsec - b.mtime_nsec) >= 10**9)
+
+    @staticmethod
+    def version_of(stat: FileStatistics) -> str | None:
+        """The signature, to keep bytes under. An ETag of an unknown make may be the same for every
+        version, so it counts only together with the time."""
+        signature = stat.signature
+        if signature and signature[0] == '"' and not _KNOWN_ETAG.fullmatch(signature):
+            return f"{signature} {stat.mtime_nsec // 10**9}"
+        return signature
 
     def open(self, known: FileStatistics | None) -> tuple[FileStatistics, bytes | None]:
         """The newest version and its first bytes; None for those if it is still ``known``."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 from tfvfs._system import paths, split_uri, starting_again
@@ -42,6 +43,7 @@ class FileSystem:
     """Validates each call, runs it on the driver, and words its failure. ``Env`` documents them.
 
     ``strict`` matters on object stores alone; any other driver always has its parents checked.
+    ``driver`` names the driver, which several schemes of one Env may share.
     """
 
     def __init__(
@@ -49,9 +51,10 @@ class FileSystem:
         backend: Backend,
         strict: bool,
         secrets: Sequence[str],
-        takes_turns: bool = True,
+        takes_turns: bool,
+        driver: str,
     ) -> None:
-        self.backend = backend
+        self.backend, self.driver = backend, driver
         self.guards = Guards(backend, strict or not backend.facts.capabilities.object_store)
         self.exclusion = Exclusion(self.guards, takes_turns)
         self._secrets = secrets
@@ -63,6 +66,23 @@ class FileSystem:
         if "\0" in uri:
             raise InvalidArgumentError("a name cannot hold a NUL character")
         return self.backend.facts.resolve(split_uri(uri)[1])
+
+    def place(self, uri: str) -> str:
+        """A text that a file has under every scheme and mount of its store. It ends in a slash, and
+        starts with that of any folder above."""
+        with self.operation("identify", uri):
+            facts, path = self.backend.facts.unmounted(self.path(uri))
+            if os_path := facts.os_path(path):
+                return f"file:{os.path.realpath(os_path).rstrip('/')}/"
+            return f"{facts.store_id() or self.driver}:/{path}".rstrip("/") + "/"
+
+    def shares_its_store(self, other: "FileSystem") -> bool:
+        if self.driver == other.driver:
+            return True
+        ours, theirs = (one.backend.facts.unmounted("")[0] for one in (self, other))
+        if ours.capabilities.local or theirs.capabilities.local:
+            return False
+        return (store := ours.store_id()) is not None and store == theirs.store_id()
 
     # Reading.
 
@@ -222,10 +242,10 @@ class FileSystem:
             stat = self.guards.find(path.rstrip("/") or path)
             if stat is not None and not stat.is_directory:
                 raise NotDirectoryError("a file is there")
-            if stat is not None or not path:  # "" is the working directory, as dirname gives it.
+            if stat is not None or not uri:  # "" is the working directory, as dirname gives it.
                 return
             self.guards.writable()
-            if self.backend.facts.is_root(path):
+            if path and self.backend.facts.is_root(path):
                 self.guards.parent(path)
             for directory in [*self.guards.missing_ancestors(path), path]:
                 self.ensure_dir(directory)

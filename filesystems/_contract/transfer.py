@@ -12,15 +12,18 @@ from tfvfs.filesystems._backend import Backend, Way, Writing
 from tfvfs.filesystems._contract.errors import Operation, fast_path
 from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.filesystem import FileSystem
-from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, Writer
+from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, Reader, Writer
 from tfvfs.filesystems._files.staging import pieces
+from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.filesystems._toolkit import fill, same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
     DataLossError,
     FailedPreconditionError,
+    InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
     StatusError,
 )
 from tfvfs.status._internal import ABSENT, reworded
@@ -61,6 +64,7 @@ class Transfer:
         self._destination = destination
         self._uris = (file.source, file.target)
         self._one_backend = origin.backend is destination.backend
+        self._is_confirmed = False
 
     def copy(self, name: str = "copy") -> FileStatistics | None:
         """Returns the version that was copied, or None if the source is the target."""
@@ -152,42 +156,75 @@ class Transfer:
         """Copies, and returns the version that was copied. ABORTED if one that was listed is gone.
         A copy on the server takes no condition."""
         origin, is_pinned = self._origin, self.file.stat is not None
-        if self._one_backend:
+        if origin.driver == self._destination.driver:
             with fast_path:
                 try:
-                    self.signature = origin.backend.copy(self._source, self._target, stat)
+                    self.signature = self._destination.backend.copy(
+                        self._source_there(), self._target, stat
+                    )
                 except NotFoundError:
                     if is_pinned and origin.guards.find(self._source) is None:
                         raise AbortedError("it was deleted after it was listed") from None
                     raise
                 self.copied = stat
                 return stat
-        source = self._source
-        with contextlib.closing(
-            origin.pinned_reader(source, stat) if is_pinned else origin.reader(source, True)
-        ) as reader:
-            limit = origin.backend.access(source)
+        with contextlib.closing(self._reader(stat)) as reader:
+            options = Writing(condition, like=like, limit=self._limit())
             with self._operation(name, self._destination):
                 # A disk takes the blocks as they are. A remote writer may spend a request on each.
                 gathers = not any(
                     end.backend.facts.capabilities.local for end in (origin, self._destination)
                 )
                 content = pieces(reader) if gathers else reader.pieces(0, sys.maxsize)
-                limit = limit and (limit if self._one_backend else limit.portable())
-                writer = self._writer(reader.stat, Writing(condition, like=like, limit=limit))
+                writer = self._writer(reader.stat, options, condition != ALWAYS)
                 self.signature = fill(writer, self._hashed(content) if self._hashing else content)
-            self.copied = reader.stat
+            self.copied, self._is_confirmed = reader.stat, reader.is_confirmed
             return reader.stat
 
-    def _writer(self, stat: FileStatistics, options: Writing) -> Writer:
-        def opened(options: Writing) -> Writer:
-            if options.condition == ALWAYS:
-                return self._destination.backend.write(self._target, options)
-            return self._destination.staged(self._target).replacing(options)
+    def unpublished(self) -> WritableFile:
+        """The copy, which appears when it is closed."""
+        with self._operation("copy"):
+            stat = self._check("copy") or self._origin.guards.file(self._source)
+            with contextlib.closing(self._reader(stat)) as reader:
+                writer = self._writer(reader.stat, Writing(limit=self._limit()), True)
+                file = WritableFile(writer, self._operation("copy", self._destination))
+                try:
+                    for piece in pieces(reader):
+                        file.append(piece)
+                except BaseException:
+                    file.abort()
+                    raise
+                return file
 
+    def _reader(self, stat: FileStatistics) -> Reader:
+        if self.file.stat is None:
+            return self._origin.reader(self._source, True)
+        return self._origin.pinned_reader(self._source, stat)
+
+    def _limit(self) -> Access | None:
+        limit = self._origin.backend.access(self._source)
+        is_same_driver = self._origin.driver == self._destination.driver
+        return limit if limit is None or is_same_driver else limit.portable()
+
+    def _source_there(self) -> str:
+        """The source, for the target's backend. They are in one store."""
         if self._one_backend:
-            with fast_path:
-                return opened(replace(options, way=Way.LIKE, stat=stat, source=self._source))
+            return self._source
+        return self._origin.backend.facts.unmounted(self._source)[1]
+
+    def _writer(self, stat: FileStatistics, options: Writing, is_staged: bool) -> Writer:
+        def opened(options: Writing) -> Writer:
+            if is_staged:
+                return self._destination.staged(self._target).replacing(options)
+            return self._destination.backend.write(self._target, options)
+
+        if self._origin.shares_its_store(self._destination):
+            # Another driver has credentials of its own, which may not see the source.
+            is_other = self._origin.driver != self._destination.driver
+            unseen = (PermissionDeniedError, InvalidArgumentError, *ABSENT) if is_other else ()
+            with fast_path, contextlib.suppress(*unseen):
+                source = self._source_there()
+                return opened(replace(options, way=Way.LIKE, stat=stat, source=source))
         return opened(options)
 
     def _hashed(self, content: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
@@ -205,23 +242,29 @@ class Transfer:
             return []
         copy = FileStatistics(self.copied.length, signature=signature)
         ends = (
-            (self._origin.backend, self._source, self.copied),
-            (self._destination.backend, self._target, copy),
+            (self._origin.backend, self._source, self.copied, False),
+            (self._destination.backend, self._target, copy, True),
         )
-        return [(backend, path) for backend, path, stat in ends if self._is_in_doubt(backend, stat)]
+        return [
+            (backend, path)
+            for backend, path, stat, is_upload in ends
+            if self._is_in_doubt(backend, stat, is_upload)
+        ]
 
-    def _is_in_doubt(self, backend: Backend, stat: FileStatistics) -> bool:
+    def _is_in_doubt(self, backend: Backend, stat: FileStatistics, is_upload: bool) -> bool:
         checks = backend.facts.checks_transfers()
-        if checks or (checksum := stat.signature and backend.facts.checksum(stat)) == self.md5:
+        if checks if is_upload else checks is True or self._is_confirmed or not stat.length:
             return False
-        return checks is False or len(checksum or "") == len(self.md5 or "")
+        if (checksum := stat.signature and backend.facts.checksum(stat)) == self.md5:
+            return False
+        return checks is not None or len(checksum or "") == len(self.md5 or "")
 
     def _copy_for_a_move(
         self, stat: FileStatistics, condition: Condition = ALWAYS, like: Access | None = None
     ) -> FileStatistics:
         """The source will be deleted, so what is in doubt is read again, past the cache."""
-        ends = self._origin.backend, self._destination.backend
-        self._hashing |= not all(backend.facts.checks_transfers() for backend in ends)
+        down, up = (e.backend.facts.checks_transfers() for e in (self._origin, self._destination))
+        self._hashing |= not (down is True and up)
         copied = self._copy("rename", stat, condition, like)
         md5 = self.md5
         for backend, path in self.doubts(self.signature):

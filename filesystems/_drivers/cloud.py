@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from tfvfs.filesystems import (
     Checker,
@@ -45,8 +45,12 @@ class CloudDriver(ObjectStoreDriver, BackendDriver):
             self._instances.renew()  # The next call looks for credentials again.
         return code
 
-    def checks_transfers(self) -> bool:
-        return True  # By TLS, or else by a checksum in either direction.
+    def checks_transfers(self) -> bool | Literal["uploads"]:
+        return "uploads" if "http://" in (self.store_id() or "") else True
+
+    def stat(self, path: str) -> FileStatistics:
+        self._written.pop(path, None)  # Another client may have changed its attributes.
+        return super().stat(path)
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
         return self._checksums.checker(path, stat)

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tfvfs._system import logger, stopping
+from tfvfs.filesystems._contract.fetching import RemoteFile
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._driver import FileStatistics
 
@@ -92,7 +93,9 @@ class Side:
             return None
         # Signatures such as counters repeat from store to store, but not with the same time.
         store = backend.facts.store_id() or (self.is_remote() and stat.mtime_nsec)
-        return _short(store, path, stat.signature, stat.length) if store else None
+        version = RemoteFile.version_of(stat)
+        is_known = store and (stat.mtime_nsec or version == stat.signature)
+        return _short(store, path, version, stat.length) if is_known else None
 
     def settle(self) -> None:
         """Call it before reading a file whose version will be recorded. A write through ``mmap``

@@ -95,6 +95,21 @@ class Folder:
             if limit := self.limits.get(name):
                 self.backend.make_dir(self.path(name), limit)
 
+    def make_private(self, limit: Access) -> None:
+        """Makes the folder and its parents. One that exists keeps its rights, as with cp."""
+        if self.find("") is None:
+            self.filesystem.recursively_create_dir(self.uri())
+            with self.filesystem.operation("create directory", self.uri()):
+                self.backend.make_dir(self.path(), limit)
+
+    def limit_from(self, source: "Folder", name: str) -> Access | None:
+        """For a copy here of that directory of ``source``. None if everybody may read it."""
+        if self.backend.facts.capabilities.object_store:
+            return None
+        if (limit := source.access(name)) is None or limit.is_public:
+            return None
+        return limit if source.filesystem.driver == self.filesystem.driver else limit.portable()
+
     def access(self, name: str) -> Access | None:
         with self.filesystem.operation("stat", self.uri(name)):
             return self.backend.access(self.path(name))

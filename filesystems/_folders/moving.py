@@ -7,6 +7,7 @@ import zlib
 from tfvfs._system import PASSING, layouts, parallel_map
 from tfvfs.filesystems._backend import Move
 from tfvfs.filesystems._contract.errors import fast_path
+from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
 from tfvfs.filesystems._driver import FileStatistics
 from tfvfs.filesystems._folders.folder import Folder
@@ -56,7 +57,11 @@ def move_directory(route: Route, source: str, target: str) -> None:
         there = destination.guards.find(new)
         if there is None:
             destination.guards.parent(new)
-        if one_backend and new.startswith(old + "/"):
+        if (
+            new.startswith(old + "/")
+            if one_backend
+            else _holds(origin, source, destination, target)
+        ):
             raise InvalidArgumentError("a directory cannot be moved into itself")
         if there is not None and not there.is_directory:
             raise NotDirectoryError("the target is a file")
@@ -75,8 +80,12 @@ def move_directory(route: Route, source: str, target: str) -> None:
         _Move(route, source.rstrip("/"), target.rstrip("/"), marker).run()
 
 
+def _holds(origin: FileSystem, source: str, destination: FileSystem, target: str) -> bool:
+    return destination.place(target).startswith(origin.place(source))
+
+
 def _label(source: Folder) -> str:
-    place = f"{source.backend.facts.store_id()} {source.path()}"
+    place = source.filesystem.place(source.uri())
     return f"move {zlib.crc32(place.encode(errors='surrogatepass')):08x}"
 
 

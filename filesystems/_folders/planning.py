@@ -114,12 +114,11 @@ class Planner:
         needed = needed | parents if guards.strict else needed - parents
         needed -= {name.rpartition("/")[0] for name in needed if name}
         self.plan.directories = [target.uri(name) for name in sorted(needed)]
-        self.limits: dict[str, Access] = {}
-        for name in (
-            ("", *self.directories) if not guards.backend.facts.capabilities.object_store else ()
-        ):
-            if (limit := source.access(name)) and not limit.is_public:
-                self.limits[name] = limit if source.backend is target.backend else limit.portable()
+        self.limits = {
+            name: limit
+            for name in ("", *self.directories)
+            if (limit := target.limit_from(source, name))
+        }
         self.plan.private = {target.uri(name): limit for name, limit in self.limits.items()}
 
     def _listed(self, path: str, wanted: int) -> dict[str, bool] | None:

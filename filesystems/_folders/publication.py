@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from tfvfs.filesystems._contract.transfer import FileCopy
-from tfvfs.filesystems._driver import Entry
+from tfvfs.filesystems._driver import Access, Entry
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Publication:
     A file is a call that writes it, which may be made more than once, or a ``FileCopy``. One whose
     source is its target must be there already, in that version. ``folders`` are made even if they
     stay empty. If it ``moves``, the sources will be deleted, so a doubtful copy is read back.
+    ``limits`` has the rights that new folders have at most, by name.
 
     ``check`` raises to refuse, and otherwise gives the existing names to delete. It is shown the
     names of ``files`` and ``claims``, and all under ``tree``, which is "" or ends in a slash.
@@ -53,6 +54,7 @@ class Publication:
 
     files: Mapping[str, Callable[[IO[bytes]], object] | FileCopy] = field(default_factory=dict)
     folders: Sequence[str] = ()
+    limits: Mapping[str, Access] = field(default_factory=dict)
     claims: Sequence[str] = ()
     tree: str | None = None
     check: Callable[[Situation], Iterable[str]] | None = None

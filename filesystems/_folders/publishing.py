@@ -63,6 +63,9 @@ def _prepare(folder: Folder, publication: Publication) -> None:
                 raise InvalidArgumentError(f"names that start with {layouts.OURS} are reserved")
     if not (publication.files or publication.folders):
         return
+    folder.limits |= publication.limits
+    if limit := publication.limits.get(""):
+        folder.make_private(limit)
     if filesystem.guards.strict:
         filesystem.recursively_create_dir(folder.uri())
         return

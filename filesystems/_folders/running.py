@@ -77,12 +77,7 @@ class Runner:
         self._route(uri).recursively_create_dir(uri)
 
     def make_private(self, uri: str, limit: Access) -> None:
-        """A directory that exists keeps its rights, as with cp."""
-        folder = Folder(self._route(uri), uri)
-        if folder.find("") is None:
-            self.make_directory(uri)
-            folder.limits[""] = limit
-            folder.make_dir("")
+        Folder(self._route(uri), uri).make_private(limit)
 
     def further_work(self) -> int:
         return 0

@@ -64,7 +64,10 @@ class Attempts:
     def failed(self, error: StatusError) -> None:
         """Pauses before the next attempt, or raises if there is to be none."""
         if error.code not in _TRANSIENT or error.tries:
-            raise error from error.__cause__
+            try:
+                raise error from error.__cause__
+            finally:
+                del error  # A cycle through this frame would keep every caller's locals alive.
         policy = self._policy
         ceiling = min(_FIRST_PAUSE * 2 ** min(self.failures, 16), _LONGEST_PAUSE)
         pause = _jitter.uniform(ceiling / 4, ceiling)

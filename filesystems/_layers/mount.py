@@ -1,10 +1,11 @@
 """The layer of a mount: one folder of a backend as a whole store, perhaps read-only."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 
-from tfvfs._system import paths
-from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Writing
+from tfvfs._system import paths, redact
+from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Unmounted, Writing
 from tfvfs.filesystems._driver import (
     DIRECTORY,
     Access,
@@ -13,11 +14,22 @@ from tfvfs.filesystems._driver import (
     Chunk,
     Condition,
     FileStatistics,
+    Guarding,
     Page,
     Reader,
     Writer,
 )
-from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError, UnimplementedError
+from tfvfs.status import (
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    StatusError,
+    UnimplementedError,
+)
+
+# Some servers would resolve these.
+_CLIMBS = re.compile(r"(\A|[/\\]|%2f|%5c)(\.|%2e){2}([/\\]|%2f|%5c|\Z)", re.IGNORECASE)
 
 
 class _MountFacts(Facts):
@@ -27,6 +39,8 @@ class _MountFacts(Facts):
 
     def outer(self, path: str) -> str:
         """The inner backend's spelling of a path."""
+        if isinstance(path, Unmounted):
+            return path
         if not (self.folder and path):
             return self.folder or path
         return f"{self.folder.removesuffix('/')}/{path}"
@@ -42,9 +56,11 @@ class _MountFacts(Facts):
     def resolve(self, path: str) -> str:
         if not self.folder:
             return self._inner.resolve(path)
-        if not self._inner.capabilities.object_store:
-            path = paths.clean("/" + path).lstrip("/")
-        elif ".." in path.replace("\\", "/").split("/"):  # Some servers would resolve it.
+        promises = self._inner.capabilities
+        if not promises.object_store:
+            path = paths.clean(path.lstrip("/"))
+            path = "" if path == "." else path
+        if path.partition("/")[0] == ".." if promises.local else _CLIMBS.search(path):
             raise InvalidArgumentError('a name with ".." could lead out of the mount')
         return self._inner.resolve(self.outer(path))[len(self.outer("x")) - 1 :]
 
@@ -59,7 +75,7 @@ class _MountFacts(Facts):
 
     def store_id(self) -> str | None:
         inner = self._inner.store_id()
-        return f"{inner} {self.folder}" if inner and self.folder else inner
+        return f"{inner} {redact(f'://{self.folder}')[3:]}" if inner and self.folder else inner
 
     def os_path(self, path: str) -> str | None:
         return self._inner.os_path(self.outer(path))
@@ -70,11 +86,14 @@ class _MountFacts(Facts):
     def checksum(self, stat: FileStatistics) -> str | None:
         return self._inner.checksum(stat)
 
-    def checks_transfers(self) -> bool | None:
+    def checks_transfers(self) -> Guarding:
         return self._inner.checks_transfers()
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
         return self._inner.download_checker(self.outer(path), stat)
+
+    def unmounted(self, path: str) -> tuple[Facts, Unmounted]:
+        return self._inner, Unmounted(self.outer(path))
 
 
 class MountLayer(Backend):
@@ -83,21 +102,33 @@ class MountLayer(Backend):
     def __init__(self, inner: Backend, folder: str, read_only: bool) -> None:
         self.facts = facts = _MountFacts(inner.facts, folder, read_only)
         self._inner, self._outer, self._read_only = inner, facts.outer, read_only
+        self._has_a_folder = bool(facts.folder)
 
-    def _changing(self, path: str) -> str:
-        if self._read_only:
-            raise UnimplementedError("this scheme is read-only")
+    def _file(self, path: str) -> str:
+        if self._has_a_folder and not path:
+            raise IsDirectoryError("the top of a mount is a directory")
         return self._outer(path)
 
+    def _changing(self, path: str, is_a_file: bool = True) -> str:
+        if self._read_only:
+            raise UnimplementedError("this scheme is read-only")
+        return self._file(path) if is_a_file else self._outer(path)
+
     def stat(self, path: str, look: Look = Look.FILE) -> FileStatistics:
-        if path or not self.facts.capabilities.object_store:
+        if path or not self._has_a_folder:
             return self._inner.stat(self._outer(path), look)
+        promises = self._inner.facts.capabilities
         try:
-            return self._inner.stat(self._outer(path))
+            stat = self._inner.stat(self._outer(path))
         except NotFoundError:  # A prefix that has no key yet is an empty store, if its bucket is.
-            if self._inner.facts.capabilities.buckets:
+            if not promises.object_store:
+                raise
+            if promises.buckets:
                 self._inner.list(self._outer(path), "", None)
             return DIRECTORY
+        if not stat.is_directory and (stat.length or not promises.object_store):
+            raise NotDirectoryError("the mount's place is a file; mount the folder that holds it")
+        return stat if stat.is_directory else DIRECTORY
 
     def list(self, path: str, prefix: str, token: object, flat: bool = False) -> Page:
         return self._inner.list(self._outer(path), prefix, token, flat)
@@ -106,10 +137,10 @@ class MountLayer(Backend):
         return self._inner.access(self._outer(path))
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        return self._inner.read(self._outer(path), offset, length, condition)
+        return self._inner.read(self._file(path), offset, length, condition)
 
     def open(self, path: str, options: Opening) -> Reader:
-        return self._inner.open(self._outer(path), options)
+        return self._inner.open(self._file(path), options)
 
     def write(self, path: str, options: Writing) -> Writer:
         if options.source:
@@ -123,7 +154,9 @@ class MountLayer(Backend):
         return self._inner.copy(self._outer(source), self._changing(target), stat)
 
     def move(self, source: str, target: str, what: Move = Move.FILE) -> None:
-        self._inner.move(self._changing(source), self._changing(target), what)
+        self._inner.move(
+            self._changing(source), self._changing(target, what is not Move.TREE), what
+        )
 
     def delete(self, path: str, version: FileStatistics | None = None) -> None:
         self._inner.delete(self._changing(path), version)
@@ -133,7 +166,7 @@ class MountLayer(Backend):
         return {names[key]: error for key, error in self._inner.delete_many([*names]).items()}
 
     def make_dir(self, path: str, limit: Access | None = None) -> None:
-        self._inner.make_dir(self._changing(path), limit)
+        self._inner.make_dir(self._changing(path, False), limit)
 
     def remove_dir(self, path: str) -> None:
-        self._inner.remove_dir(self._changing(path))
+        self._inner.remove_dir(self._changing(path, False))

@@ -14,7 +14,7 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, stringify_path
 
-from tfvfs._system import Walk, layouts, paths, spelt_uri
+from tfvfs._system import Walk, layouts, paths, redact, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client, WriteStream, as_text
 from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
@@ -106,6 +106,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
     def exists(self, path: Any, **kwargs: Any) -> bool:
         refuse_others(kwargs)
         return self._stat(path) is not None
+
+    lexists = exists
 
     def isdir(self, path: Any) -> bool:
         return (stat := self._stat(path)) is not None and stat.is_directory
@@ -302,13 +304,13 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         refuse_others(kwargs)
         source, target = self._uri(path1), self._uri(path2)
         if self.env.is_directory(source):
-            self.env.recursively_create_dir(target)
-        elif self._intrans:
-            with self.open(source, "rb") as reader, self.open(target, "wb") as writer:
-                while block := reader.read(self.blocksize):
-                    writer.write(block)
+            self.env.recursively_create_dir(target, like=source)
+            return
+        self._make_parent(target)
+        if self._intrans:
+            stream = WriteStream(self.env.new_copy(source, target), redact(target), "wb")
+            self.transaction.files.append(ViewWriter(stream, False, None))
         else:
-            self._make_parent(target)
             self.env.copy_file(source, target)
 
     def get_file(
@@ -329,14 +331,18 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         mode: str = "overwrite",
         **kwargs: Any,
     ) -> None:
-        if os.path.isdir(lpath):
-            self.env.recursively_create_dir(self._uri(rpath))
-            return
-        with self.open(_local(lpath), "rb") as reader:
-            callback.set_size(reader.size)
-            with self.open(rpath, _writing_mode(mode), **kwargs) as writer:
-                while block := reader.read(self.blocksize):
-                    callback.relative_update(writer.write(block))
+        source, target = self._uri(_local(lpath)), self._uri(rpath)
+        if _writing_mode(mode) == "wb" or os.path.isdir(lpath):
+            self.cp_file(source, target, **kwargs)
+        elif self._intrans:
+            raise UnimplementedError('a put with mode="create" cannot be part of a transaction')
+        else:
+            refuse_others(kwargs)
+            self._make_parent(target)
+            self.env.copy_file(source, target, overwrite=False)
+        if not os.path.isdir(lpath):
+            callback.set_size(size := os.path.getsize(lpath))
+            callback.relative_update(size)
 
     # Many files. For a name with a wildcard in it, fsspec would also choose another target.
 
@@ -443,7 +449,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
                 self._uri(name), self._uri(goal)
             )
         elif depth != 0 and name != goal:
-            self.env.recursively_create_dir(self._uri(goal))
+            self.env.recursively_create_dir(self._uri(goal), like=self._uri(name))
             for child in self.env.get_children(self._uri(name)):
                 self._move(paths.join(name, child), paths.join(goal, child), depth and depth - 1)
             # A prefix goes with its last key, and what lies deeper stays.

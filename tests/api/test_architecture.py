@@ -194,7 +194,7 @@ def callers(name):
     [
         ("Attempt", {"filesystems/_folders/publishing.py", "filesystems/_folders/tidying.py"}),
         ("flock", {"system/locks.py"}),
-        ("WriteStream", {"filesystems/_files/opening.py"}),
+        ("WriteStream", {"filesystems/_files/opening.py", "plugins/_fsspec_view/filesystem.py"}),
     ],
 )
 def test_there_is_one_of_each(name, homes):

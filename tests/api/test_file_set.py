@@ -266,3 +266,21 @@ def test_a_subclass_and_its_slices_are_fetched_in_parallel():
     files = Labelled("lab://", env=env)
     assert [label for _, label, _ in files[:2]] == [0, 1]
     assert [label for _, label, _ in files[2:].__getitems__([0, 3])] == [2, 5]
+
+
+def test_no_slice_of_a_subclass_pairs_a_file_with_the_label_of_another(tmp_path):
+    class Labelled(tfvfs.FileSet):
+        def __iter__(self):
+            return ((self[at], self.columns["label"][at]) for at in range(len(self)))
+
+    class Short(tfvfs.FileSet):
+        def __len__(self):
+            return 3
+
+    for number in range(5):
+        (tmp_path / str(number)).write_text(str(number))
+    (files := Labelled(tmp_path)).columns = {"label": [0, 1, 2, 3, 4]}
+    with pytest.raises(AttributeError, match="an item for each sample"):
+        list(files[3:])
+    short = Short(tmp_path)
+    assert (short[-1], short[-1:].uris) == (b"2", [str(tmp_path / "2")])

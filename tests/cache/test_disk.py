@@ -82,7 +82,7 @@ def test_any_damage_costs_a_fetch_and_nothing_else(s3, folder):
     s3.put("f", DATA)
     s3.new_env().read_bytes(s3.uri("f"))
     blocks = [path for path in entries(folder) if "-" in path.name]
-    (record,) = set(entries(folder)) - set(blocks)
+    record = max(set(entries(folder)) - set(blocks), key=lambda path: path.stat().st_size)
     flipped = bytearray(blocks[1].read_bytes())
     flipped[99] ^= 1
     blocks[1].write_bytes(flipped)
@@ -96,7 +96,7 @@ def test_any_damage_costs_a_fetch_and_nothing_else(s3, folder):
     record.write_bytes(b"[1, 2")
     assert s3.new_env().read_bytes(s3.uri("f")) == DATA
     shutil.rmtree(folder)
-    assert s3.new_env().read_bytes(s3.uri("f")) == DATA and len(entries(folder)) == 50
+    assert s3.new_env().read_bytes(s3.uri("f")) == DATA and len(entries(folder)) == 51
 
 
 @pytest.mark.slow

@@ -197,3 +197,35 @@ def test_a_damaged_copy_of_local_path_is_fetched_again(s3, tmp_path):
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     with tfvfs.local_path(s3.uri("model"), env=env) as path, open(f"{path}/weights", "rb") as file:
         assert file.read() == DATA[:MIB]
+
+
+def test_a_move_reads_again_what_no_checksum_has_confirmed(plain, tmp_path):
+    data = put_in_parts(plain, "f", [5 * MIB, 5 * MIB + 1, 9])
+    plain.proxy.inject(is_download, rewrite=flipped)
+    with pytest.raises(tfvfs.DataLossError, match="the source stays"):
+        plain.env.rename_file(plain.uri("f"), tmp_path / "f")
+    plain.new_env().rename_file(plain.uri("f"), tmp_path / "f")
+    assert (tmp_path / "f").read_bytes() == data
+
+
+def test_an_etag_of_an_unknown_make_counts_together_with_the_time(tmp_path):
+    class Gateway(Plain):
+        when = 10**18
+
+        def store_id(self):
+            return "gateway"
+
+        def stat(self, path):
+            stat = super().stat(path)
+            told = tfvfs.FileStatistics(stat.length, Gateway.when, signature='"always"')
+            return stat if stat.is_directory else told
+
+    env = tfvfs.Env(tfvfs.CacheConfig(disk_dir=tmp_path / "cache"))
+    env.register("g", Gateway)
+    env.create_dir("g://d")
+    for content in (b"old", b"new"):
+        env.new_client().write_bytes("g://d/f", content)
+        Gateway.when += 10**12
+        assert tfvfs.FileSet("g://d", env=env)[0] == by_local_path(env, "g://d/f") == content
+        env.sync("g://d", tmp_path / "copy")
+        assert (tmp_path / "copy/f").read_bytes() == content

@@ -226,11 +226,14 @@ def test_a_child_gets_an_error_from_a_driver_that_does_not_survive_a_fork():
     class Fragile(Flat):
         capabilities = dataclasses.replace(Flat.capabilities, survives_fork=False)
 
-    used, unused = serving(Fragile), serving(Fragile)
+    used, unused = serving(Fragile), serving(type("Other", (Fragile,), {}))
     used.write_bytes("lab://b/f", b"x")
     if not (child := os.fork()):
         try:
             unused.write_bytes("lab://b/f", b"one that starts in the child works")
+            with contextlib.suppress(tfvfs.FailedPreconditionError):
+                serving(Fragile).path_exists("lab://b/f")
+                os._exit(2)
             used.read_bytes("lab://b/f")
         except tfvfs.FailedPreconditionError as error:
             os._exit(7 if "spawn" in str(error) and unused.path_exists("lab://b/f") else 1)

@@ -63,23 +63,24 @@ class ETagChecker:
                 at += room
         self._offset += len(view)
 
-    def is_damaged(self) -> bool:
+    def is_damaged(self) -> bool | None:
         for parts in self._parts.values():
             whole = _md5(b"".join(part.digest() for part in parts)) if self._count else parts[0]
             if whole.hexdigest() == self._expected:
                 return False
         if not self._parts:
-            return False
+            return None
         reply = self._ask({})
         if reply.etag != self._stat.signature:
             raise AbortedError("the file was replaced before its download could be checked")
         kms = reply.headers.get(ENCRYPTION, "").startswith("aws:kms")
         if kms or f"{ENCRYPTION}-customer-algorithm" in reply.headers:
-            return False
+            return None
         if not self._count:
             return True
         size, last = self._part_length(1), self._part_length(self._count)
-        return size in self._parts and (self._count - 1) * size + last == self._stat.length
+        are_equal = size in self._parts and (self._count - 1) * size + last == self._stat.length
+        return are_equal or None
 
     def _ask(self, query: dict[str, str]) -> Response:
         try:

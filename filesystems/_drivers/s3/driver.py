@@ -10,6 +10,7 @@ import time
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tfvfs.filesystems import (
     ALWAYS,
@@ -139,7 +140,19 @@ class S3Driver(S3Options, ObjectStoreDriver):
                 if self.capabilities.no_empty_directories:
                     stat, reply = download.head(self._client, path)
         self._looked_at.put(path, (stat.signature, reply.headers, time.monotonic()))
+        written = self._written.get(path, (None, {}))[1]
+        if any(written.get(name) != value for name, value in self._told(reply.headers).items()):
+            self._written.pop(path, None)  # Another client may have changed them, and not the ETag.
         return stat, reply.headers.get(upload.WRITE_ID)
+
+    def _told(self, headers: Mapping[str, str]) -> dict[str, str | None]:
+        """What an object has, less what every upload of ours gets."""
+        told: dict[str, str | None] = {**self._kept(headers)}
+        if (told.get("content-type") or "").endswith("/octet-stream"):
+            del told["content-type"]
+        if headers.get("x-amz-tagging-count", "0") != "0":
+            told["x-amz-tagging"] = "some"
+        return told
 
     def stat(self, path: str) -> FileStatistics:
         credentials = self._client.credentials
@@ -184,8 +197,10 @@ class S3Driver(S3Options, ObjectStoreDriver):
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return download.get(self._client, path, offset, length, condition)
 
-    def checks_transfers(self) -> bool:
-        return True  # An upload is signed, and a download has TLS or ``download_checker``.
+    def checks_transfers(self) -> bool | Literal["uploads"]:
+        return (
+            "uploads" if self._client.endpoint().startswith("http:") else True
+        )  # They are signed.
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
         if not (self.checksums and self._client.endpoint().startswith("http:")):

@@ -1,0 +1,44 @@
+"""Every way to copy a tree keeps its private files and folders private."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import tfvfs
+
+
+def in_a_transaction(fs, source, target):
+    with fs.transaction:
+        fs.copy(source, target, recursive=True)
+        assert not fs.exists(f"{target}/key")
+
+
+def by_local_path(fs, source, target):
+    with tfvfs.local_path(target, "w") as path:
+        shutil.copytree(source, path)
+
+
+WAYS = {
+    "put": lambda fs, a, b: fs.put(a, b, recursive=True),
+    "get": lambda fs, a, b: fs.get(a, b, recursive=True),
+    "copy": lambda fs, a, b: fs.copy(a, b, recursive=True),
+    "mv": lambda fs, a, b: fs.mv(a, b, recursive=True, maxdepth=5),
+    "transaction": in_a_transaction,
+    "local_path": by_local_path,
+    "cp": lambda fs, a, b: subprocess.check_call(
+        [sys.executable, "-m", "tfvfs.cli", "cp", "-r", a, b]
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_copy_of_a_tree_is_no_more_readable(tmp_path, way):
+    (tmp_path / "a/private").mkdir(0o700, parents=True)
+    (tmp_path / "a/private/f").write_text("secret")
+    (tmp_path / "a/key").write_text("secret")
+    (tmp_path / "a/key").chmod(0o600)
+    WAYS[way](tfvfs.Env().as_fsspec(), str(tmp_path / "a"), str(tmp_path / "b"))
+    modes = [(tmp_path / "b" / name).stat().st_mode & 0o777 for name in ("private", "key")]
+    assert modes == [0o700, 0o600] and (tmp_path / "b/key").read_text() == "secret"
