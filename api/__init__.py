@@ -10,7 +10,8 @@ Ask ``help`` about the name for your job:
 
 - Files: ``open``, ``read_bytes`` and ``write_bytes``. An ``Env`` lists, copies, syncs and deletes.
 - Data sets: ``FileSet``, ``read_records`` and ``RecordWriter``.
-- Checkpoints: ``load_checkpoint``, ``save_checkpoint`` and ``latest_checkpoint``.
+- A training job's state: ``Run``.
+- Models: ``load_checkpoint``, ``save_checkpoint`` and ``latest_checkpoint``.
 - Other libraries: ``install`` gives them our schemes, and ``local_path`` a real path.
 - A store of your own: ``Driver``, and the module ``tfvfs.conformance`` to test it.
 - TensorFlow's models without TensorFlow: the module ``tfvfs.runtime``.
@@ -22,6 +23,7 @@ from tfvfs._file_set import FileSet
 from tfvfs._files import open, read_bytes, write_bytes
 from tfvfs._install import install
 from tfvfs._local_path import local_path
+from tfvfs._run import Run
 from tfvfs.cache import BlockCache, CacheConfig, ExpiringLRUCache
 from tfvfs.filesystems import (
     Capabilities,
@@ -96,6 +98,7 @@ __all__ = [
     "RecordFile",
     "RecordWriter",
     "ResourceExhaustedError",
+    "Run",
     "SavedModel",
     "SpooledWriter",
     "StatusError",

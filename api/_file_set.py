@@ -8,16 +8,19 @@ import itertools
 import math
 import operator
 import os
+import sys
 import types
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, SupportsIndex, cast, overload
 
+from tfvfs._file_table import Table, Uris
 from tfvfs._listing import entries_under
 from tfvfs._system import (
     Task,
     Uri,
+    given,
     patterns,
     process,
     redact,
@@ -26,9 +29,9 @@ from tfvfs._system import (
     under,
     uri_text,
 )
-from tfvfs.filesystems import Entry, FileStatistics, PendingEntry
+from tfvfs.filesystems import Entry, FileStatistics, same_version
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, InvalidArgumentError, NotFoundError
+from tfvfs.status import AbortedError, InvalidArgumentError, IsDirectoryError, NotFoundError
 from tfvfs.status._internal import ABSENT
 
 _AT_ONCE = 32
@@ -38,11 +41,12 @@ _ahead = ContextVar["_Ahead | None"]("ahead", default=None)
 
 
 class FileSet(Sequence[bytes]):
-    """The bytes of the files under a folder, or of those that match a pattern, sorted by URI.
+    """The bytes of the files under a folder, or of those that match a pattern, sorted by URI. Or
+    those of a list of URIs, or of another FileSet, in that order.
 
     One listing pins each file's version. Reading one that is cached costs no request. One that is
-    not is fetched if it is still that version, and is otherwise ABORTED. So an epoch never mixes
-    versions, and files that are added later are not seen until you make a new FileSet.
+    not is fetched if the store still has that version, and is otherwise ABORTED. So an epoch never
+    mixes versions, and files that are added later are not seen until you make a new FileSet.
 
     It is a data set for PyTorch's DataLoader as it stands. Threads and forked children may share
     it, and it pickles as its listing. A subclass may override ``__getitem__`` to decode a sample.
@@ -53,25 +57,63 @@ class FileSet(Sequence[bytes]):
     Raises NOT_FOUND if the folder is missing, or no file matches.
     """
 
-    def __init__(self, folder_or_pattern: Uri, *, env: Env | None = None) -> None:
+    def __init__(
+        self, folder_or_pattern: "Uri | Iterable[Uri] | FileSet", *, env: Env | None = None
+    ) -> None:
+        source: Any = folder_or_pattern
+        if isinstance(source, FileSet):
+            self._env: Env = env or source._env
+            self._table: Table = source._table
+            self._rows: Sequence[int] = source._rows
+            return
         self._env = env or default_env()
-        try:
-            self._fill(uri_text(folder_or_pattern), lazy=True)
-        except AbortedError:  # Files are being published in a large tree.
-            self._fill(uri_text(folder_or_pattern), lazy=False)
-
-    def _fill(self, text: str, lazy: bool) -> None:
-        self._folder, entries = _list(self._env, text, lazy)
-        # A worker may have another working directory.
-        is_bare = split_uri(self._folder)[1] == self._folder
-        self._anchor = os.path.join(os.getcwd(), self._folder) if is_bare else self._folder
-        self._table = _Table.sorted_from(entry for entry in entries if not entry.is_directory)
+        if isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable):
+            text = uri_text(cast(Uri, source))
+            try:
+                self._table = _listed(self._env, text, lazy=True)
+            except AbortedError:  # Files are being published in a large tree.
+                self._table = _listed(self._env, text, lazy=False)
+        else:
+            self._table = _named(self._env, list(map(given, source)))
         self._rows = range(len(self._table))
 
     @property
     def uris(self) -> Sequence[str]:
         """The URI of each file, in the same order."""
-        return _Uris(self._folder, self._table, self._rows)
+        return Uris(self._table, self._rows)
+
+    def save(self, uri: Uri) -> None:
+        """Writes the names and the versions, and no secret, for ``load``."""
+        self._env.write_bytes(uri, lazy_bytes(self)())
+
+    @classmethod
+    def load(cls, uri: Uri, *, env: Env | None = None) -> Self:
+        """The FileSet that ``save`` wrote, with no listing. A subclass is made of it, as by
+        ``cls(files)``."""
+        env = env or default_env()
+        files = from_bytes(env.read_bytes(uri), env, redact(uri_text(uri)))
+        return cast(Self, files) if cls is FileSet else cls(files)
+
+    def changed(self) -> list[str]:
+        """The URIs of the files that have been replaced or deleted since they were pinned."""
+        rows = [self._table.row(row) for row in self._rows]
+        found = self._env.stat_many(self._table.located(name) for name, _ in rows)
+        return [
+            under(self._table.folder, name)
+            for (name, pinned), now in zip(rows, found, strict=True)
+            if now is None or not same_version(pinned, now)
+        ]
+
+    def select(self, indices: Iterable[int]) -> Self:
+        """The samples with these indices, in this order. ``files[[3, 1]]`` is the same."""
+        chosen, count = array("q"), len(self)
+        for index in getattr(indices, "tolist", lambda: indices)():
+            if isinstance(index, bool) or not isinstance(index, SupportsIndex):
+                raise InvalidArgumentError(f"a FileSet selects by whole numbers, not by {index!r}")
+            if not -count <= (index := operator.index(index)) < count:
+                raise IndexError(f"there is no file {index} in a FileSet of {count}")
+            chosen.append(index % count)
+        return self._slice(chosen)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -79,24 +121,24 @@ class FileSet(Sequence[bytes]):
     @overload
     def __getitem__(self, index: int) -> bytes: ...
     @overload
-    def __getitem__(self, index: slice) -> Self: ...
-    def __getitem__(self, index: int | slice) -> bytes | Self:
-        if isinstance(index, slice):
-            return self._slice(index)
+    def __getitem__(self, index: slice | Sequence[int]) -> Self: ...
+    def __getitem__(self, index: Any) -> bytes | Self:
+        if type(index) is not int and _is_many(index):
+            return self._slice(index) if isinstance(index, slice) else self.select(index)
         # A subclass that has only a length of its own is the first so many files.
-        rows = self._rows[: len(self)] if type(self).__getitem__ is _GET else self._rows
-        if not -len(rows) <= operator.index(index) < len(rows):
-            raise IndexError(f"there is no file {index} in a FileSet of {len(rows)}")
-        row, ahead = rows[index], _ahead.get()
+        count = min(len(self._rows), len(self) if type(self).__getitem__ is _GET else sys.maxsize)
+        if not -count <= (index := operator.index(index)) < count:
+            raise IndexError(f"there is no file {index} in a FileSet of {count}")
+        row, ahead = self._rows[index % count], _ahead.get()
         if ahead is not None and (task := ahead.take(self._table, row)):
             return task.result()
         return self._fetch(row)
 
-    def _slice(self, index: slice) -> Self:
+    def _slice(self, index: slice | Sequence[int]) -> Self:
         if type(self) is not FileSet:
             return cast(Self, _Part.of(self, index))
         part = copy.copy(self)
-        part._rows = self._rows[index]
+        part._rows = _picked(self._rows, index)
         return part
 
     def _likely_row(self, index: object) -> int | None:
@@ -106,7 +148,7 @@ class FileSet(Sequence[bytes]):
 
     def _fetch(self, row: int) -> bytes:
         name, stat = self._table.row(row)
-        uri = under(self._anchor, name)
+        uri = self._table.located(name)
         try:
             if spare := self._table.spares.get(name):
                 with contextlib.suppress(AbortedError):  # It may have moved to its plain name.
@@ -120,7 +162,7 @@ class FileSet(Sequence[bytes]):
             ) from error
 
     def _read(self, uri: str, stat: FileStatistics) -> bytes:
-        with self._env.open_version(uri, stat) as file:
+        with self._env.open_version(uri, stat, or_older=True) as file:
             return file.read(0, stat.length)
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
@@ -136,10 +178,33 @@ class FileSet(Sequence[bytes]):
         return _Ahead(self, range(len(self)), _AHEAD_BYTES)
 
     def __repr__(self) -> str:
-        return f"<FileSet of {len(self._rows):,} files under {redact(self._folder)!r}>"
+        place = f" under {redact(self._table.folder)!r}" if self._table.folder else ""
+        return f"<FileSet of {len(self._rows):,} files{place}>"
 
 
 _GET = FileSet.__getitem__
+
+
+def lazy_bytes(files: FileSet) -> Callable[[], bytes]:
+    files._table.refuse_secrets(files._rows)
+    return functools.partial(files._table.to_bytes, files._rows)
+
+
+def from_bytes(content: bytes, env: Env, uri: str = "the FileSet") -> FileSet:
+    files = FileSet([], env=env)
+    files._table = Table.from_bytes(content, uri)
+    files._rows = range(len(files._table))
+    return files
+
+
+def _is_many(index: object) -> bool:
+    return isinstance(index, slice | list | tuple | range) or getattr(index, "ndim", 0) == 1
+
+
+def _picked(numbers: Sequence[int], index: slice | Sequence[int]) -> Sequence[int]:
+    if isinstance(index, slice):
+        return numbers[index]
+    return array("q", (numbers[at] for at in index if at < len(numbers)))
 
 
 def _plain_key(key: Any) -> Any:
@@ -155,24 +220,24 @@ class _Part(FileSet):
     sample comes from a copy of the whole set, under the index that it has there."""
 
     _whole: FileSet
-    _indices: range
+    _indices: Sequence[int]
 
     @staticmethod
-    def of(files: FileSet, index: slice) -> "_Part":
-        whole, indices = files, range(len(files))
+    def of(files: FileSet, index: slice | Sequence[int]) -> "_Part":
+        whole, indices = files, cast(Sequence[int], range(len(files)))
         if isinstance(files, _Part):
             whole, indices = files._whole, files._indices
         part = _new_part(type(whole))
-        rows = files._rows[: len(files)][index]
-        part.__setstate__({"_whole": whole, "_indices": indices[index], "_rows": rows})
+        rows = _picked(files._rows[: len(files)], index)
+        part.__setstate__({"_whole": whole, "_indices": _picked(indices, index), "_rows": rows})
         return part
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return _Part.of(self, index)
+        if _is_many(index):
+            return _Part.of(self, index) if isinstance(index, slice) else self.select(index)
         return self._whole[self._in_whole(index)]
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
@@ -226,11 +291,25 @@ def _is_per_sample(value: Any, files: FileSet) -> bool:
     if isinstance(value, Mapping):  # It may hold columns.
         columns = itertools.islice(value.values(), 1000)
         return any(not isinstance(one, Mapping) and _is_per_sample(one, files) for one in columns)
-    if isinstance(value, str | bytes | _Table) or not hasattr(value, "__getitem__"):
+    if isinstance(value, str | bytes | Table) or not hasattr(value, "__getitem__"):
         return False
     with contextlib.suppress(TypeError):  # A scalar array has no length.
         return len(value) in (len(files), len(files._rows))
     return False
+
+
+def _named(env: Env, uris: list[str]) -> Table:
+    table = Table("")
+    for uri, stat in zip(uris, env.stat_many(uris), strict=True):
+        if (stat := stat or env.stat(uri)).is_directory:
+            raise IsDirectoryError(f"{redact(uri)} is a folder, and a list names files")
+        table.add(uri, stat)
+    return table
+
+
+def _listed(env: Env, text: str, lazy: bool) -> Table:
+    folder, entries = _list(env, text, lazy)
+    return Table.sorted_from(folder, (entry for entry in entries if not entry.is_directory))
 
 
 def _list(env: Env, text: str, lazy: bool) -> tuple[str, Iterable[Entry]]:
@@ -261,81 +340,6 @@ def _list(env: Env, text: str, lazy: bool) -> tuple[str, Iterable[Entry]]:
     if (first := next(files, None)) is None:
         raise NotFoundError(f"no file matches {redact(text)}", filename=redact(text))
     return folder, itertools.chain([first], files)
-
-
-class _Table:
-    """Names and versions in a few buffers. A million objects would take far more memory, and each
-    forked worker would copy them as it counted their references."""
-
-    def __init__(self) -> None:
-        self._text = bytearray()
-        self._numbers = array("q")
-        """For each row: where its name and its signature end in the text, its length, its mtime."""
-        self._order: array[int] | None = None
-        self.spares: dict[str, str] = {}
-        """Where the files of a publication lie that has yet to be finished."""
-
-    @classmethod
-    def sorted_from(cls, entries: Iterable[Entry]) -> "_Table":
-        table, last, in_order = cls(), "", True
-        for entry in entries:
-            table._add(entry.name, entry.stat or FileStatistics())
-            if isinstance(entry, PendingEntry):
-                is_bare = split_uri(entry.uri)[1] == entry.uri
-                table.spares[entry.name] = os.path.abspath(entry.uri) if is_bare else entry.uri
-            in_order, last = in_order and last <= entry.name, entry.name
-        if not in_order:
-            # Sorting indices by a key would hold two objects for each row, and this holds one.
-            rows = [table._name(4 * at) + b"\0" + at.to_bytes(5) for at in range(len(table))]
-            rows.sort()
-            table._order = array("q", (int.from_bytes(row[-5:]) for row in rows))
-        return table
-
-    def __len__(self) -> int:
-        return len(self._numbers) // 4
-
-    def _add(self, name: str, stat: FileStatistics) -> None:
-        for text in (name, stat.signature or ""):
-            self._text += text.encode(errors="surrogatepass")
-            self._numbers.append(len(self._text))
-        self._numbers.extend((stat.length, min(max(stat.mtime_nsec, -(2**63)), 2**63 - 1)))
-
-    def _name(self, at: int) -> bytes:
-        return bytes(self._text[self._numbers[at - 3] if at else 0 : self._numbers[at]])
-
-    def row(self, number: int) -> tuple[str, FileStatistics]:
-        at = 4 * (number if self._order is None else self._order[number])
-        middle, end, length, mtime = self._numbers[at : at + 4]
-        name = self._name(at).decode(errors="surrogatepass")
-        signature = self._text[middle:end].decode(errors="surrogatepass")
-        return name, FileStatistics(length, mtime, False, signature or None)
-
-
-class _Uris(Sequence[str]):
-    """It equals a list of the same URIs."""
-
-    def __init__(self, folder: str, table: _Table, rows: range) -> None:
-        self._folder, self._table, self._rows = folder, table, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
-        return under(self._folder, self._table.row(self._rows[index])[0])
-
-    def __eq__(self, other: object) -> bool:
-        is_sequence = isinstance(other, _Uris | list | tuple)
-        return is_sequence and list(self) == list(other)  # type: ignore[call-overload]
-
-    def __repr__(self) -> str:
-        more = [f"... {len(self) - 6:,} more"] * (len(self) > 6)
-        return f"[{', '.join([*map(repr, self[:6]), *more])}]"
 
 
 class _Ahead(Iterator[bytes]):
@@ -380,7 +384,7 @@ class _Ahead(Iterator[bytes]):
         held = sum(size for _, size in window)
         while len(window) < _AT_ONCE and (at := self._next + len(window)) < len(self._keys):
             row = files._likely_row(self._keys[at])
-            size = 0 if row is None else files._table.row(row)[1].length
+            size = 0 if row is None else files._table.length(row)
             held += size
             if window and held > self._most_bytes:
                 break
@@ -388,7 +392,7 @@ class _Ahead(Iterator[bytes]):
                 self._tasks[row] = Task(functools.partial(files._fetch, row)).start()
             window.append((row, size))
 
-    def take(self, table: _Table, row: int) -> Task[bytes] | None:
+    def take(self, table: Table, row: int) -> Task[bytes] | None:
         """The fetch of that file, once: whoever tries again after an error gets a new one."""
         is_ours = table is self._files._table and self._generation == process.generation
         return self._tasks.pop(row, None) if is_ours else None

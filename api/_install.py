@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfvfs._system import logger, scheme_name, split_uri, when_imported
+from tfvfs._trainers import StrayFolders, patch_dcp, patch_lightning
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._internal import register_in_fsspec
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError, StatusError
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _DRAIN_SECONDS = 10
 
 _installed: dict[str, Env | None] = {}
+_watchers: list[StrayFolders] = []
 
 
 def install(scheme: str, *, env: Env | None = None) -> None:
@@ -39,6 +41,7 @@ def install(scheme: str, *, env: Env | None = None) -> None:
     if is_first:
         for module, patch in _PATCHES.items():
             when_imported(module, functools.partial(_apply, patch))
+        _watchers.append(StrayFolders(_installed))
     for module, attach in _LIBRARIES.items():
         when_imported(module, functools.partial(attach, name))
 
@@ -125,6 +128,10 @@ def _installed_scheme(path: object) -> str | None:
     return scheme if scheme in _installed else None
 
 
+def _is_served(path: object) -> bool:
+    return _installed_scheme(path) is not None
+
+
 def _at_end(owner: T, callback: Callable[[T], None]) -> None:
     """Unlike an ``atexit`` handler, it is also called in a worker that multiprocessing forked."""
     from multiprocessing.util import Finalize
@@ -165,7 +172,15 @@ _LIBRARIES = {
     "tensorboard.compat.tensorflow_stub.io.gfile": _tensorboard,
     "tensorboardX.record_writer": _tensorboard_x,
 }
-_PATCHES = {
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "torch.distributed.checkpoint._fsspec_filesystem": functools.partial(patch_dcp, _is_served),
+    **dict.fromkeys(
+        (
+            f"{name}.callbacks.model_checkpoint"
+            for name in ("lightning.pytorch", "pytorch_lightning")
+        ),
+        functools.partial(patch_lightning, _is_served),
+    ),
     "tensorboard.compat.tensorflow_stub.io.gfile": _tensorboard_files,
     "tensorboard.summary.writer.event_file_writer": _tensorboard_writers,
 }

@@ -1,12 +1,33 @@
 """The files of a tree as a program that opens them sees them: through any symbolic links."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from tfvfs._system import redact, under
+from tfvfs._system import layouts, patterns, redact, under
 from tfvfs.filesystems import Entry, FileStatistics
 from tfvfs.plugins import Env
 from tfvfs.status import FailedPreconditionError, NotFoundError
+
+
+class Choice:
+    """Some of a tree's files, and the folders that hold them."""
+
+    def __init__(
+        self, include: str | Iterable[str] | None, exclude: str | Iterable[str] | None
+    ) -> None:
+        self._include = patterns.Rules("*" if include is None else include)
+        self._exclude = patterns.Rules(exclude or ())
+        self.identity = sorted(self._include.texts), sorted(self._exclude.texts)
+
+    def among(self, uri: str, entries: Iterable[Entry]) -> list[Entry]:
+        entries = list(entries)
+        names = (entry.name for entry in entries if not entry.is_directory)
+        files = {n for n in names if self._include.take(n) and not self._exclude.take(n)}
+        if not files:
+            cause = f"no file under {redact(uri)} is left by include and exclude"
+            raise NotFoundError(cause, filename=redact(uri))
+        folders = {folder for name in files for folder in layouts.folders_above(name)}
+        return [e for e in entries if e.name in (folders if e.is_directory else files)]
 
 
 def entries_under(

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tfvfs._listing import entries_under
+from tfvfs._listing import Choice, entries_under
 from tfvfs._local_watching import Watch
 from tfvfs._local_writing import Staging, writing
 from tfvfs._system import (
@@ -23,7 +23,7 @@ from tfvfs._system import (
 )
 from tfvfs.cache import CacheConfig
 from tfvfs.cache._internal import DiskFolder, Mirror
-from tfvfs.filesystems import FileStatistics, PendingEntry, Publication
+from tfvfs.filesystems import Entry, FileStatistics, PendingEntry, Publication
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import (
     Code,
@@ -39,15 +39,22 @@ _ATTEMPTS = 5
 
 @contextlib.contextmanager
 def local_path(
-    uri: Uri, mode: str = "r", *, replace: bool = False, env: Env | None = None
+    uri: Uri,
+    mode: str = "r",
+    *,
+    replace: bool = False,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    env: Env | None = None,
 ) -> Iterator[str]:
     """A path on this machine that stands for a file or a folder, during a ``with`` block.
 
     With "r" it is a read-only copy of the newest version, under its own name. The copy lies in
     the cache's ``disk_dir``, or else in the user's cache folder. All processes share it, and it is
-    downloaded again only once it has changed. RESOURCE_EXHAUSTED if it does not fit under
-    ``disk_max_bytes``. A local URI gives its own path, and the block ends with ABORTED if that
-    folder was published again meanwhile.
+    downloaded again only once it has changed. RESOURCE_EXHAUSTED if it does not fit on the disk, or
+    under a ``disk_max_bytes`` that was set. A local URI gives its own path, and the block ends with
+    ABORTED if that folder was published again meanwhile. Of a folder, it has only the files that
+    match a pattern in ``include`` and none in ``exclude``. The patterns are as for ``Env.sync``.
 
     With "w" nothing is at the path yet, or an empty folder if ``uri`` ends in a slash. If the block
     ends without an exception, the file or tree that was made there is published all at once, with
@@ -62,7 +69,10 @@ def local_path(
         raise InvalidArgumentError('the path is empty; the working directory is "."')
     if replace and "r" in mode:
         raise InvalidArgumentError('replace=True is for the mode "w"')
-    with _reading(env, text) if "r" in mode else _writing(env, text, replace) as path:
+    choice = None if include is exclude is None else Choice(include, exclude)
+    if choice and "w" in mode:
+        raise InvalidArgumentError('include and exclude are for the mode "r"')
+    with _reading(env, text, choice) if "r" in mode else _writing(env, text, replace) as path:
         yield path
 
 
@@ -98,7 +108,7 @@ def _on_this_disk(uri: str, folder: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reading(env: Env, uri: str) -> Iterator[str]:
+def _reading(env: Env, uri: str, choice: Choice | None) -> Iterator[str]:
     if scheme_of(uri) != "file" and scheme_of(own := env.canonical_uri(uri)) == "file":
         uri = own  # It is a mount of a local folder.
     if scheme_of(uri) == "file":
@@ -107,19 +117,37 @@ def _reading(env: Env, uri: str) -> Iterator[str]:
                 yield split_uri(uri)[1]
                 return
         elif watch := _watch_if_plain(env, uri):
-            with watch.guarding():
-                yield split_uri(uri)[1]
+            with watch.guarding(), _chosen_links(env, uri, choice) as path:
+                yield path
             return
     disk = _disk(env)
 
     def held() -> contextlib.AbstractContextManager[str]:
-        mirror = _mirror(env, uri, disk)
+        mirror = _mirror(env, uri, disk, choice)
         return mirror.using(mirror.current_copy())
 
     with _on_this_disk(uri, os.path.dirname(disk.path)):
         copy = starting_again(held, _ATTEMPTS)
     with copy as folder:
         yield os.path.join(folder, _name_of(uri))
+
+
+@contextlib.contextmanager
+def _chosen_links(env: Env, uri: str, choice: Choice | None) -> Iterator[str]:
+    """A local folder itself, or a folder of links to some of its files."""
+    if choice is None:
+        yield split_uri(uri)[1]
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="tfvfs-") as home:
+        tree, uris = _listed(env, uri, choice)
+        for name, stat in tree.items():
+            if stat.is_directory:
+                os.mkdir(os.path.join(home, name))
+            else:
+                os.symlink(os.path.abspath(split_uri(uris[name])[1]), os.path.join(home, name))
+        yield os.path.join(home, _name_of(uri))
 
 
 def _pending_pointer(env: Env, uri: str) -> PendingEntry | None:
@@ -147,16 +175,26 @@ def _watch_if_plain(env: Env, uri: str) -> Watch | None:
     return None
 
 
-def _mirror(env: Env, uri: str, disk: DiskFolder) -> Mirror:
-    (tree, uris), place = _listed(env, uri), place_for_options(uri)
-    identity, config = (env.store_id(place), env.canonical_uri(uri)), env.cache_config
+def _mirror(env: Env, uri: str, disk: DiskFolder, choice: Choice | None) -> Mirror:
+    (tree, uris), place, config = (
+        _listed(env, uri, choice),
+        place_for_options(uri),
+        env.cache_config,
+    )
+    identity = (env.store_id(place), env.canonical_uri(uri), *(choice.identity if choice else ()))
     # A copy that is kept is the cache, so its blocks need no keeping.
     uncached = CacheConfig(0, read_ahead_max_bytes=config.read_ahead_max_bytes)
     client = env if identity[0] is None else env.new_client(uncached, stats=True)
-    return Mirror(tree, uris, client, identity, env.reader_id(place), disk, config.disk_max_bytes)
+    cap, size = config.disk_max_bytes, sum(stat.length for stat in tree.values())
+    is_soft = cap == CacheConfig.disk_max_bytes  # Nobody has chosen it.
+    if is_soft and size > cap:
+        disk, cap = disk.for_large_copies(), 2 * size
+    return Mirror(tree, uris, client, identity, env.reader_id(place), disk, cap, is_soft)
 
 
-def _listed(env: Env, uri: str) -> tuple[dict[str, FileStatistics], dict[str, str]]:
+def _listed(
+    env: Env, uri: str, choice: Choice | None
+) -> tuple[dict[str, FileStatistics], dict[str, str]]:
     """Each file and folder by its path in the copy, and where each lies."""
     top = _name_of(uri)
     stat = env.stat(uri)
@@ -165,7 +203,8 @@ def _listed(env: Env, uri: str) -> tuple[dict[str, FileStatistics], dict[str, st
     if not stat.is_directory and (pointer := _pending_pointer(env, uri)) and pointer.stat:
         return {top: pointer.stat}, {top: pointer.uri}
     tree, uris = {top: stat}, {top: uri}
-    for entry in entries_under(env, uri) if stat.is_directory else ():
+    entries: Iterable[Entry] = entries_under(env, uri) if stat.is_directory else ()
+    for entry in choice.among(uri, entries) if choice and stat.is_directory else entries:
         name = f"{top}/{entry.name}"
         if name in tree or "\0" in name or not is_plain(name, empty_parts=False):
             cause = "is both a file and a folder" if name in tree else "is not a plain path"

@@ -1,4 +1,4 @@
-"""A DataLoader's epochs over small files, and loading safetensors, against their usual tools.
+"""A DataLoader's epochs, loading safetensors and a job's checkpoints, against their usual tools.
 
 The network and the method are those of ``speed``: each run is a fresh process over TLS.
 """
@@ -49,7 +49,19 @@ def prepare(client):
         for number, shape in enumerate(shapes)
     }
     client.put_object(Bucket=BUCKET, Key="model.safetensors", Body=safetensors.numpy.save(arrays))
-    return {"epochs": checksum(samples), "weights": checksum(arrays.values())}
+    sums = {"epochs": checksum(samples), "weights": checksum(arrays.values())}
+    return sums | {"dcp": total_of(state(192, 2 << 20)), "stall": total_of(state(256, 4 << 20))}
+
+
+def state(count, size):
+    import torch
+
+    generator = torch.Generator().manual_seed(0)
+    return {f"w{n}": torch.rand(size // 4096, 1024, generator=generator) for n in range(count)}
+
+
+def total_of(tensors):
+    return checksum(tensor.numpy() for tensor in tensors.values())
 
 
 def checksum(buffers):
@@ -107,8 +119,48 @@ def weights(client):
     return checksum(tensors), {"1 GiB of safetensors": seconds}
 
 
-JOBS = {"epochs": (epochs, ["S3MapDataset"]), "weights": (weights, ["Run:ai", "download"])}
+def dcp(client):
+    import torch
+    import torch.distributed.checkpoint as checkpoint
+    from s3torchconnector import S3ClientConfig
+    from s3torchconnector.dcp import S3StorageReader, S3StorageWriter
+
+    saved, uri = state(192, 2 << 20), f"s3://{BUCKET}/dcp/{os.getpid()}"
+    loaded = {name: torch.zeros_like(tensor) for name, tensor in saved.items()}
+    peer = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"], "region": "us-east-1", "path": uri}
+    peer["s3client_config"] = S3ClientConfig(force_path_style=True)
+    start, run = time.perf_counter(), tfvfs.Run(uri)
+    writer = run.storage_writer(1) if client == "tfvfs" else S3StorageWriter(**peer)
+    checkpoint.save(saved, storage_writer=writer, no_dist=True)
+    middle = time.perf_counter()
+    reader = run.storage_reader(1) if client == "tfvfs" else S3StorageReader(**peer)
+    checkpoint.load(loaded, storage_reader=reader, no_dist=True)
+    seconds = {"DCP save of 384 MiB": middle - start, "DCP load": time.perf_counter() - middle}
+    tfvfs.default_env().delete_recursively(uri)
+    return total_of(loaded), seconds
+
+
+def stall(client):
+    """How long the training loop stands still."""
+    saved = state(256, 4 << 20)
+    with tfvfs.Run(f"s3://{BUCKET}/stall") as run:
+        start = time.perf_counter()
+        if client == "tfvfs":
+            run.save(1, saved)
+        else:
+            saved = {name: tensor.clone() for name, tensor in saved.items()}
+        seconds = time.perf_counter() - start
+    return total_of(run.load() if client == "tfvfs" else saved), {"stall for 1 GiB": seconds}
+
+
+JOBS = {
+    "epochs": (epochs, ["S3MapDataset"]),
+    "weights": (weights, ["Run:ai", "download"]),
+    "dcp": (dcp, ["s3torchconnector"]),
+    "stall": (stall, ["clone"]),
+}
 TARGETS = {"first epoch": 3, "later epochs": 10, "1 GiB of safetensors": 1}
+TARGETS |= {"DCP save of 384 MiB": 1, "DCP load": 1.1, "stall for 1 GiB": 0.77}
 
 
 def measure(job, rounds, expected):

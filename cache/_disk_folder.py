@@ -8,6 +8,7 @@ Format 1, in ``<disk_dir>/v1-<user id>/`` with mode 0700:
     evictions-v1        optional; see ``_evictions.py``
 
 The whole copies of ``_copies.py`` lie beside that folder. They share its cap and its order of use.
+``<disk_dir>/large-<user id>/`` is laid out as ``disk_dir`` is, for copies above the default cap.
 
 A lock on byte 0 of the ledger guards every change. Locks on later bytes mark downloads. They are
 POSIX record locks, which die with their process and are not inherited.
@@ -57,6 +58,7 @@ class DiskFolder:
         self.path = os.path.join(disk_dir, f"v{FORMAT}-{os.getuid()}")
         self._ledger_path = os.path.join(self.path, "ledger")
         self.copies = Copies(disk_dir)
+        self._large = os.path.join(disk_dir, f"large-{os.getuid()}")
         self._evictions = Evictions(self.path)
         self._ledger = -1
         self._warned = False
@@ -71,6 +73,10 @@ class DiskFolder:
         """One for each place in a process, since record locks belong to the process."""
         path = os.path.realpath(os.path.expanduser(disk_dir))
         return _folders.get(path) or _folders.setdefault(path, DiskFolder(path))
+
+    def for_large_copies(self) -> "DiskFolder":
+        """They have an account of their own, so that they and the blocks never evict each other."""
+        return DiskFolder.at(self._large)
 
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
@@ -166,25 +172,31 @@ class DiskFolder:
         place: str,
         sizes: Iterable[int],
         cap: int,
+        is_soft: bool = False,
         base: Copy | None = None,
         own: Iterable[int] = (),
     ) -> Copy:
         """An empty copy, with room for files of these sizes, or only for its ``own`` if it shares
-        the rest with ``base``. ENOSPC if that room cannot be made."""
+        the rest with ``base``. ENOSPC if that room cannot be made. If the cap ``is_soft``, only the
+        disk sets that limit."""
         whole = sum(map(_space, sizes))
         needed = sum(map(_space, own)) if base else whole
-        if whole > cap:
+        if whole > cap and not is_soft:
             raise OSError(errno.ENOSPC, f"it needs {whole:,} bytes, and the cap is {cap:,}")
         cap += self.copies.unfinished_space(place)
         with contextlib.suppress(TimeoutError), self._changing(_COPY_LOCK_SECONDS):
             used = self._used()
             if used is None:
                 used = self._evict(sys.maxsize)
+            if is_soft and needed > used + (free := self._spare_space(0)):
+                raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and {free:,} are free")
             room = min(cap, used + self._spare_space())
             if needed and used + needed > room:
                 used = self._evict(max(room - needed, 0))
             self._record(used)
-            if needed and used + needed > cap:
+            if is_soft and needed > (free := self._spare_space(0)):
+                raise OSError(errno.ENOSPC, f"it needs {needed:,} bytes, and {free:,} are free")
+            if needed and used + needed > cap and not is_soft:
                 cause = f"it needs {needed:,} bytes, and {used:,} of the cap of {cap:,} are in use"
                 raise OSError(errno.ENOSPC, cause)
             self._record(used + needed)
@@ -205,12 +217,12 @@ class DiskFolder:
             with contextlib.suppress(OSError), self._changing():
                 self._evictions.forget()
 
-    def _spare_space(self) -> int:
+    def _spare_space(self, most_reserved: int = _LARGEST_RESERVE) -> int:
         """The free space, less what is left for other programs. It may be negative."""
         disk = os.fstatvfs(self._ledger)
         if not disk.f_blocks:  # Some mounts do not say.
             return sys.maxsize
-        reserve = min(disk.f_blocks * disk.f_frsize // 5, _LARGEST_RESERVE)
+        reserve = min(disk.f_blocks * disk.f_frsize // 5, most_reserved)
         return disk.f_bavail * disk.f_frsize - reserve
 
     def _place(self, incoming: str, entry: str, used: int) -> None:
@@ -242,9 +254,12 @@ class DiskFolder:
         """The number of entries, and the space that they take."""
         found = [*self._scan(), *self.copies.scan()] if os.path.isdir(self.path) else []
         sizes = [size for _, size, _ in found]
-        return len(sizes), sum(sizes)
+        count, space = self.for_large_copies().usage() if os.path.isdir(self._large) else (0, 0)
+        return len(sizes) + count, sum(sizes) + space
 
     def clear(self) -> None:
+        if os.path.isdir(self._large):
+            self.for_large_copies().clear()
         if os.path.isdir(self.path):
             with self._changing():
                 self._evictions.forget()

@@ -42,9 +42,15 @@ class _File(RemoteFile):
     """``name`` is its key in memory. It has a ``clearance`` if there is a disk tier."""
 
     def __init__(
-        self, backend: Backend, path: str, name: Hashable, clearance: "Clearance | None"
+        self,
+        backend: Backend,
+        path: str,
+        name: Hashable,
+        clearance: "Clearance | None",
+        or_older: bool,
     ) -> None:
         self.backend, self.path, self.name, self.clearance = backend, path, name, clearance
+        self.or_older = or_older
 
 
 class FileCache:
@@ -306,7 +312,9 @@ class _CacheLayer(Layer):
         except UnimplementedError:
             if options.by_handle:
                 raise
-        file = _File(self.inner, path, f"{self._namespace} {path}", self._clearance)
+        file = _File(
+            self.inner, path, f"{self._namespace} {path}", self._clearance, options.or_older
+        )
         if options.version is not None:
             return self._cache.open_pinned(file, options.version)
         return self._cache.open(file, options.fresh)

@@ -25,7 +25,7 @@ class Mirror:
     by its path in the copy. ``uris`` says where each lies, and ``client`` reads them.
 
     ``identity`` starts with the store's id. If that is None, the copy is never used again.
-    ``reader`` stands for the credentials.
+    ``reader`` stands for the credentials. A cap that ``is_soft`` gives way if the disk has room.
     """
 
     tree: Mapping[str, FileStatistics]
@@ -35,6 +35,7 @@ class Mirror:
     reader: str
     disk: DiskFolder
     cap: int
+    is_soft: bool
 
     def current_copy(self) -> Copy:
         """ABORTED if a file has changed since it was listed."""
@@ -102,10 +103,10 @@ class Mirror:
         if base:
             own = [sizes[name] for name in sizes.keys() - self._shared(versions)]
             with contextlib.suppress(OSError):
-                return self.disk.new_copy(place, sizes.values(), self.cap, base, own)
+                return self.disk.new_copy(place, sizes.values(), self.cap, self.is_soft, base, own)
             versions.clear()  # There is no room for both.
             self.disk.discard(base)
-        return self.disk.new_copy(place, sizes.values(), self.cap)
+        return self.disk.new_copy(place, sizes.values(), self.cap, self.is_soft)
 
     def _download(self, copy: Copy, base: Copy | None, versions: _Versions) -> None:
         tree, shared = self.tree, {*self._shared(versions)}

@@ -40,7 +40,7 @@ def main() -> None:
         print("\nA run that nothing interrupts:", flush=True)
         subprocess.run([*TRAIN, "s3://demo/whole"], check=True)
 
-    resumed, whole = (tfvfs.load_checkpoint(f"s3://demo/{run}") for run in ("killed", "whole"))
+    resumed, whole = (tfvfs.Run(f"s3://demo/{run}").load()["model"] for run in ("killed", "whole"))
     assert all(np.array_equal(resumed[name], whole[name]) for name in whole)
     print("\nBoth ended with the same weights.")
     server.stop()

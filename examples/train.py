@@ -21,32 +21,31 @@ class Points(tfvfs.FileSet):
 
 def train(data, run, epochs):
     torch.manual_seed(0)
-    model, first = torch.nn.Linear(8, 2), 0
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    model = torch.nn.Linear(8, 2)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
 
-    # This raises if S3 cannot be reached, so an outage never restarts the job from nothing.
-    if latest := tfvfs.latest_checkpoint(run):
-        saved = tfvfs.load_checkpoint(latest)
-        model.load_state_dict({name: torch.tensor(saved[name]) for name in model.state_dict()})
-        for name, parameter in model.named_parameters():
-            optimizer.state[parameter]["momentum_buffer"] = torch.tensor(saved[f"momentum/{name}"])
-        first = int(saved["epoch"]) + 1
-        print(f"resuming from {latest}", flush=True)
+    with tfvfs.Run(run, keep=2) as steps:
+        # This raises if S3 cannot be reached, so an outage never restarts the job from nothing.
+        if (last := steps.latest()) is None:
+            points = Points(data)
+        else:
+            state = steps.load(last)
+            model.load_state_dict(state["model"])
+            optimizer.load_state_dict(state["optimizer"])
+            torch.set_rng_state(state["rng"])
+            points = Points(state["data"])
+            print(f"resuming after epoch {last}", flush=True)
 
-    loader = torch.utils.data.DataLoader(Points(data), 16, shuffle=True, num_workers=2)
-    for epoch in range(first, epochs):
-        torch.manual_seed(epoch)  # The same order, whether or not the job was interrupted.
-        for values, labels in loader:
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(values), labels)
-            loss.backward()
-            optimizer.step()
-        tensors = {**model.state_dict(), "epoch": epoch}
-        for name, parameter in model.named_parameters():
-            tensors[f"momentum/{name}"] = optimizer.state[parameter]["momentum_buffer"]
-        uri = f"{run}/epoch-{epoch}.safetensors"
-        tfvfs.save_checkpoint(uri, tensors, format="safetensors", overwrite=True, max_to_keep=2)
-        print(f"epoch {epoch}: loss {loss.item():.4f}", flush=True)
+        loader = torch.utils.data.DataLoader(points, 16, shuffle=True, num_workers=2)
+        for epoch in range((last or 0) + 1, epochs + 1):
+            for values, labels in loader:
+                optimizer.zero_grad()
+                loss = torch.nn.functional.cross_entropy(model(values), labels)
+                loss.backward()
+                optimizer.step()
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            steps.save(epoch, {**state, "rng": torch.get_rng_state(), "data": points})
+            print(f"epoch {epoch}: loss {loss.item():.4f}", flush=True)
 
 
 if __name__ == "__main__":

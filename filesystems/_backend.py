@@ -82,6 +82,8 @@ class Opening:
     """Ask the store for the newest version, whatever ``revalidate_after`` says."""
     version: FileStatistics | None = None
     """The version that is wanted. A handle may have a newer one, so the caller compares."""
+    or_older: bool = False
+    """As in a Condition."""
     by_handle: bool = False
     """Only a handle of the driver's own will do."""
 

@@ -21,8 +21,9 @@ from tfvfs.filesystems._folders.publication import Publication
 from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._folders.running import Runner, Spread
 from tfvfs.filesystems._folders.snapshot import Lister, PendingEntry, pending_in
+from tfvfs.filesystems._folders.statting import stat_many
 from tfvfs.filesystems._folders.syncing import Sync, SyncReport
-from tfvfs.filesystems._folders.tidying import tidy
+from tfvfs.filesystems._folders.tidying import sweep_up, tidy
 from tfvfs.filesystems._toolkit import BytesReader
 from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError
 
@@ -147,12 +148,14 @@ class Client:
         found = filesystem.find_reader(text, fresh)
         return RandomAccessFile(*found) if found else None
 
-    def open_version(self, uri: Uri, stat: FileStatistics) -> RandomAccessFile:
+    def open_version(
+        self, uri: Uri, stat: FileStatistics, *, or_older: bool = False
+    ) -> RandomAccessFile:
         """The version that ``stat`` describes, as ``scan`` or ``stat`` gave it, even if there is a
         newer one. What the cache has of it costs no request. If the rest is gone from the store,
-        the open or a read is ABORTED."""
+        the open or a read is ABORTED. With ``or_older``, a bucket's old versions count too."""
         filesystem, text = self._route(uri)
-        return RandomAccessFile(*filesystem.open_version(text, stat))
+        return RandomAccessFile(*filesystem.open_version(text, stat, or_older))
 
     def require_readable(self, uri: Uri, stat: FileStatistics) -> None:
         """Raises unless the store lets us read a file that a listing gave. It downloads nothing."""
@@ -359,7 +362,8 @@ class Client:
     def settle(self, folder: Uri) -> None:
         """Finishes or removes the publications that dead writers have left in a folder."""
         place = self._folder(folder)
-        tidy(place, place.children(layouts.OURS))
+        tidy(place, ours := place.children(layouts.OURS))
+        sweep_up(place, ours, is_thorough=False)
 
     def is_being_moved(self, source: Uri, target: Uri) -> bool:
         """Whether ``rename_dir(source, target)`` is under way, or was cut short."""
@@ -392,6 +396,12 @@ class Client:
         """The length, time and signature of a file, or that it is a directory. It always asks the
         store, and is NOT_FOUND if nothing is there."""
         return FileSystem.stat(*self._route(uri))
+
+    def stat_many(self, uris: Iterable[Uri]) -> list[FileStatistics | None]:
+        """``stat`` of each, or None where nothing is there, by as few requests as it can."""
+        if isinstance(uris, str):
+            raise InvalidArgumentError("stat_many takes a list; stat takes one URI")
+        return stat_many(self._filesystem, list(map(uri_text, uris)))
 
     def stat_link(self, uri: Uri) -> FileStatistics:
         """``stat`` that takes a symbolic link for a file."""

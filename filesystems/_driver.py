@@ -69,6 +69,9 @@ class Condition:
     known: FileStatistics | None = field(default=None, compare=False, repr=False)
     """With ``if_none_match``: the rest of what is known of that version."""
 
+    or_older: bool = field(default=False, compare=False, repr=False)
+    """Reads with ``if_match``: a store that keeps old versions may answer from that one."""
+
 
 @dataclass(frozen=True, slots=True)
 class Access:

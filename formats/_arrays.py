@@ -1,6 +1,7 @@
 """What a caller saves, as NumPy arrays. Whoever has a tensor of PyTorch has imported it."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ def is_torch(value: object) -> bool:
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
+    if isinstance(value, Mapping):
+        raise InvalidArgumentError(
+            f"cannot save tensor {name!r}: it is a dict; tfvfs.Run saves a nested state"
+        )
     try:
         if is_torch(value):
             return _from_torch(value)

@@ -20,4 +20,5 @@ from tfvfs.formats._inspect.verify import Findings
 from tfvfs.formats._paths import create_parent
 from tfvfs.formats._records.reading import Share
 from tfvfs.formats._searching import stat_all
+from tfvfs.formats._steps.steps import Steps
 from tfvfs.formats._tensors import tensor_to_array

@@ -1,14 +1,12 @@
 """Trying the places where a file may be, without taking "denied" for "missing"."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
-from tfvfs._system import layouts, liveness, parallel_map, scheme_of, under
+from tfvfs._system import layouts, liveness, scheme_of
 from tfvfs.filesystems import FileStatistics, PendingEntry, RandomAccessFile, same_version
-from tfvfs.formats._coding import shared_length
-from tfvfs.formats._paths import has_scheme, join, split
+from tfvfs.formats._paths import join, split
 from tfvfs.plugins import Env
 from tfvfs.status import (
     AbortedError,
@@ -17,10 +15,8 @@ from tfvfs.status import (
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
-    StatusError,
     UnimplementedError,
 )
-from tfvfs.status._internal import ABSENT
 
 T = TypeVar("T")
 
@@ -128,6 +124,14 @@ class FileSearch:
         except PermissionDeniedError:
             return True
 
+    def missing_bucket(self, uri: str) -> str | None:
+        """The URI of the bucket that ``uri`` is in, if the store says that there is none."""
+        promises = self.env.capabilities(scheme_of(uri))
+        if not (promises.object_store and promises.buckets) or promises.read_only:
+            return None
+        bucket = "/".join(uri.split("/")[:3])
+        return None if bucket.endswith("://") or self.may_be_directory(bucket) else bucket
+
     def raise_if_denied(self, wanted: str, uri: str) -> None:
         if self._denial is not None:
             raise PermissionDeniedError(
@@ -180,43 +184,10 @@ def _pending(env: Env, folders: Iterable[str]) -> Pending:
 
 
 def _versions(env: Env, uris: Sequence[str]) -> dict[str, FileStatistics | None]:
-    def find(uri: str) -> FileStatistics | None:
-        with contextlib.suppress(*ABSENT):
-            return env.stat(uri)
-        return None
-
-    stats: Iterable[FileStatistics | None]
-    try:
-        stats = stat_all(env, uris)
-    except ABSENT:
-        stats = parallel_map(find, uris)
-    pairs = zip(uris, stats, strict=True)
+    pairs = zip(uris, env.stat_many(uris), strict=True)
     return {uri: stat if stat and not stat.is_directory else None for uri, stat in pairs}
 
 
 def stat_all(env: Env, uris: Sequence[str]) -> list[FileStatistics]:
-    """``env.stat`` of each. On an object store, a listing of their folder gives most at once."""
-    listed: dict[str, FileStatistics] = {}
-    first, last = min(uris, default=""), max(uris, default="")
-    folder, wanted = split(first[: shared_length(first, last)])[0], set(uris)
-    has_bucket = has_scheme(folder) and not folder.endswith("://")
-    if len(wanted) > 2 and has_bucket and env.capabilities(scheme_of(folder)).object_store:
-        deep = any("/" in uri[len(folder) :] for uri in wanted)
-        with contextlib.suppress(StatusError):  # A role may read what it may not list.
-            # Among very many other keys, asking about each file is quicker.
-            for entry in itertools.islice(
-                env.scan(folder, deep, stats=False), 999 + 60 * len(wanted)
-            ):
-                if not entry.is_directory and entry.stat is None:
-                    break
-                if (
-                    entry.stat
-                    and not entry.is_directory
-                    and (uri := under(folder, entry.name)) in wanted
-                ):
-                    listed[uri] = entry.stat
-                if len(listed) == len(wanted):
-                    break
-    missing = sorted(wanted - listed.keys())
-    listed |= zip(missing, parallel_map(env.stat, missing), strict=True)
-    return [listed[uri] for uri in uris]
+    """It raises as ``env.stat`` does."""
+    return [stat or env.stat(uri) for uri, stat in zip(uris, env.stat_many(uris), strict=True)]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 OURS = ".tfvfs-"
 STATE_FILE = "checkpoint"
+STEP_MARKER = "tfvfs-step.json"
 
 _BUNDLE = re.compile(r"(.+)\.(index|meta|data-\d{5,}-of-\d{5,})", re.DOTALL)
 _WEIGHTS = re.compile(
@@ -30,9 +31,13 @@ _RANKS = {
     "_CHECKPOINT_METADATA": 3,
     "commit_success.txt": 4,
     "_SUCCESS": 4,
+    STEP_MARKER: 5,
 }
 _NAME_THE_LATEST = (STATE_FILE, "latest")  # TensorFlow's, and DeepSpeed's.
-_HEAD_A_TREE = ("saved_model.pb", "saved_model.pbtxt", "model_index.json", "_CHECKPOINT_METADATA")
+_HEAD_A_TREE = (
+    *("saved_model.pb", "saved_model.pbtxt", "model_index.json"),
+    *("_CHECKPOINT_METADATA", STEP_MARKER),
+)
 _HEAD_A_FOLDER = (".metadata", "trainer_state.json")
 _CONFIGS = ("config.json", "adapter_config.json")
 # The subfolders of FSDP's, DeepSpeed's and sentence-transformers' models.
@@ -131,7 +136,7 @@ def is_pointer(name: str) -> bool:
 
 def heads_a_model(name: str) -> bool:
     """Whether it is a pointer without which the files that it names are not loaded."""
-    return 0 < _rank(name) < 4
+    return _rank(name) not in (0, 4)
 
 
 def is_of_a_model(name: str) -> bool:
@@ -153,6 +158,8 @@ def is_incidental(name: str) -> bool:
 
 def stage(name: str) -> tuple[int, int, int]:
     """Files are written in the order of their stages, so that a pointer follows what it names."""
+    if name.endswith(STEP_MARKER):  # It follows even a state file in its step.
+        return 3, -name.count("/"), 0
     if not is_pointer(name):
         return 0, name.endswith((".json", ".pb")), 0  # Other programs' manifests look like this.
     return 1 + names_the_latest(name), -name.count("/"), _rank(name)
@@ -172,7 +179,7 @@ def may_name(pointer: str, name: str) -> bool:
     folder = split(pointer)[0]
     if not (is_pointer(pointer) and name.startswith(folder)):
         return False
-    return not is_incidental(name[len(folder) :])
+    return pointer.endswith(STEP_MARKER) or not is_incidental(name[len(folder) :])
 
 
 def models(names: Collection[str]) -> list[list[str]]:
@@ -192,6 +199,7 @@ def models(names: Collection[str]) -> list[list[str]]:
         elif last in _HEAD_A_FOLDER:
             folders.add(folder)
     folders |= configured & weighted
+    steps = {name for name in names if name.endswith(STEP_MARKER)}
     groups: dict[str, list[str]] = {}
     for name in (name for name in names if not names_the_latest(name)):
         above = ["", *(f"{one}/" for one in reversed([*folders_above(name)]))] if trees else []
@@ -202,7 +210,7 @@ def models(names: Collection[str]) -> list[list[str]]:
         elif home is None and folder in folders:
             home = folder
         if home is not None:
-            if not is_incidental(name[len(home) :]):
+            if home + STEP_MARKER in steps or not is_incidental(name[len(home) :]):
                 groups.setdefault(home, []).append(name)
         elif stem(name) != name:
             groups.setdefault(stem(name), []).append(name)

@@ -1,7 +1,7 @@
 """Glob patterns, parsed into what they say about each name of a path."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfvfs.status import InvalidArgumentError
@@ -88,3 +88,28 @@ def matches(parts: Sequence[Part], names: Sequence[str]) -> bool:
         return not rest or any(matches(rest, names[skip:]) for skip in range(len(names)))
     fits = first.regex.fullmatch(names[0]) if first.regex else first.stem == names[0]
     return bool(fits) and matches(rest, names[1:])
+
+
+class Rules:
+    """Patterns for the files of a tree. One with a slash inside starts at the top of the tree, and
+    one with a slash at its end takes only folders. A folder takes its content with it."""
+
+    def __init__(self, texts: str | Iterable[str]) -> None:
+        self.texts = [texts] if isinstance(texts, str) else list(texts)
+        self._rules = []
+        for text in self.texts:
+            if text.startswith("!"):
+                raise InvalidArgumentError(
+                    f'no pattern can bring files back: {text}; "\\!" is a "!"'
+                )
+            inner = text.rstrip("/")
+            whole = inner.removeprefix("./").lstrip("/") if "/" in inner else f"**/{inner}"
+            self._rules.append((parse(whole), inner != text))
+
+    def take(self, name: str, is_directory: bool = False) -> bool:
+        names = name.split("/")
+        return any(
+            matches(parts, names[:depth])
+            for parts, only_folders in self._rules
+            for depth in range(1, len(names) + (is_directory or not only_folders))
+        )

@@ -1,5 +1,6 @@
 """What some tests need beyond Python. Without it they skip, except in CI, where they fail."""
 
+import importlib
 import json
 import os
 from pathlib import Path
@@ -24,3 +25,11 @@ def corpus_cases(*kinds):
         if not kinds or json.loads(path.read_text())["kind"] in kinds
     ]
     return names or ["no-corpus"]
+
+
+def need(*modules):
+    """Imports them."""
+    try:
+        return [importlib.import_module(name) for name in modules]
+    except ImportError as error:
+        return missing(f"{error.name} is not installed (it is in the extra `frameworks`)")

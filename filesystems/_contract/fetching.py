@@ -26,8 +26,8 @@ class RemoteFile:
 
     OPENING_BYTES = 256 << 10
 
-    def __init__(self, backend: Backend, path: str) -> None:
-        self.backend, self.path = backend, path
+    def __init__(self, backend: Backend, path: str, or_older: bool = False) -> None:
+        self.backend, self.path, self.or_older = backend, path, or_older
 
     @staticmethod
     def is_retimed(a: FileStatistics, b: FileStatistics) -> bool:
@@ -70,7 +70,8 @@ class RemoteFile:
     def fetch(self, stat: FileStatistics, offset: int, size: int) -> Body:
         """A range that lies inside the version ``stat``. ABORTED if that version is gone."""
         try:
-            chunk = self.backend.read(self.path, offset, size, Condition(if_match=stat.signature))
+            condition = Condition(if_match=stat.signature, or_older=self.or_older)
+            chunk = self.backend.read(self.path, offset, size, condition)
             if chunk is None:
                 raise InternalError('the driver answered "unchanged" without being asked')
             body = as_body(chunk.data)
@@ -103,8 +104,14 @@ class RemoteFile:
 class RangeReader(Reader):
     """Asks the driver for each read, with no cache in between."""
 
-    def __init__(self, backend: Backend, path: str, pinned: FileStatistics | None = None) -> None:
-        self._file = RemoteFile(backend, path)
+    def __init__(
+        self,
+        backend: Backend,
+        path: str,
+        pinned: FileStatistics | None = None,
+        or_older: bool = False,
+    ) -> None:
+        self._file = RemoteFile(backend, path, or_older)
         self.stat, head = (pinned, None) if pinned else self._file.open(None)
         self._head = head or b""
 

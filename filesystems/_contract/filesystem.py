@@ -125,20 +125,22 @@ class FileSystem:
         try:
             return self.backend.open(path, options)
         except UnimplementedError:
-            return RangeReader(self.backend, path, options.version)
+            return RangeReader(self.backend, path, options.version, options.or_older)
 
-    def open_version(self, uri: str, stat: FileStatistics) -> tuple[Reader, Operation]:
+    def open_version(
+        self, uri: str, stat: FileStatistics, or_older: bool = False
+    ) -> tuple[Reader, Operation]:
         with self.operation("open", uri):
             if stat.is_directory:
                 raise IsDirectoryError("is a directory")
-            return self.pinned_reader(self.path(uri), stat), self.operation("read", uri)
+            return self.pinned_reader(self.path(uri), stat, or_older), self.operation("read", uri)
 
-    def pinned_reader(self, path: str, stat: FileStatistics) -> Reader:
+    def pinned_reader(self, path: str, stat: FileStatistics, or_older: bool = False) -> Reader:
         try:
             if stat.signature is None:
                 reader = self.reader(path, True, False)
             else:
-                reader = self._open(path, Opening(version=stat))
+                reader = self._open(path, Opening(version=stat, or_older=or_older))
         except (*ABSENT, IsDirectoryError):
             raise changed() from None
         if not same_version(stat, reader.stat):

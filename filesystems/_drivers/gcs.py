@@ -201,6 +201,7 @@ class GcsDriver(CloudDriver):
             "download/storage",
             _object(path),
             alt="media",
+            generation=condition.if_match if condition.or_older else None,
             ifGenerationMatch=condition.if_match,
             ifGenerationNotMatch=condition.if_none_match,
             fresh=None if condition.if_match else os.urandom(8).hex(),

@@ -38,30 +38,6 @@ class SyncReport:
     unchanged: list[str] = field(default_factory=list)
 
 
-class _Exclusions:
-    """A pattern with a slash inside starts at the top of the tree, and one
-    with a slash at its end takes only folders. A folder takes its content with it."""
-
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._rules = []
-        for text in texts:
-            if text.startswith("!"):
-                raise InvalidArgumentError(
-                    f'no pattern can bring files back: {text}; "\\!" is a "!"'
-                )
-            inner = text.rstrip("/")
-            whole = inner.removeprefix("./").lstrip("/") if "/" in inner else f"**/{inner}"
-            self._rules.append((patterns.parse(whole), inner != text))
-
-    def keeps(self, entry: Entry) -> bool:
-        names = entry.name.split("/")
-        return not any(
-            patterns.matches(parts, names[:depth])
-            for parts, only_folders in self._rules
-            for depth in range(1, len(names) + (entry.is_directory or not only_folders))
-        )
-
-
 class Sync(Runner):
     hashing = True
 
@@ -82,7 +58,10 @@ class Sync(Runner):
             raise InvalidArgumentError('the target is empty; the working directory is "."')
         self._source, self._target = Folder(route(source), source), Folder(route(target), target)
         self._start = len(self._target.uri("x")) - 1
-        self._keeps, self._deletes = _Exclusions(exclude).keeps, delete
+        rules, self._deletes = patterns.Rules(exclude), delete
+        self._keeps: Callable[[Entry], bool] = lambda entry: (
+            not rules.take(entry.name, entry.is_directory)
+        )
         self._dry_run, self._record = dry_run, record
         self._names = {"copied": set[str](), "deleted": set[str](), "unchanged": set[str]()}
         self._versions: dict[str, str | None] = {}

@@ -113,6 +113,7 @@ class RetryLayer(Layer):
             if (chunk := super().read(path, offset, length, condition)) is None:
                 return None
             body, stat = _ResumingBody(self, path, offset, length, chunk), chunk.stat
+            body.or_older = condition.or_older
             is_whole = (
                 stat and not offset and 0 < stat.length <= min(length, RemoteFile.OPENING_BYTES)
             )
@@ -163,6 +164,8 @@ class _RetryingWriter(LayerWriter):
 class _ResumingBody(BufferBody):
     """Goes on from the byte where a reply broke off or slowed to a drip, in the same version."""
 
+    or_older = False
+
     def __init__(self, layer: RetryLayer, path: str, offset: int, length: int, chunk: Chunk):
         self._layer = layer
         self._path = path
@@ -205,7 +208,7 @@ class _ResumingBody(BufferBody):
 
     def _resume(self) -> Body:
         stat = self._stat
-        condition = Condition(if_match=stat.signature) if stat else ALWAYS
+        condition = Condition(if_match=stat.signature, or_older=self.or_older) if stat else ALWAYS
         try:
             left = self._end - self._offset
             chunk = self._layer.inner.read(self._path, self._offset, left, condition)

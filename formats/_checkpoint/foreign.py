@@ -7,6 +7,7 @@ import re
 
 from tfvfs._system import layouts
 from tfvfs.formats._paths import join, listed, numeric_order
+from tfvfs.formats._steps.marker import DCP_DATA, STEP_NAME
 from tfvfs.plugins import Env
 from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError, StatusError
 
@@ -36,11 +37,25 @@ def parts_in(folder: str, env: Env) -> list[str]:
         names, folders = _scan(folder, env, _DEPTH)
         if names:
             pending = env.pending_files(folder)
+            for step in filter(STEP_NAME.fullmatch, {name.partition("/")[0] for name in names}):
+                inside = env.pending_files(join(folder, step)).items()
+                pending |= {f"{step}/{name}": entry for name, entry in inside}
             return [name for name in names if pending.get(name, True)]
         if before <= folders and (before or not folders):
             return []
         before = folders
     raise AbortedError(f"the folders in {folder} keep changing; try again", filename=folder)
+
+
+def others_finished(run: str, env: Env) -> list[str]:
+    """What looks like a checkpoint in the folder of a Run that has no finished step."""
+    tops = set()
+    with contextlib.suppress(NotFoundError):
+        tops |= {*filter(layouts.is_bundle_shard, env.get_children(run))}
+    for top, _, rest in (name.partition("/") for name in parts_in(run, env)):
+        if not STEP_NAME.fullmatch(top) or rest in _FINISHED:
+            tops.add(top)
+    return sorted(tops, key=numeric_order)
 
 
 def _scan(top: str, env: Env, depth: int, start: str = "") -> tuple[list[str], set[str]]:
@@ -95,7 +110,7 @@ def newest_step(folder: str, parts: list[str], env: Env) -> str:
 
 def _is_part(name: str) -> bool:
     *folders, last = name.split("/")
-    if layouts.is_ours(name) or last.startswith("._"):
+    if layouts.is_ours(name) or last.startswith("._") or DCP_DATA.fullmatch(last):
         return False
     if last in _PARTS or last.endswith(_ANYWHERE) or ".orbax-checkpoint-tmp" in last:
         return True

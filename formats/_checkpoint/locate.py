@@ -19,8 +19,11 @@ from tfvfs.formats._checkpoint.v1 import V1_SHARD, V1Checkpoint, find_v1
 from tfvfs.formats._file_types import Kind, identify, wrong_kind
 from tfvfs.formats._graph.versions import MODEL_FILES, open_newest_version
 from tfvfs.formats._paths import is_top_level, join, listed, numeric_order, shown, split
-from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors, is_shard
+from tfvfs.formats._safetensors.reading import INDEX_NAME, Safetensors, is_shard, weight_map
 from tfvfs.formats._searching import FileSearch, settled
+from tfvfs.formats._steps.finding import latest_step, step_folder
+from tfvfs.formats._steps.marker import MARKER, STEP_NAME
+from tfvfs.formats._steps.tensors import StepTensors, find_marker
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 
@@ -35,7 +38,7 @@ Found = Index | PinnedFiles
 
 def latest_checkpoint(folder: Uri, *, env: Env | None = None) -> str | None:
     """The prefix of the checkpoint that ``load_checkpoint(folder)`` opens. For a folder of the
-    steps of torch.distributed.checkpoint, Trainer or Orbax, it is the newest finished step.
+    steps of a Run, torch.distributed.checkpoint, Trainer or Orbax, it is the newest finished step.
 
     None means that there is none, so training may start afresh. Any doubt is an error: a denial, a
     missing bucket, a damaged state file or index, or checkpoints of any library of which none is
@@ -68,11 +71,16 @@ def _latest(folder: str, files: FileSearch) -> str | None:
         )
     if index := search.behind_doubled_slash(folder):
         return index.prefix
-    if bucket := search.missing_bucket(folder):
+    if bucket := files.missing_bucket(folder):
         raise NotFoundError(
             f"cannot tell whether {folder} has a checkpoint: there is no bucket {bucket}",
             filename=folder,
         )
+    has_steps = any(map(STEP_NAME.fullmatch, files.children(folder)))
+    if has_steps and (step := latest_step(folder, files.env)) is not None:
+        return step_folder(folder, step)
+    if own := search.step_at(folder):
+        return own.prefix
     if not (parts := parts_in(folder, files.env)):
         return None
     is_one_model = all("/" not in name and ".safetensors" in name for name in parts)
@@ -104,6 +112,8 @@ def _search_for(uri: str, files: FileSearch) -> Found:
     ):
         with file:
             return Safetensors(uri, file, files)
+    if model := search.sharded_at(uri):
+        return model
     stem = BUNDLE_SUFFIX.sub("", uri) if BUNDLE_SUFFIX.search(uri) else uri.removesuffix(".meta")
     if stem != uri and (index := search.index_unless_foreign(stem)):
         return index
@@ -129,14 +139,26 @@ def _search_for(uri: str, files: FileSearch) -> Found:
         raise NotFoundError(
             f"cannot read the shard {uri} without {stem}.index; copy that beside it", filename=uri
         )
-    if found := search.safetensors_in(uri):
+    if found := search.step_at(uri) or search.safetensors_in(uri):
         return found
     if old := search.v1_at(uri) or search.v1_in(uri):
         return old
     search.files.raise_if_denied("a checkpoint", uri)
     if index := search.behind_doubled_slash(uri):
         return index
+    if _is_dcp(names := files.children(uri)):
+        raise InvalidArgumentError(
+            f"{uri} is a checkpoint of torch.distributed.checkpoint (DCP); load it with dcp.load, "
+            "or convert it with torch.distributed.checkpoint.format_utils",
+            filename=uri,
+        )
+    if any(map(STEP_NAME.fullmatch, names)) and (step := latest_step(uri, files.env)) is not None:
+        return _search_for(step_folder(uri, step), files)
     raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)
+
+
+def _is_dcp(names: list[str]) -> bool:
+    return any(n.endswith(".distcp") for n in names) and any(n.endswith(".metadata") for n in names)
 
 
 def _no_index(folder: str, shard: str) -> NotFoundError:
@@ -184,9 +206,22 @@ class _Search:
                         return Safetensors(prefix, file, self.files)
                     if (kind := identify(file)) is not Kind.V1_CHECKPOINT:
                         raise wrong_kind(prefix, kind, "a checkpoint's prefix")
-            if old := self.v1_at(prefix):
-                return old
+            if other := self.sharded_at(prefix) or self.v1_at(prefix):
+                return other
         return self.behind_doubled_slash(folder, named)
+
+    def sharded_at(self, uri: str) -> Safetensors | None:
+        """The model that was saved under this name, and turned out to need shards."""
+        if uri.endswith(".safetensors") and (file := self.files.open(index := f"{uri}.index.json")):
+            with file:
+                return Safetensors(index, file, self.files)
+        return None
+
+    def step_at(self, folder: str) -> StepTensors | None:
+        """A step that ``Run.save`` has written."""
+        if MARKER in self.files.children(folder) and (marker := find_marker(folder, self.files)):
+            return StepTensors(folder, marker, self.files) if marker.kind == "state" else None
+        return None
 
     def model_of(self, shard: str) -> Safetensors:
         """The model whose index, beside the shard, lists it."""
@@ -240,6 +275,8 @@ class _Search:
         shards = list(filter(is_shard, files))
         indexes = list(filter(INDEX_NAME.fullmatch, names))
         whole = sorted({*indexes, *files} - {*shards})
+        if indexes and len(whole) > 1:
+            whole = sorted({*whole} - self._listed_by(folder, indexes))
         usual = [name for name in _USUAL_NAMES if name in whole or self.files.denied]
         if shards and not indexes and not usual:  # Any other file here is a part of the model too.
             raise _no_index(folder, shards[0])
@@ -252,6 +289,14 @@ class _Search:
                 with file:
                     return Safetensors(uri, file, self.files)
         return None
+
+    def _listed_by(self, folder: str, indexes: list[str]) -> set[str]:
+        names = set()
+        for uri in (join(folder, name) for name in indexes):
+            if file := self.files.open(uri):
+                with file:
+                    names |= {name.removeprefix("./") for name in weight_map(uri, file).values()}
+        return names
 
     def newest_version(self, folder: str) -> str | None:
         if MODEL_FILES & set(self.files.children(folder)):
@@ -339,12 +384,6 @@ class _Search:
         beside = self.prefixes_in(split(uri)[0])
         if beside:
             return f"; that folder has {listed(beside)}"
-        return f"; there is no bucket {bucket}" if (bucket := self.missing_bucket(uri)) else ""
-
-    def missing_bucket(self, uri: str) -> str | None:
-        """The URI of the bucket that ``uri`` is in, if the store says that there is none."""
-        promises = self._env.capabilities(scheme_of(uri))
-        if not (promises.object_store and promises.buckets) or promises.read_only:
-            return None
-        bucket = "/".join(uri.split("/")[:3])
-        return None if bucket.endswith("://") or self.files.may_be_directory(bucket) else bucket
+        return (
+            f"; there is no bucket {bucket}" if (bucket := self.files.missing_bucket(uri)) else ""
+        )

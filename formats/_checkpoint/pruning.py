@@ -6,13 +6,14 @@ import re
 
 from tfvfs._system import layouts, logger, scheme_of
 from tfvfs.filesystems import Aftermath, Publication, Situation
-from tfvfs.formats._checkpoint.publishing import name_in
+from tfvfs.formats._checkpoint.publishing import name_in, sharded_files
 from tfvfs.formats._checkpoint.state import State, drop_from_history, is_absolute, read_beside
 from tfvfs.formats._file_types import Kind, identify
 from tfvfs.formats._paths import split
 from tfvfs.plugins import Env
 from tfvfs.status import InvalidArgumentError, StatusError
 
+_HEADS = ("", ".index", ".index.json")
 _NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
 _COUNTS_PROGRESS = re.compile(
     r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[est]|ep|it"
@@ -113,12 +114,14 @@ class _Rotation:
         present = [
             name
             for name in history
-            if name not in self._candidates or name in existing or f"{name}.index" in existing
+            if name not in self._candidates or any(name + end in existing for end in _HEADS)
         ]
         kept = {*present[: self._count], self._name_here(state.latest)}
         kept |= {*map(name_in, situation.under_way)}
         self._dropped = (self._candidates & {*history}) - kept
         doomed = [name for name in existing if layouts.bundle_prefix(name) in self._dropped]
+        for name in (name for name in self._dropped if f"{name}.index.json" in existing):
+            doomed += sharded_files(name, existing)
         singles = (name for name in self._dropped if name in existing)
         return doomed + [name for name in singles if self._is_safetensors(name)]
 

@@ -1,7 +1,8 @@
 """A checkpoint as a publication: when it may replace what is at its prefix, and what follows."""
 
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO
 
 from tfvfs._system import layouts
@@ -37,6 +38,13 @@ def name_in(label: str) -> str | None:
     return label.partition(" ")[2] if label.startswith((_SAVE, _OVERWRITE)) else None
 
 
+def sharded_files(name: str, existing: Iterable[str]) -> list[str]:
+    """The index and the shards that stand for the safetensors file of that name."""
+    stem = re.escape(name.removesuffix(".safetensors"))
+    ours = re.compile(rf"{stem}(-\d{{5,}}-of-\d{{5,}}\.safetensors|\.safetensors\.index\.json)")
+    return [*filter(ours.fullmatch, existing)] if name.endswith(".safetensors") else []
+
+
 class Save:
     """One save to a prefix. ``head`` is the file whose presence makes a checkpoint there."""
 
@@ -64,7 +72,8 @@ class Save:
     def refuse_if_finished(self, situation: Situation, is_repeat: Callable[[], bool]) -> None:
         """A checkpoint whose saver has not returned may be saved again. Once a job would resume
         from it, that takes the same tensors, as ``is_repeat`` tells."""
-        if self.head not in situation.existing:
+        is_sharded = not self._is_bundle and f"{self.name}.index.json" in situation.existing
+        if not (self.head in situation.existing or is_sharded):
             return
         state = self._state()
         is_cut_short = _SAVE + self.name in situation.cut_short or self.name in state.cut_short
@@ -117,11 +126,20 @@ class Save:
             raise in_another_format(self.prefix)
         if check:
             check(situation)
-        if not (self._is_bundle and files and self.head in situation.existing):
+        if not self._is_bundle:
+            return self._other_layouts(files, situation)
+        if not (files and self.head in situation.existing):
             return []
         # The old checkpoint may have had another number of shards.
         shards = filter(layouts.is_bundle_shard, situation.existing)
         return [name for name in shards if layouts.bundle_prefix(name) == self.name]
+
+    def _other_layouts(self, files: Files, situation: Situation) -> list[str]:
+        """Ranks may be writing shards that no index lists yet, so a lone file leaves those."""
+        if len(files) > 1 or f"{self.name}.index.json" in situation.existing:
+            whole = [self.name] if self.name in situation.existing else []
+            return [*whole, *sharded_files(self.name, situation.existing)]
+        return []
 
     def _make_latest(self, aftermath: Aftermath) -> None:
         orphans = {label: name for label in aftermath.orphans if (name := name_in(label))}

@@ -3,12 +3,13 @@
 import difflib
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from tfvfs._system import RetryingMap, Uri, given
+from tfvfs.formats import _frameworks as frameworks
 from tfvfs.formats._checkpoint.bundle import Bundle
 from tfvfs.formats._checkpoint.index import Entry, Index
 from tfvfs.formats._checkpoint.locate import find_index
@@ -29,7 +30,7 @@ def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
     """Open a checkpoint. Only its index is read now.
 
     ``uri`` is its prefix, one of its files, a folder that holds it, a SavedModel's folder, or a
-    folder of numbered SavedModels. It may also be safetensors or a V1 checkpoint.
+    folder of numbered SavedModels. It may also be safetensors, a V1 checkpoint, a Run or its step.
     Raises NOT_FOUND if there is none, DATA_LOSS if its index is damaged, INVALID_ARGUMENT for a
     file of another kind, and FAILED_PRECONDITION for a folder of several with no state file.
     """
@@ -40,7 +41,7 @@ def load_checkpoint(uri: Uri, *, env: Env | None = None) -> "Checkpoint":
 class Checkpoint(Mapping[str, NDArray[Any]]):
     """The tensors of one checkpoint, by name, in sorted order. ``load_checkpoint`` makes one.
 
-    Each lookup reads the tensor, checks its checksum (safetensors has none) and returns a new
+    Each lookup reads the tensor, checks its checksum (plain safetensors has none) and returns a new
     writable array; ``in``, ``len`` and iteration read nothing.
 
     Every value belongs to the version that was opened: once that is overwritten and out of reach,
@@ -98,11 +99,26 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         # Mapping's would search for similar names only to drop them.
         return self[name] if name in self else default  # noqa: SIM401
 
-    def read_all(self, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
-        """Every tensor, or those of ``names``, fetched in parallel and with neighbours together."""
+    def read_all(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        framework: Literal["numpy", "torch", "jax"] = "numpy",
+    ) -> dict[str, Any]:
+        """Every tensor, or those of ``names``, fetched in parallel and with neighbours together.
+
+        Tensors of PyTorch or JAX use the memory that was read into. Strings stay NumPy's.
+        """
         if isinstance(names, str):
             raise InvalidArgumentError("read_all takes a list of names; checkpoint[name] reads one")
-        return self._bundle.read(self if names is None else map(self._known, names))
+        if framework not in ("numpy", "torch", "jax"):
+            raise InvalidArgumentError(f'framework is "numpy", "torch" or "jax", not {framework!r}')
+        frameworks.framework(framework)  # If it is missing, nothing is downloaded.
+        arrays = self._bundle.read(self if names is None else map(self._known, names))
+        for name, array in arrays.items() if framework != "numpy" else ():
+            convert = frameworks.to_torch if framework == "torch" else frameworks.to_jax
+            arrays[name] = array if array.dtype.hasobject else convert(name, array)
+        return arrays
 
     def read_rows(self, name: str, start: int, stop: int) -> NDArray[Any]:
         """``self[name][start:stop]``, without fetching the other rows of a tensor of numbers.

@@ -24,8 +24,12 @@ from tfvfs.formats._checkpoint.reading import Checkpoint
 from tfvfs.formats._checkpoint.shard_writing import index_keys, write_shard
 from tfvfs.formats._checkpoint.state import STATE_FILE, State
 from tfvfs.formats._paths import create_parent, is_top_level, split
-from tfvfs.formats._safetensors.reading import SHARD_NAME
-from tfvfs.formats._safetensors.writing import checked_metadata, write_safetensors
+from tfvfs.formats._safetensors.reading import SHARD_NAME, is_shard
+from tfvfs.formats._safetensors.writing import (
+    checked_metadata,
+    checked_shard_size,
+    safetensors_files,
+)
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, AlreadyExistsError, InvalidArgumentError
 
@@ -56,6 +60,7 @@ def save_checkpoint(
     overwrite: bool = False,
     format: Literal["tensorflow", "safetensors"] = "tensorflow",
     metadata: Mapping[str, str] | None = None,
+    max_shard_size: int | str | None = None,
     max_to_keep: int | None = None,
     env: Env | None = None,
 ) -> str:
@@ -64,7 +69,8 @@ def save_checkpoint(
     The values are NumPy arrays, or tensors of PyTorch, JAX or TensorFlow. They are looked up one
     at a time, so ``arrays`` may be lazy. Missing folders are created. Of several savers of one
     prefix, one wins. With ``format="safetensors"``, ``prefix`` is the file's own name, and
-    ``metadata`` becomes its ``__metadata__``. By default a Checkpoint keeps its own.
+    ``metadata`` becomes its ``__metadata__``. By default a Checkpoint keeps its own. Tensors of
+    over ``max_shard_size`` bytes in all go into shards, with the index that transformers reads.
 
     ``max_to_keep`` then deletes the oldest checkpoints that the folder's state file lists, of those
     whose names differ from this one's only in their numbers.
@@ -84,6 +90,12 @@ def save_checkpoint(
         logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
     if format == "safetensors" and max_to_keep and SHARD_NAME.fullmatch(prefix):
         raise InvalidArgumentError(f"max_to_keep counts whole checkpoints, and {prefix} is a shard")
+    if (most := checked_shard_size(max_shard_size)) is not None and not (
+        format == "safetensors" and prefix.endswith(".safetensors") and not is_shard(prefix)
+    ):
+        raise InvalidArgumentError(
+            'max_shard_size is for format="safetensors", and a name such as model.safetensors'
+        )
     if format == "tensorflow" and metadata:
         raise InvalidArgumentError(
             'TensorFlow\'s format has no metadata; pass format="safetensors"'
@@ -91,7 +103,8 @@ def save_checkpoint(
     if metadata is None:
         metadata = arrays.metadata if isinstance(arrays, Checkpoint) else {}
     if format == "safetensors":
-        state = _save_safetensors(prefix, arrays, checked_metadata(metadata), overwrite, env)
+        files = safetensors_files(split(prefix)[1], arrays, checked_metadata(metadata), most)
+        state = _save_safetensors(prefix, files, overwrite, env)
     else:
         if metadata:
             logger().warning("TensorFlow's format has no metadata: left out %s", sorted(metadata))
@@ -101,7 +114,7 @@ def save_checkpoint(
 
 
 def _save_safetensors(
-    uri: str, arrays: Mapping[str, ArrayLike], metadata: dict[str, str], overwrite: bool, env: Env
+    uri: str, files: Mapping[str, Callable[[IO[bytes]], object]], overwrite: bool, env: Env
 ) -> State | None:
     save = Save(uri, env, is_bundle=False)
     if save.name == STATE_FILE:
@@ -109,16 +122,17 @@ def _save_safetensors(
             f"{uri} is the name of the folder's state file; add .safetensors"
         )
 
+    def is_the_same(name: str) -> bool:
+        files[name](cast(IO[bytes], ours := Digest()))
+        with contextlib.suppress(FileNotFoundError), env.open(save.folder + name, "rb") as file:
+            theirs = hashlib.file_digest(cast(io.BufferedReader, file), "sha256")
+            return theirs.digest() == ours.hash.digest()
+        return False
+
     def is_repeat() -> bool:
-        write_safetensors(cast(IO[bytes], ours := Digest()), arrays, metadata)
-        with env.open(uri, "rb") as file:
-            return (
-                hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
-                == ours.hash.digest()
-            )
+        return all(map(is_the_same, files))
 
     check = None if overwrite else partial(save.refuse_if_finished, is_repeat=is_repeat)
-    files = {save.name: partial(write_safetensors, arrays=arrays, metadata=metadata)}
     return save.run(files, check, makes_latest=not SHARD_NAME.fullmatch(uri))  # Part of a model.
 
 

@@ -1,5 +1,6 @@
 """Reading many runs of a shard's bytes: neighbours together, and large ones on several cores."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ _CORES = min(os.cpu_count() or 1, 8)
 _STEP = 256 << 10  # Small enough to be in the processor's cache when its CRC is taken.
 _SEGMENT = 16 << 20  # What one thread takes at a time from a local shard.
 _IN_FLIGHT = 64 << 20  # What the cache fetches ahead in one span, as 16 requests.
+_ALIGNMENT, _ALIGNED_FROM = 64, 4096  # JAX copies an array that is not aligned so.
 _GAP = 256 << 10  # Cheaper to fetch and drop than another request.
 
 
@@ -58,7 +60,10 @@ def allocate(prefix: str, name: str, type_name: str, shape: tuple[int, ...]) -> 
             filename=prefix,
         )
     try:
-        return np.empty(shape, dtype)
+        if dtype.hasobject or (size := math.prod(shape) * dtype.itemsize) < _ALIGNED_FROM:
+            return np.empty(shape, dtype)
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
     except (MemoryError, ValueError) as error:
         raise ResourceExhaustedError(f"{start}: {error}", filename=prefix) from error
 

@@ -49,7 +49,7 @@ class Findings:
         try:
             subject = find_subject(self.uri, env)
             self.kind = "checkpoint" if isinstance(subject, Checkpoint) else subject.kind
-            if isinstance(subject, Checkpoint) and isinstance(subject._index, Safetensors):
+            if isinstance(subject, Checkpoint) and type(subject._index) is Safetensors:
                 _check_headers(subject._index, self)
             elif isinstance(subject, Checkpoint):
                 _check_tensors(subject, self, progress)
@@ -80,7 +80,7 @@ def _check_tensors(checkpoint: Checkpoint, findings: Findings, progress: Progres
         try:
             checkpoint._index.entry(name)
             listed.append(name)
-        except DataLossError as error:
+        except (DataLossError, NotFoundError) as error:
             findings.note(error, name)
     with progress(len(listed), "tensor") as bar:
         for names in batches(checkpoint, listed):

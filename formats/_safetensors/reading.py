@@ -60,7 +60,7 @@ class Safetensors(PinnedFiles):
             self._headers[0] = read_header(uri, file, 0)
             self.keys = dict.fromkeys(sorted(self._headers[0].entries), 0)
             return
-        places = _weight_map(uri, file)
+        places = weight_map(uri, file)
         numbers = {name: at for at, name in enumerate(sorted(set(places.values())))}
         super().__init__(uri, [join(split(uri)[0], name) for name in numbers], files)
         self.keys = {name: numbers[places[name]] for name in sorted(places)}
@@ -150,7 +150,7 @@ class Safetensors(PinnedFiles):
         return arrays
 
 
-def _weight_map(uri: str, file: RandomAccessFile) -> dict[str, str]:
+def weight_map(uri: str, file: RandomAccessFile) -> dict[str, str]:
     if (kind := identify(file)) in (Kind.LFS_POINTER, Kind.HTML):
         raise wrong_kind(uri, kind, "an index of safetensors")
     try:

@@ -65,14 +65,14 @@ def test_each_folder_imports_only_from_those_before_it():
     assert [c for c in crossings() if rank(folder_of(c[1])) > rank(folder_of(c[0]))] == []
 
 
-def test_only_the_bridge_imports_tensorflow_and_nothing_imports_other_frameworks():
+def test_only_the_bridge_imports_tensorflow_and_only_dcp_imports_pytorch():
     users = {
-        (source.partition(".")[0], folder_of(module))
+        (source.partition(".")[0], module.split(".")[1])
         for module in PATHS
         for source, _ in imports(module)
         if source.partition(".")[0] in ("tensorflow", "torch", "jax")
     }
-    assert users <= {("tensorflow", "bridge")}
+    assert users <= {("tensorflow", "bridge"), ("torch", "_dcp")}
 
 
 def test_folders_are_entered_only_by_their_two_doors():

@@ -16,6 +16,9 @@ import numpy as np
 import safetensors.numpy
 
 import tfvfs
+from tfvfs._system import layouts, liveness
+from tfvfs.filesystems import FileCopy
+from tfvfs.formats._internal import Steps
 
 RUN, MODEL = "lab://b/run", "lab://b/model"
 SCENARIOS = {}
@@ -206,6 +209,89 @@ def rotation(form, end):
 
 rotation("tensorflow", "")
 rotation("safetensors", ".safetensors")
+
+
+def in_shards(env, value):
+    save(env, value, "m.safetensors", overwrite=True, max_shard_size=8)
+
+
+one_file = partial(save, value=0, name="m.safetensors")
+publication("shard", one_file, in_shards, resume, other_save, 0)
+
+
+# Runs.
+
+
+def run_save(env, value, step, keep=None):
+    """What ``Run.save`` does, with the upload on the actor's own thread."""
+    state = {"a": np.full(3, value), "nested": {1: [value]}}
+    Steps(RUN, keep, env).prepare(step, state, lambda value: None)()
+
+
+def by_ranks(env, value, step, keep=None):
+    """What DCP's writer does: new names for the data, and then one commit."""
+    steps, files = Steps(RUN, keep, env), {}
+    env.recursively_create_dir(folder := steps.folder(step))
+    for rank in range(2):
+        name = f"__{rank}_0.{liveness.new_id()}.distcp"
+        env.write_bytes(uri := f"{folder}/{name}", bytes([value]))
+        files[name] = FileCopy(uri, uri, env.stat(uri))
+    marker = steps.marker_text("dcp", dict.fromkeys(files, 1), {})
+    steps.publish(step, "dcp", files | {layouts.STEP_MARKER: lambda file: file.write(marker)})
+
+
+def run_load(env):
+    if (run := tfvfs.Run(RUN, env=env)).latest() is None:
+        return None
+    state = run.load()
+    return only([*map(int, state["a"]), *state["nested"][1]])
+
+
+def ranks_load(env):
+    """As DCP's reader does, it pins every file by one listing."""
+    steps, contents = Steps(RUN, None, env), {}
+    for entry in env.scan_published(folder := steps.folder(steps.latest())):
+        with env.open_version(getattr(entry, "uri", f"{folder}/{entry.name}"), entry.stat) as file:
+            contents[entry.name] = file.read(0, file.size)
+    if layouts.STEP_MARKER not in contents:
+        raise tfvfs.NotFoundError("it was deleted")
+    names = json.loads(contents[layouts.STEP_MARKER])["step"]["files"]
+    return only(contents[name][0] for name in names)
+
+
+def run_rotation(name, write, read):
+    def reader(env):
+        assert tfvfs.Run(RUN, env=env).steps(), "none, for a run that always has a step"
+        with contextlib.suppress(tfvfs.AbortedError, *[FileNotFoundError] * (read is ranks_load)):
+            assert read(env) in (1, 2)
+
+    def check(env, world, files):
+        returned = [actor.number + 2 for actor in world.actors if actor.returned]
+        assert read(env) >= (2 if 2 in returned else 1)
+        write(env, 4, 4, 1)
+        a_day_passes()
+        write(env, 5, 5, 1)
+        assert read(env) == 5 and tfvfs.Run(RUN, env=env).steps() == [5]
+        assert not (left := [n for n in plain(files, RUN) if not n.startswith("step-5/")]), left
+
+    first, second, third = (partial(write, value=n, step=n, keep=1) for n in (1, 2, 3))
+    add(f"{name}/alone", first, [second], check)
+    add(f"{name}/rivals", first, [second, third], check)
+    add(f"{name}/reader", first, [second, reader], check)
+
+
+def next_step(env):
+    run_save(env, 9, 9, keep=1)
+
+
+step_one = partial(run_save, step=1)
+publication("run-first", nothing, step_one, run_load, next_step)
+publication("run-again", partial(step_one, value=0), step_one, run_load, next_step, 0)
+ranks_one = partial(by_ranks, step=1)
+publication("ranks-again", partial(ranks_one, value=0), ranks_one, ranks_load, next_step, 0)
+del SCENARIOS["ranks-again/rivals"]  # The loser's files are deleted, and it says so.
+run_rotation("run-rotate", run_save, run_load)
+run_rotation("ranks-rotate", by_ranks, ranks_load)
 
 
 # Folders.

@@ -85,13 +85,23 @@ def _told_length(reply: Response) -> int | None:
     return None if (reply.etag or "").startswith("W/") else reply.length
 
 
-def get(client: Client, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
+def get(
+    client: Client, path: str, offset: int, length: int, condition: Condition, version: str = ""
+) -> Chunk | None:
+    """``version`` is the id of an old one."""
     if (known := condition.known) is not None:
         believed = client.etags.signature(known.signature, known.length) or ""
         if len(believed) < _SHORTEST_HASH:  # The reply has to show the length too.
             condition = ALWAYS
+    reply: Response | None
     try:
-        reply = _stored(client, path, f"bytes={offset}-{offset + length - 1}", condition)
+        span = f"bytes={offset}-{offset + length - 1}"
+        if version:
+            reply = client.send(
+                Request("get_object", path, {"range": span}, {"versionId": version})
+            )
+        else:
+            reply = _stored(client, path, span, condition)
     except StatusError as error:
         status = reply_of(error)[0]
         if status == 412:

@@ -47,6 +47,7 @@ from tfvfs.filesystems._drivers.s3.messages import (
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._drivers.s3.options import S3Options
 from tfvfs.filesystems._drivers.s3.signing import content_md5
+from tfvfs.filesystems._drivers.s3.versions import version_id
 from tfvfs.status import (
     AbortedError,
     InvalidArgumentError,
@@ -88,6 +89,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
         """The signature and attributes of recent writes, so that a log's flush needs no HEAD."""
         self._looked_at = Recent[str, tuple[str | None, Mapping[str, str], float]](_REMEMBERED)
         """The same of recent HEADs and writes, with their time, so that a copy needs none."""
+        self._older = Recent[tuple[str, str | None], str](_REMEMBERED)
+        """The ids of the old versions that were read, by path and signature."""
         # Each stays true until the server refuses such a request.
         self._copies_parts = self._deletes_in_bulk = True
         self._whole_prefixes_only: set[str] = set()
@@ -195,7 +198,20 @@ class S3Driver(S3Options, ObjectStoreDriver):
         return list_keys(self._client, folder, prefix, flat, token, limit)
 
     def get(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
-        return download.get(self._client, path, offset, length, condition)
+        if not (condition.or_older and condition.if_match):
+            return download.get(self._client, path, offset, length, condition)
+        if (version := self._older.get(key := (path, condition.if_match))) is None:
+            try:
+                return download.get(self._client, path, offset, length, condition)
+            except (AbortedError, NotFoundError):
+                if not (version := version_id(self._client, *key)):
+                    raise
+            self._older.put(key, version)
+        try:
+            return download.get(self._client, path, offset, length, condition, version)
+        except (NotFoundError, PermissionDeniedError) as error:  # Old ones have their own rights.
+            self._older.pop(key, None)
+            raise changed() from error
 
     def checks_transfers(self) -> bool | Literal["uploads"]:
         return (
@@ -209,6 +225,8 @@ class S3Driver(S3Options, ObjectStoreDriver):
             return None
 
         def head(query: dict[str, str]) -> Response:
+            version = self._older.get((path, stat.signature))
+            query = query | ({"versionId": version} if version else {})
             request = Request("head_object", path, query=query)
             return self.context.retry(lambda: self._client.send(request))
 

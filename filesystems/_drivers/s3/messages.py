@@ -13,7 +13,7 @@ from tfvfs.status import InvalidArgumentError, UnavailableError
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-ON_A_BUCKET = ("list_objects_v2", "delete_objects")
+ON_A_BUCKET = ("list_objects_v2", "list_object_versions", "delete_objects")
 _ACCESS_POINT = re.compile(r"arn:(?:[^:/]*:){4}(?:outpost[:/][^:/]+[:/])?accesspoint[:/][^:/]+")
 
 

@@ -1,0 +1,1 @@
+"""torch.distributed.checkpoint (DCP) through an Env. Only a program that uses it imports this."""

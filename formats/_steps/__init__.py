@@ -1,0 +1,1 @@
+"""The steps of a Run: folders that count once they have their marker."""
