@@ -22,46 +22,46 @@ class Background:
     def _reset(self) -> None:
         """A forked child has no part in its parent's work."""
         self._lock = threading.RLock()
-        self._done: threading.Event | None = None
-        self._failure: BaseException | None = None
-        self._what, self._is_watched = "", False
+        self._running: list[threading.Event] = []
+        """More than one only if a signal handler has come between."""
+        self._failures: list[BaseException] = []
+        self._is_watched = False
         _unsettled.discard(self)
 
     def start(self, what: str, prepare: Callable[[], Callable[[], None]]) -> None:
         """Waits for the last call, and only then has ``prepare`` make the next."""
         with self._lock:
             self.wait()
-            calls, done = [prepare()], threading.Event()
-            thread = threading.Thread(target=self._run, args=(calls, done), name="tfvfs-save")
-            self._what = what
-            _unsettled.add(self)
+            work = what, [prepare()], (done := threading.Event())
+            thread = threading.Thread(target=self._run, args=work, name="tfvfs-save")
             self._watch_a_workers_exit()
             try:
                 thread.start()
             except RuntimeError:  # Python refuses new threads at exit.
-                self._run(calls, done)
+                self._run(*work)
             finally:
-                self._done = done if thread.ident else None
+                self._running += [done] if thread.ident else []
+                _unsettled.add(self)
 
-    def _run(self, calls: list[Callable[[], None]], done: threading.Event) -> None:
+    def _run(self, what: str, calls: list[Callable[[], None]], done: threading.Event) -> None:
         try:
             calls.pop()()
         except BaseException as error:
-            self._failure = _without_locals(error)
-            error.add_note(f"while saving {self._what} in the background")
-            logger().error("%s was not saved: %s", self._what, error)
+            error.add_note(f"while saving {what} in the background")
+            self._failures.append(_without_locals(error))
+            logger().error("%s was not saved: %s", what, error)
         finally:
             done.set()
 
     def wait(self) -> None:
-        """Raises the call's failure, once."""
+        """Raises a call's failure, once."""
         with self._lock:
-            if self._done is not None:
-                self._done.wait()
-            failure, self._failure, self._done = self._failure, None, None
+            while self._running:
+                (done := self._running[0]).wait()
+                self._running = [one for one in self._running if one is not done]
+            if self._failures:
+                raise self._failures.pop(0)
             _unsettled.discard(self)
-        if failure is not None:
-            raise failure
 
     def _has_failed(self) -> bool:
         try:

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import functools
 import itertools
-import math
 import operator
 import os
 import sys
@@ -29,12 +28,18 @@ from tfvfs._system import (
     under,
     uri_text,
 )
-from tfvfs.filesystems import Entry, FileStatistics, same_version
+from tfvfs.filesystems import Entry, same_version
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, InvalidArgumentError, IsDirectoryError, NotFoundError
+from tfvfs.status import (
+    AbortedError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotFoundError,
+    StatusError,
+)
 from tfvfs.status._internal import ABSENT
 
-_AT_ONCE = 32
+_FIRST_BATCH, _LARGEST_BATCH = 16, 512
 _AHEAD_BYTES = 64 << 20
 
 _ahead = ContextVar["_Ahead | None"]("ahead", default=None)
@@ -130,8 +135,8 @@ class FileSet(Sequence[bytes]):
         if not -count <= (index := operator.index(index)) < count:
             raise IndexError(f"there is no file {index} in a FileSet of {count}")
         row, ahead = self._rows[index % count], _ahead.get()
-        if ahead is not None and (task := ahead.take(self._table, row)):
-            return task.result()
+        if ahead is not None and (content := ahead.take(self._table, row)) is not None:
+            return content
         return self._fetch(row)
 
     def _slice(self, index: slice | Sequence[int]) -> Self:
@@ -147,35 +152,34 @@ class FileSet(Sequence[bytes]):
         return self._rows[cast(int, index)] if is_row else None
 
     def _fetch(self, row: int) -> bytes:
-        name, stat = self._table.row(row)
-        uri = self._table.located(name)
-        try:
-            if spare := self._table.spares.get(name):
-                with contextlib.suppress(AbortedError):  # It may have moved to its plain name.
-                    return self._read(spare, stat)
-            return self._read(uri, stat)
-        except AbortedError as error:
-            raise AbortedError(
-                f"{redact(uri)} was replaced or deleted after this FileSet listed it; "
-                "make a new FileSet to read the files as they are now",
-                filename=redact(uri),
-            ) from error
+        if isinstance(found := self._fetch_all([row])[row], StatusError):
+            raise found
+        return found
 
-    def _read(self, uri: str, stat: FileStatistics) -> bytes:
-        with self._env.open_version(uri, stat, or_older=True) as file:
-            return file.read(0, stat.length)
+    def _fetch_all(self, rows: Sequence[int]) -> dict[int, bytes | StatusError]:
+        table, found = self._table, dict[int, bytes | StatusError]()
+        named = dict(zip(rows, map(table.row, rows), strict=True))
+        if spares := {r: (table.spares[n], s) for r, (n, s) in named.items() if n in table.spares}:
+            contents = zip(spares, self._env.read_versions(spares.values()), strict=True)
+            # One that is gone may have moved to its plain name.
+            found = {row: one for row, one in contents if not isinstance(one, AbortedError)}
+        plain = {r: (table.located(n), s) for r, (n, s) in named.items() if r not in found}
+        contents = zip(plain, self._env.read_versions(plain.values(), or_older=True), strict=True)
+        for row, one in contents:
+            found[row] = _replaced(plain[row][0], one) if isinstance(one, AbortedError) else one
+        return found
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
-        """Several files, fetched in parallel. A DataLoader asks for each batch this way."""
-        ahead = _Ahead(self, list(map(_plain_key, indices)), math.inf)
+        """Several files, fetched in one batch. A DataLoader asks for each batch this way."""
+        ahead = _Ahead(self, list(map(_plain_key, indices)), is_one_batch=True)
         try:
             return list(ahead)
         finally:
             ahead.cancel()
 
     def __iter__(self) -> Iterator[bytes]:
-        """Fetches up to 32 files or 64 MiB ahead. After an error, it tries that file again."""
-        return _Ahead(self, range(len(self)), _AHEAD_BYTES)
+        """Fetches ahead, by 64 MiB at most. After an error, it tries that file again."""
+        return _Ahead(self, range(len(self)), is_one_batch=False)
 
     def __repr__(self) -> str:
         place = f" under {redact(self._table.folder)!r}" if self._table.folder else ""
@@ -183,6 +187,16 @@ class FileSet(Sequence[bytes]):
 
 
 _GET = FileSet.__getitem__
+
+
+def _replaced(uri: str, cause: AbortedError) -> AbortedError:
+    error = AbortedError(
+        f"{redact(uri)} was replaced or deleted after this FileSet listed it; "
+        "make a new FileSet to read the files as they are now",
+        filename=redact(uri),
+    )
+    error.__cause__ = cause
+    return error
 
 
 def lazy_bytes(files: FileSet) -> Callable[[], bytes]:
@@ -342,28 +356,34 @@ def _list(env: Env, text: str, lazy: bool) -> tuple[str, Iterable[Entry]]:
     return folder, itertools.chain([first], files)
 
 
+_Contents = dict[int, bytes | StatusError]
+
+
 class _Ahead(Iterator[bytes]):
     """``files[key]`` for each key, while the files that the next keys stand for are fetched.
 
     A fetch is only a guess. Its bytes, or its error, come out of ``FileSet.__getitem__`` if that is
-    asked for the file, so a subclass sees what it would see without this.
+    asked for the file, so a subclass sees what it would see without this. A loop has two batches
+    under way, which grow as it goes on. One batch alone is fetched by the caller's thread.
     """
 
-    def __init__(self, files: FileSet, keys: Sequence[Any], most_bytes: float) -> None:
-        self._files, self._keys, self._most_bytes, self._next = files, keys, most_bytes, 0
-        self._window: collections.deque[tuple[int | None, int]] = collections.deque()
-        """The row and the length of the file that each of the next keys is likely to read."""
-        self._tasks: dict[int | None, Task[bytes]] = {}
+    def __init__(self, files: FileSet, keys: Sequence[Any], is_one_batch: bool) -> None:
+        self._files, self._keys, self._is_one_batch = files, keys, is_one_batch
+        self._next = self._planned = 0
+        self._batches: collections.deque[tuple[int, set[int], Task[_Contents]]] = (
+            collections.deque()
+        )
+        """Each has where its keys end, and the rows that have not been taken."""
         self._generation = process.generation
 
     def __next__(self) -> bytes:
         if self._next >= len(self._keys):
             raise StopIteration
         if self._generation != process.generation:  # The parent's threads are not here.
-            self._generation = process.generation
-            self._window.clear()
-            self._tasks.clear()
-        self._fill()
+            self._generation, self._planned = process.generation, self._next
+            self._batches.clear()
+        while len(self._batches) < 2 and self._planned < len(self._keys):
+            self._plan()
         token = _ahead.set(self)
         try:
             sample: bytes = self._files[self._keys[self._next]]
@@ -374,33 +394,43 @@ class _Ahead(Iterator[bytes]):
             raise
         finally:
             _ahead.reset(token)
-        if unused := self._tasks.pop(self._window.popleft()[0], None):
-            unused.cancel()
         self._next += 1
+        if self._batches[0][0] == self._next:
+            self._batches.popleft()[2].cancel()
         return sample
 
-    def _fill(self) -> None:
-        files, window = self._files, self._window
-        held = sum(size for _, size in window)
-        while len(window) < _AT_ONCE and (at := self._next + len(window)) < len(self._keys):
-            row = files._likely_row(self._keys[at])
-            size = 0 if row is None else files._table.length(row)
-            held += size
-            if window and held > self._most_bytes:
-                break
-            if row is not None and row not in self._tasks:
-                self._tasks[row] = Task(functools.partial(files._fetch, row)).start()
-            window.append((row, size))
+    def _plan(self) -> None:
+        files, rows, size = self._files, list[int](), 0
+        count = min(max(self._next, _FIRST_BATCH), _LARGEST_BATCH)
+        end = len(self._keys) if self._is_one_batch else min(self._planned + count, len(self._keys))
+        while self._planned < end:
+            if (row := files._likely_row(self._keys[self._planned])) is not None:
+                size += files._table.length(row)
+                if rows and size > _AHEAD_BYTES // 2 and not self._is_one_batch:
+                    break
+                rows.append(row)
+            self._planned += 1
+        task = Task(functools.partial(files._fetch_all, rows))
+        is_early = bool(self._batches) and size > _AHEAD_BYTES and len(rows) == 1
+        self._batches.append((self._planned, {*rows}, task))
+        if not (self._is_one_batch or is_early):
+            task.start()
 
-    def take(self, table: Table, row: int) -> Task[bytes] | None:
-        """The fetch of that file, once: whoever tries again after an error gets a new one."""
-        is_ours = table is self._files._table and self._generation == process.generation
-        return self._tasks.pop(row, None) if is_ours else None
+    def take(self, table: Table, row: int) -> bytes | None:
+        """That file, once: whoever tries again after an error gets a new fetch."""
+        if table is self._files._table and self._generation == process.generation:
+            for _, rows, task in self._batches:
+                if row in rows:
+                    rows.discard(row)
+                    if isinstance(found := task.result().pop(row), StatusError):
+                        raise found
+                    return found
+        return None
 
     def cancel(self) -> None:
-        self._window.clear()
-        while self._tasks:
-            self._tasks.popitem()[1].cancel()
+        self._planned = self._next
+        while self._batches:
+            self._batches.pop()[2].cancel()
 
     def __del__(self) -> None:
         if self._generation == process.generation:

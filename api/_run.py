@@ -137,9 +137,14 @@ class Run:
         steps, folder, names, owner = self._steps, self._steps.folder(step), [], os.getpid()
         with contextlib.suppress(NotFoundError):
             names = [entry.name for entry in steps.env.scan_published(folder)]
+        steps.refuse_a_link(step)
         steps.refuse_to_replace(step, "files", names)
         with local_path(f"{folder}/", "w", replace=True, env=steps.env) as path:
             yield path
+            if os.getpid() == owner and os.path.isfile(path):  # It becomes the folder's one file.
+                os.rename(path, moved := f"{path}.file")
+                os.mkdir(path)
+                os.rename(moved, os.path.join(path, os.path.basename(path)))
             if os.getpid() == owner and (lengths := _lengths(path)):
                 with contextlib.suppress(FileNotFoundError):  # It may be a copy of another step.
                     os.unlink(os.path.join(path, layouts.STEP_MARKER))

@@ -355,7 +355,45 @@ class SmartOpen(Boto3):
         return self.opener(f"s3://{path}", mode, transport_params={"client": self.client})
 
 
+class MultiStorage(Client):
+    """NVIDIA's multi-storage-client."""
+
+    package = "multi-storage-client"
+
+    def __init__(self, endpoint, secret=SECRET_KEY):
+        from multistorageclient import StorageClient, StorageClientConfig
+
+        place = {"base_path": "", "endpoint_url": endpoint, "region_name": "us-east-1"}
+        keys = {"access_key": ACCESS_KEY, "secret_key": secret}
+        profile = {"storage_provider": {"type": "s3", "options": place}}
+        profile["credentials_provider"] = {"type": "S3Credentials", "options": keys}
+        self.client = StorageClient(
+            StorageClientConfig.from_dict({"profiles": {"s3": profile}}, "s3")
+        )
+
+    def read(self, path):
+        return self.client.read(path)
+
+    def write(self, path, data):
+        self.client.write(path, data)
+
+    def open(self, path, mode):
+        if mode == "xb":
+            raise NotImplementedError
+        return self.client.open(path, mode)
+
+    def exists(self, path):
+        return self.client.is_file(path)
+
+    def list(self, path):
+        list(self.client.list(path=f"{path}/"))
+
+    def delete(self, path):
+        self.client.delete(path)
+
+
 CLIENTS = {
+    "MSC": MultiStorage,
     "tfvfs": Tfvfs,
     "s3fs": S3fs,
     "filecache": FileCache,

@@ -74,7 +74,7 @@ def flat(arrays):
     return (arrays[name].tobytes() for name in sorted(arrays))
 
 
-@job("`read_bytes` of 512 MiB", 1.3, [*NATIVE, *STREAMS, "boto3"])
+@job("`read_bytes` of 512 MiB", 1, [*NATIVE, *STREAMS, "boto3"])
 def whole(name, setting):
     client = setting.client(name)
     yield
@@ -104,7 +104,7 @@ def beside_a_thread(name, setting):
     setting.check([data], "shards/0")
 
 
-@job("4 × 512 MiB in 256 KiB reads", 0.9, [*NATIVE[:2], *STREAMS])  # noqa: RUF001
+@job("4 × 512 MiB in 256 KiB reads", 0.95, [*NATIVE[:2], *STREAMS])  # noqa: RUF001
 def stream(name, setting):
     client, crcs = setting.client(name), [0] * 4
     yield
@@ -116,16 +116,22 @@ def stream(name, setting):
     assert crcs == [crc32c(setting.local(f"shards/{n}")) for n in range(4)], "wrong bytes"
 
 
-@job("2,000 objects of 16 KiB, 32 at once", 1, ["obstore", "CRT", "TensorStore", "s3fs", "PyArrow"])
+@job("2,000 objects of 16 KiB as a `FileSet`", 1.3, ["obstore", "CRT", "TensorStore", "s3fs"])
 def samples(name, setting):
-    client = setting.client(name)
+    """The peers are given the names. A FileSet's time includes its listing."""
+    client, folder = setting.client(name), f"{setting.bucket}/samples"
     yield
-    found = client.read_many([f"{setting.bucket}/samples/{number:04}" for number in range(2000)])
+    if name == "tfvfs":
+        import tfvfs
+
+        found = list(tfvfs.FileSet(f"s3://{folder}", env=client.env))
+    else:
+        found = client.read_many([f"{folder}/{number:04}" for number in range(2000)])
     yield
     setting.check(found, "samples")
 
 
-@job("names and sizes of 2,000 keys", 0.7, ["obstore", "CRT", "s3fs", "PyArrow"])
+@job("names and sizes of 2,000 keys", 1, ["obstore", "CRT", "s3fs", "PyArrow"])
 def listing(name, setting):
     client = setting.client(name)
     yield
@@ -169,12 +175,12 @@ def copy_tree(name, setting, tree, up):
         env.delete_recursively(target)
 
 
-@job("`cp -r` of 2,000 files of 16 KiB, up", 0.8, ["s5cmd"])
+@job("`cp -r` of 2,000 files of 16 KiB, up", 1, ["s5cmd"])
 def small_up(name, setting):
     yield from copy_tree(name, setting, "samples", True)
 
 
-@job("`cp -r` of 2,000 files of 16 KiB, down", 0.8, ["s5cmd"])
+@job("`cp -r` of 2,000 files of 16 KiB, down", 1, ["s5cmd"])
 def small_down(name, setting):
     yield from copy_tree(name, setting, "samples", False)
 
@@ -189,7 +195,7 @@ def large_down(name, setting):
     yield from copy_tree(name, setting, "shards", False)
 
 
-@job("new process to its first S3 byte", None, ["obstore", "CRT", "boto3"])
+@job("new process to its first S3 byte", 0.4, ["obstore", "CRT", "boto3"])
 def first_byte(name, setting):
     code = f"""if True:
         import os
@@ -228,7 +234,7 @@ def random_reads(client, setting, count):
             assert bytes(piece) == os.pread(truth.fileno(), 4 * KIB, offset), "wrong bytes"
 
 
-@job("50,000 warm random 4 KiB reads", 1.5, ["filecache, checked"])
+@job("50,000 warm random 4 KiB reads", 1.2, ["filecache, checked"])
 def warm_random(name, setting):
     client = setting.client(name)
     client.read(setting.big)

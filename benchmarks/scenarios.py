@@ -18,7 +18,7 @@ from tests.proxy import Proxy
 from tests.stores import S3Store
 
 MIB = 1 << 20
-COMPARED = ["tfvfs", "s3fs", "filecache", "blockcache", "PyArrow", "obstore", "smart_open"]
+COMPARED = ["tfvfs", "s3fs", "filecache", "blockcache", "PyArrow", "obstore", "smart_open", "MSC"]
 
 
 def noise(seed, size):

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -81,20 +80,11 @@ def draw(ratios, path):
     figure, axes = pyplot.subplots(figsize=(9, 0.36 * len(ratios) + 1), layout="constrained")
     titles = [JOBS[name].title.replace("`", "") for name in ratios]
     axes.barh(titles, [ratio - 1 for ratio in ratios.values()], left=1, color="#3b75af")
-    axes.scatter(
-        [JOBS[name].target or math.nan for name in ratios],
-        titles,
-        marker="|",
-        s=300,
-        c="k",
-        label="target",
-    )
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set(xscale="log", xlabel="the best peer's time over ours (right is faster)")
     axes.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20], [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     axes.invert_yaxis()
-    axes.legend(loc="upper right")
     figure.savefig(
         path, metadata={"Date": None, "Creator": None} if path.endswith(".svg") else None
     )

@@ -24,8 +24,10 @@ from benchmarks.speed import BUCKET, trust
 from tests import servers
 from tests.certificates import Authority
 
-FILES, FILE_BYTES, BATCH, WORKERS, EPOCHS = 2000, 16 << 10, 32, 2, 3
+FILES, FILE_BYTES, BATCH, WORKERS, EPOCHS = 2048, 16 << 10, 32, 2, 3
 SAMPLES, MODEL = f"s3://{BUCKET}/samples/", f"s3://{BUCKET}/model.safetensors"
+LITDATA = {"LitData": {}, "LitData with cache_files": {"cache_files": True}}
+LITDATA["LitData with hedge_delay"] = {"hedge_delay": 0.1}
 
 
 def prepare(client):
@@ -36,7 +38,8 @@ def prepare(client):
     samples = [rng.bytes(FILE_BYTES) for _ in range(FILES)]
 
     def put(number):
-        client.put_object(Bucket=BUCKET, Key=f"samples/{number:05}", Body=samples[number])
+        for folder in ("samples", "litdata"):  # LitData stores an index beside its files.
+            client.put_object(Bucket=BUCKET, Key=f"{folder}/{number:05}", Body=samples[number])
 
     client.create_bucket(Bucket=BUCKET)
     with ThreadPoolExecutor(8) as pool:
@@ -49,7 +52,11 @@ def prepare(client):
         for number, shape in enumerate(shapes)
     }
     client.put_object(Bucket=BUCKET, Key="model.safetensors", Body=safetensors.numpy.save(arrays))
-    sums = {"epochs": checksum(samples), "weights": checksum(arrays.values())}
+    sums = {
+        "epochs": checksum(samples),
+        "tail": checksum(samples),
+        "weights": checksum(arrays.values()),
+    }
     return sums | {"dcp": total_of(state(192, 2 << 20)), "stall": total_of(state(256, 4 << 20))}
 
 
@@ -68,34 +75,31 @@ def checksum(buffers):
     return sum(zlib.crc32(one) for one in buffers)
 
 
-def read_object(reader):
-    return reader.read()
-
-
-def epochs(client):
+def epochs(client, count=EPOCHS):
     """The first epoch's time includes making the data set."""
-    from s3torchconnector import S3ClientConfig, S3MapDataset
     from torch.utils.data import DataLoader
 
+    if client != "tfvfs":
+        from litdata import StreamingRawDataset
     with tempfile.TemporaryDirectory() as folder:
         start, seconds, sums = time.perf_counter(), [], set()
         if client == "tfvfs":
             data = tfvfs.FileSet(SAMPLES, env=tfvfs.Env(tfvfs.CacheConfig(disk_dir=folder)))
         else:
-            data = S3MapDataset.from_prefix(
-                SAMPLES,
-                region="us-east-1",
-                endpoint=os.environ["AWS_ENDPOINT_URL"],
-                transform=read_object,
-                s3client_config=S3ClientConfig(force_path_style=True),
-            )
+            data = StreamingRawDataset(f"s3://{BUCKET}/litdata", folder, **LITDATA[client])
         loader = DataLoader(data, BATCH, shuffle=True, num_workers=WORKERS)
-        for _ in range(EPOCHS):
+        for _ in range(count):
             sums.add(checksum(sample for batch in loader for sample in batch))
             seconds.append(time.perf_counter() - start)
             start = time.perf_counter()
     (total,) = sums
+    if count == 1:
+        return total, {"first epoch with a tail": seconds[0]}
     return total, {"first epoch": seconds[0], "later epochs": statistics.mean(seconds[1:])}
+
+
+def tail(client):
+    return epochs(client, 1)
 
 
 def weights(client):
@@ -154,12 +158,14 @@ def stall(client):
 
 
 JOBS = {
-    "epochs": (epochs, ["S3MapDataset"]),
+    "epochs": (epochs, ["LitData", "LitData with cache_files"]),
+    "tail": (tail, ["LitData", "LitData with hedge_delay"]),
     "weights": (weights, ["Run:ai", "download"]),
     "dcp": (dcp, ["s3torchconnector"]),
     "stall": (stall, ["clone"]),
 }
-TARGETS = {"first epoch": 3, "later epochs": 10, "1 GiB of safetensors": 1}
+TARGETS = {"first epoch": 1.3, "later epochs": 2, "first epoch with a tail": 3}
+TARGETS |= {"1 GiB of safetensors": 1}
 TARGETS |= {"DCP save of 384 MiB": 1, "DCP load": 1.1, "stall for 1 GiB": 0.77}
 
 
@@ -198,10 +204,11 @@ def main():
         server = stack.enter_context(servers.minio_server(storage, authority))
         expected = prepare(server.client)
         os.sync()
-        os.environ["AWS_ENDPOINT_URL"] = stack.enter_context(relayed(server))
+        relays = [stack.enter_context(relayed(server, tail)) for tail in (False, True)]
         os.environ["RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING"] = "0"
         print("| job | tfvfs, s | peers, s | ratio | target |\n|---|---|---|---|---|")
         for job in arguments.jobs or JOBS:
+            os.environ["AWS_ENDPOINT_URL"] = relays[job == "tail"]
             measure(job, arguments.rounds, expected[job])
 
 

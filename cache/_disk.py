@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 
 from tfvfs.cache._disk_folder import DiskFolder
 from tfvfs.cache._read_ahead import BLOCK_SIZE
@@ -33,6 +33,7 @@ class DiskFile:
         self._cap = cap
         self._meters = meters
         self._name = (store_id, path)
+        self._known: tuple[FileStatistics, str] | None = None
 
     def last_seen(self) -> tuple[FileStatistics, list[bytes]] | None:
         """A version to ask the backend about, and its first block."""
@@ -56,6 +57,24 @@ class DiskFile:
         prefix, count = self._prefix(stat), -(-stat.length // BLOCK_SIZE)
         return all(self._folder.has(f"{prefix}-{index}") for index in range(count))
 
+    def only_block(self, stat: FileStatistics) -> bytes | None:
+        """All of a version that has one block."""
+        return self._read(self._prefix(stat), stat, 0) if stat.length <= BLOCK_SIZE else None
+
+    def keep(self, stat: FileStatistics, content: bytes) -> None:
+        prefix = self._prefix(stat)
+        for index, at in enumerate(range(0, len(content), BLOCK_SIZE)):
+            self._folder.write(f"{prefix}-{index}", content[at : at + BLOCK_SIZE], self._cap)
+
+    @contextlib.contextmanager
+    def claimed(self, stat: FileStatistics) -> Iterator[bool]:
+        """False if another process is downloading part of that version."""
+        claim = 1 + int(self._prefix(stat)[:15], 16), -(-stat.length // BLOCK_SIZE)
+        try:
+            yield self._folder.try_lock(*claim)
+        finally:
+            self._folder.unlock(*claim)
+
     def discard(self, stat: FileStatistics) -> None:
         prefix = self._prefix(stat)
         for index in range(-(-stat.length // BLOCK_SIZE)):
@@ -73,7 +92,10 @@ class DiskFile:
         return _Blocks(self._blocks(stat, download, clear, offset // BLOCK_SIZE, offset + size))
 
     def _prefix(self, stat: FileStatistics) -> str:
-        return _digest(*self._name, RemoteFile.version_of(stat), stat.length, BLOCK_SIZE)
+        if (known := self._known) is None or known[0] is not stat:
+            version = RemoteFile.version_of(stat)
+            known = self._known = stat, _digest(*self._name, version, stat.length, BLOCK_SIZE)
+        return known[1]
 
     def _read(self, prefix: str, stat: FileStatistics, index: int) -> bytes | None:
         due = min(BLOCK_SIZE, stat.length - index * BLOCK_SIZE)

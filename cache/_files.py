@@ -17,9 +17,17 @@ from tfvfs.cache._read_ahead import BLOCK_SIZE, Cursor, ReadAheadBudget
 from tfvfs.cache._reader import CachedReader
 from tfvfs.cache._run import Block, Version, ended_early
 from tfvfs.cache._store import MAX_FILES, BlockStore
-from tfvfs.filesystems import Body, BytesReader, FileStatistics, Reader, read_up_to, same_version
-from tfvfs.filesystems._internal import Backend, Layer, Opening, RemoteFile
-from tfvfs.status import AbortedError, UnimplementedError
+from tfvfs.filesystems import (
+    Body,
+    BytesReader,
+    Chunk,
+    FileStatistics,
+    Reader,
+    read_up_to,
+    same_version,
+)
+from tfvfs.filesystems._internal import Backend, Layer, Opening, Piece, RemoteFile
+from tfvfs.status import AbortedError, StatusError, UnimplementedError
 
 if TYPE_CHECKING:
     from tfvfs.cache._clearance import Clearance
@@ -28,6 +36,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SMALL_FILE = 4 << 20
+_PLAIN = {or_older: Opening(or_older=or_older) for or_older in (False, True)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +56,10 @@ class _File(RemoteFile):
         path: str,
         name: Hashable,
         clearance: "Clearance | None",
-        or_older: bool,
+        options: Opening,
     ) -> None:
         self.backend, self.path, self.name, self.clearance = backend, path, name, clearance
-        self.or_older = or_older
+        self.or_older, self.start = options.or_older, options.start
 
 
 class FileCache:
@@ -193,6 +202,61 @@ class FileCache:
         self.store.put(file.name, _signature(stat), 0, block)
         return BytesReader(block, stat)
 
+    def read_batch(
+        self, backend: Backend, files: list[_File], pieces: Sequence[Piece]
+    ) -> list[Chunk | StatusError | None]:
+        """Each piece is a whole version, or the start of the newest. Only what the cache lacks is
+        asked for."""
+        answers: list[Chunk | StatusError | None] = [None] * len(pieces)
+        store_id = backend.facts.store_id() if self.config.disk_dir is not None else None
+        wanted: dict[int, DiskFile | None] = {}
+        with contextlib.ExitStack() as claims:
+            for number, (file, piece) in enumerate(zip(files, pieces, strict=True)):
+                disk = self._disk_file(store_id, file.path) if store_id else None
+                if (stat := piece.stat) is None:  # A known file is opened on a condition.
+                    if not (disk or self._trust or self._seen.lookup(file.name)):
+                        wanted[number] = None
+                elif answer := self._at_hand(file, stat, disk):
+                    answers[number] = answer
+                elif disk is None or claims.enter_context(disk.claimed(stat)):
+                    wanted[number] = disk
+            found = backend.read_batch([pieces[number] for number in wanted]) if wanted else []
+            for (number, disk), answer in zip(wanted.items(), found, strict=False):
+                answers[number], file, stat = answer, files[number], pieces[number].stat
+                if stat and isinstance(answer, Chunk) and isinstance(answer.data, bytes):
+                    self._take_in(file, stat, answer.data, disk)
+        return answers
+
+    def _at_hand(
+        self, file: _File, stat: FileStatistics, disk: "DiskFile | None"
+    ) -> Chunk | StatusError | None:
+        block = self.store.get(file.name, signature := _signature(stat), 0)
+        try:
+            if stat.length > BLOCK_SIZE and (block is not None or (disk and disk.holds(stat))):
+                with contextlib.closing(self.open_pinned(file, stat)) as reader:
+                    return Chunk(reader.read(0, stat.length), stat)
+            if block is not None:
+                self.store.meters.hits.add_one()
+                return Chunk(bytes(block), stat)
+            if disk and file.clearance and (data := disk.only_block(stat)) is not None:
+                file.clearance.require(file.path, stat)
+                self.store.meters.misses.add_one()
+                self.store.put(file.name, signature, 0, data)
+                return Chunk(data, stat)
+        except StatusError as error:
+            return error
+        return None
+
+    def _take_in(
+        self, file: _File, stat: FileStatistics, data: bytes, disk: "DiskFile | None"
+    ) -> None:
+        self.store.meters.misses.add(-(-len(data) // BLOCK_SIZE))
+        if self.store.max_bytes:
+            self.store.put(file.name, _signature(stat), 0, data)
+        if disk and file.clearance:
+            file.clearance.grant(file.path)
+            disk.keep(stat, data)
+
     def keep(self, name: Hashable, stat: FileStatistics, content: bytes) -> None:
         """Takes in a version that was just written, for whoever asks for it by its signature."""
         for index, at in enumerate(range(0, len(content), BLOCK_SIZE)):
@@ -220,7 +284,9 @@ class FileCache:
             return BytesReader(head[0], stat)
         # With no signature, the blocks get a key that no other open can have.
         signature = object() if stat.signature is None else _signature(stat)
-        version = Version(file.name, signature, stat.length, self._source(file, stat))
+        is_batched = stat.signature is not None and self.config.disk_dir is None
+        batch = functools.partial(self._ranges, file, stat) if is_batched else None
+        version = Version(file.name, signature, stat.length, self._source(file, stat), batch)
         cursor = Cursor(self.store, self._budget, version, 0)
         cursor.preload(head, fetched)
         if stat.signature is None:
@@ -246,6 +312,19 @@ class FileCache:
         return CheckedReader(
             reader, lambda: checker or facts.download_checker(file.path, stat), settled
         )
+
+    def _ranges(
+        self, file: _File, stat: FileStatistics, ranges: Sequence[tuple[int, int]]
+    ) -> list[bytes | None]:
+        self._checked.delete(file.name)
+        pieces = [Piece(file.path, *one, stat, file.or_older) for one in ranges]
+        found: list[bytes | None] = [None] * len(ranges)
+        for number, answer in enumerate(file.backend.read_batch(pieces)):
+            if isinstance(answer, StatusError) and not isinstance(answer, AbortedError):
+                raise answer
+            if isinstance(answer, Chunk) and isinstance(answer.data, bytes):
+                found[number] = answer.data
+        return found
 
     def _source(self, file: _File, stat: FileStatistics) -> Callable[[int, int], Body]:
         def fetch_range(offset: int, size: int) -> Body:
@@ -312,12 +391,23 @@ class _CacheLayer(Layer):
         except UnimplementedError:
             if options.by_handle:
                 raise
-        file = _File(
-            self.inner, path, f"{self._namespace} {path}", self._clearance, options.or_older
-        )
+        file = _File(self.inner, path, f"{self._namespace} {path}", self._clearance, options)
         if options.version is not None:
             return self._cache.open_pinned(file, options.version)
         return self._cache.open(file, options.fresh)
+
+    def read_batch(self, pieces: Sequence[Piece]) -> list[Chunk | StatusError | None]:
+        files = [
+            _File(
+                self.inner,
+                p.path,
+                f"{self._namespace} {p.path}",
+                self._clearance,
+                _PLAIN[p.or_older],
+            )
+            for p in pieces
+        ]
+        return self._cache.read_batch(self.inner, files, pieces)
 
     def keep(self, path: str, stat: FileStatistics, content: Callable[[], bytes]) -> None:
         self._cache.keep(f"{self._namespace} {path}", stat, content())

@@ -1,9 +1,10 @@
 """Bringing this machine's copy of a file or a tree up to date."""
 
 import contextlib
+import itertools
 import os
 import stat as modes
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from tfvfs.cache._copies import Copy
 from tfvfs.cache._disk_folder import DiskFolder
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client, RemoteFile
-from tfvfs.status import AbortedError, NotFoundError
+from tfvfs.status import AbortedError, NotFoundError, StatusError
 
 _FILES_AT_ONCE = 16
+_SMALL_FILE, _BATCH = 1 << 20, 64
 
 _Versions = dict[str, Any]
 
@@ -112,33 +114,51 @@ class Mirror:
         tree, shared = self.tree, {*self._shared(versions)}
         checksums = base.checksums() if base else {}
 
-        def fetch(name: str) -> None:
+        def fetch(name: str, content: bytes | StatusError | None = None) -> None:
             path = os.path.join(copy.content, name)
             if base and name in shared:
                 with contextlib.suppress(OSError):  # The disk may have no hard links.
                     return os.link(os.path.join(base.content, name), path)
-            checksums[name] = self._fetch(name, path)
+            if isinstance(content, StatusError):
+                raise content
+            checksums[name] = self._fetch(name, path, content)
 
         folders = [os.path.join(copy.content, name) for name in tree if tree[name].is_directory]
         for folder in folders:
             os.mkdir(folder)
-        list(parallel_map(fetch, [n for n in tree if not tree[n].is_directory], _FILES_AT_ONCE))
+        files = {name for name in tree if not tree[name].is_directory}
+        small = sorted(name for name in files - shared if tree[name].length <= _SMALL_FILE)
+        arrived = self._in_batches(small) if len(small) > 1 else ()
+        others = ((name, None) for name in files - {*(small if arrived else ())})
+        work: Iterable[tuple[str, bytes | StatusError | None]] = itertools.chain(others, arrived)
+        list(parallel_map(lambda one: fetch(*one), work, _FILES_AT_ONCE))
         for folder in (*folders, copy.content):
             os.chmod(folder, 0o555)
         if self.identity[0] is not None:
             copy.keep_checksums({name: checksums[name] for name in checksums.keys() & tree.keys()})
             copy.finish({n: [_version(tree[n]), *facts] for n, facts in _on_disk(copy).items()})
 
-    def _fetch(self, name: str, path: str) -> int:
+    def _in_batches(self, names: list[str]) -> Iterator[tuple[str, bytes | StatusError]]:
+        def read(some: list[str]) -> Iterable[tuple[str, bytes | StatusError]]:
+            versions = [(self.uris[name], self.tree[name]) for name in some]
+            return zip(some, self.client.read_versions(versions), strict=True)
+
+        batches = (names[at : at + _BATCH] for at in range(0, len(names), _BATCH))
+        return itertools.chain.from_iterable(parallel_map(read, batches, 1))
+
+    def _fetch(self, name: str, path: str, content: bytes | None) -> int:
         """It gives the file's checksum."""
         from crc32c import crc32c
 
         checksum, stat = 0, self.tree[name]
-        with (
-            self.client.open_version(self.uris[name], stat) as source,
-            open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file,
-        ):
-            for piece in source.pieces(0, stat.length):
+        with contextlib.ExitStack() as stack:
+            pieces: Iterable[bytes | memoryview] = [content or b""]
+            if content is None:
+                source = stack.enter_context(self.client.open_version(self.uris[name], stat))
+                pieces = source.pieces(0, stat.length)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444)
+            file = stack.enter_context(open(descriptor, "wb"))
+            for piece in pieces:
                 stopping.check()
                 checksum = crc32c(piece, checksum)
                 file.write(piece)

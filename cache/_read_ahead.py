@@ -68,11 +68,12 @@ _SMALLEST_RUN = 8  # 1 MiB: below this, a request costs more than its bytes.
 _LARGEST_RUN = 32  # 4 MiB.
 _RUNS_AT_ONCE = 16
 _WINDOW = _LARGEST_RUN * _RUNS_AT_ONCE  # 64 MiB: the most that a cursor holds.
+_SHORT_GAP = 8  # Cheaper to fetch and drop than to wait for another request.
 _SEQUENTIAL = 2  # Blocks read in order before any is fetched on a guess.
 
 
 class Cursor:
-    """Serves reads that follow one another. A seek takes a new cursor, with no read-ahead.
+    """Serves reads that go forward. Any other seek takes a new cursor, with no read-ahead.
 
     It holds on to what it has asked for until that is read, so nothing is fetched twice even if
     the cache is smaller than the window. That counts against the Env's budget, apart from the one
@@ -89,7 +90,7 @@ class Cursor:
         self._start = start
         self._next = start  # The first block not yet read.
         self._planned = start  # The first block not yet claimed.
-        self._ahead = 0
+        self._ahead = self._skipped = 0
         self._ask_at = 0  # Before this block, the budget would only refuse again.
         self._pending: dict[int, Block | Run] = {}
         self._own: set[Run] = set()
@@ -107,16 +108,33 @@ class Cursor:
         """The blocks that it has, and has not handed out."""
         return {index: one for index, one in self._pending.items() if not isinstance(one, Run)}
 
-    def continues_at(self, index: int) -> bool:
-        return index == self._next or index == self._next - 1 >= self._start
+    @property
+    def reach(self) -> int:
+        """How many blocks it has asked for beyond what was read."""
+        return max(self._planned - self._next, 0)
+
+    def moves_on_to(self, index: int) -> bool:
+        """Whether a read there goes on with this pass. If so, what lies between is passed over.
+        It may skip a little, or what has been asked for anyway, or as much as it has read."""
+        if (gap := index - self._next) <= 0:
+            return gap == 0 or (gap == -1 and self._next > self._start)
+        read = self._next - self._start - self._skipped
+        if not read or gap > max(_SHORT_GAP, self.reach, min(read - self._skipped, _WINDOW)):
+            return False
+        for passed in range(self._next, min(index, self._planned)):
+            self._pending.pop(passed, None)
+        self._skipped += gap
+        self._next, self._planned = index, max(self._planned, index)
+        self._own = {run for run in self._own if run.indices.stop > index}
+        return True
 
     def blocks(self, first: int, stop: int) -> Iterator[Block]:
         if first < self._next:
             yield self._last
         if stop <= self._next:
             return
-        behind = self._next - self._start
-        if behind >= _SEQUENTIAL:
+        behind = self._next - self._start - self._skipped // 2
+        if self._next - self._start - self._skipped >= _SEQUENTIAL:
             self._ahead = min(_WINDOW, 4 * behind, max(2 * self._ahead, _SMALLEST_RUN))
         goal = min(stop + self._ahead, self._file_end)
         run_length = min(max((goal - first) // _RUNS_AT_ONCE, _SMALLEST_RUN), _LARGEST_RUN)

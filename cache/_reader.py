@@ -18,6 +18,7 @@ _JOINED = 1 << 20  # A longer read is copied as it arrives.
 _LARGE = 8 << 20
 _GAP = 256 << 10  # Cheaper to fetch and drop than another request.
 _FETCHES_AT_ONCE = 16
+_BATCH = 128
 _SMALLEST_FETCH, _LARGEST_FETCH = 8, 128  # In blocks: 1 MiB and 16 MiB.
 
 
@@ -36,7 +37,8 @@ class CachedReader(Reader):
         self._version = version
         # A read takes the cursor out and puts it back, so threads never share one.
         self._idle = [cursor]
-        self._next_index = 0
+        self._next_index = self._reach = 0
+        """Where the last pass has ended, and how far beyond that it has fetched."""
         self._give_back = functools.partial(_drop_cursor_if_alive, weakref.ref(self))
         self._name, self._signature = version.name, version.signature
         self._count_hit = store.meters.hits.add_one
@@ -75,7 +77,34 @@ class CachedReader(Reader):
                 groups.append([])
             groups[-1].append((offset, view))
             end = offset + len(view)
+        if len(groups) > 1 and self._version.fetch_many is not None:
+            batches = (groups[at : at + _BATCH] for at in range(0, len(groups), _BATCH))
+            groups = [group for batch in batches for group in self._fill_in_one_batch(batch)]
         list(parallel_map(self._fill_neighbours, groups, _FETCHES_AT_ONCE))
+
+    def _fill_in_one_batch(
+        self, groups: list[list[tuple[int, memoryview]]]
+    ) -> list[list[tuple[int, memoryview]]]:
+        """Fills the small groups of which nothing is cached, and gives the others."""
+        assert self._version.fetch_many is not None
+        spans, end = {}, 0
+        for number, group in enumerate(groups):
+            first = group[0][0] // BLOCK_SIZE
+            stop = -(-(group[-1][0] + len(group[-1][1])) // BLOCK_SIZE)
+            blocks = (self._store.get(self._name, self._signature, i) for i in range(first, stop))
+            if first >= end and stop - first <= _SMALLEST_FETCH and not any(blocks):
+                start, end = first * BLOCK_SIZE, stop
+                spans[number] = start, min(stop * BLOCK_SIZE, self.stat.length) - start
+        found = self._version.fetch_many(list(spans.values())) if len(spans) > 1 else []
+        filled = set()
+        for (number, (start, _)), data in zip(spans.items(), found, strict=False):
+            if data is not None:
+                filled.add(number)
+                self._store.meters.misses.add(-(-len(data) // BLOCK_SIZE))
+                self._store.put(self._name, self._signature, start // BLOCK_SIZE, data)
+                for offset, view in groups[number]:
+                    view[:] = memoryview(data)[offset - start :][: len(view)]
+        return [group for number, group in enumerate(groups) if number not in filled]
 
     def _fill_neighbours(self, ranges: list[tuple[int, memoryview]]) -> None:
         start, end = ranges[0][0], ranges[-1][0] + len(ranges[-1][1])
@@ -143,9 +172,9 @@ class CachedReader(Reader):
 
     def _copy_cached(self, indices: range, place: Callable[[int, int], memoryview]) -> list[int]:
         """Gives the indices of the others."""
-        at_hand = {}
+        at_hand: dict[int, Block] = {}
         while cursor := self._take_cursor():
-            at_hand = cursor.arrived()
+            at_hand |= cursor.arrived()
             cursor.close()
         missing = []
         for index in indices:
@@ -167,7 +196,8 @@ class CachedReader(Reader):
     def peek(self, offset: int, size: int) -> tuple[int, Block]:
         index = offset // BLOCK_SIZE
         start = index * BLOCK_SIZE
-        if index != self._next_index:  # A random read of a cached block needs no cursor.
+        # A random read of a cached block needs no cursor.
+        if not 0 <= index - self._next_index <= self._reach:
             if (block := self._store.get(self._name, self._signature, index)) is not None:
                 self._count_hit()
                 return start, block
@@ -197,20 +227,27 @@ class CachedReader(Reader):
     def _blocks(self, offset: int, size: int) -> Iterator[Block]:
         step = BLOCK_SIZE
         first, stop = offset // step, (offset + size - 1) // step + 1
-        cursor = self._take_cursor()
-        if cursor is None or not cursor.continues_at(first):
-            if cursor is not None:
-                cursor.close()
-            cursor = Cursor(self._store, self._budget, self._version, first)
+        cursor, aside = self._take_cursor(), None
+        if cursor is None or not cursor.moves_on_to(first):
+            cursor, aside = self._take_cursor(), cursor
+            if cursor is None or not cursor.moves_on_to(first):
+                if cursor is not None:
+                    cursor.close()
+                cursor = Cursor(self._store, self._budget, self._version, first)
+        if aside is not None and not (aside.reach and stop - first <= _SMALLEST_FETCH):
+            aside.close()
+            aside = None
         cursor.holding.give_back = self._give_back
         try:
             yield from cursor.blocks(first, stop)
         except BaseException:
-            cursor.close()
+            for one in filter(None, (cursor, aside)):
+                one.close()
             raise
+        # A pass outlasts one short look elsewhere, as at a zip's directory.
         self.drop_cursor()
-        self._idle.append(cursor)
-        self._next_index = stop
+        self._idle += filter(None, (aside, cursor))
+        self._next_index, self._reach = stop, cursor.reach
 
 
 class _Stretch:

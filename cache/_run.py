@@ -21,6 +21,8 @@ class Version:
     signature: Hashable
     size: int | None
     fetch: Callable[[int, int], Body]
+    fetch_many: Callable[[list[tuple[int, int]]], list[bytes | None]] | None = None
+    """For small ranges, in one batch. Where it gives None, it takes ``fetch``."""
 
 
 class Run:

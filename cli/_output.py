@@ -188,6 +188,8 @@ def stats_lines(stats: Mapping[str, Any]) -> Iterator[str]:
             f"{byte_size(int(scheme['bytes_read']))} read, "
             f"{byte_size(int(scheme['bytes_written']))} written, {scheme['retries']:,.0f} retried"
         )
+        twice = f"; {scheme['sent_twice']:,.0f} late reads sent twice" * bool(scheme["sent_twice"])
+        yield f"  waited {scheme['wait_seconds']:.2f} s for the store{twice}"
         for title in ("requests", "errors"):
             if scheme[title]:
                 yield f"  {title}: {_counts(scheme[title])}"

@@ -1,6 +1,6 @@
 """The Driver interface, the file objects made from it, and the built-in drivers."""
 
-from tfvfs._system import Task
+from tfvfs._system import Stragglers, Task
 from tfvfs.filesystems._context import DriverContext, TaskGroup
 from tfvfs.filesystems._contract.transfer import FileCopy
 from tfvfs.filesystems._driver import (
@@ -17,6 +17,7 @@ from tfvfs.filesystems._driver import (
     Entry,
     FileStatistics,
     Page,
+    Read,
     Reader,
     Writer,
 )
@@ -63,10 +64,12 @@ __all__ = [
     "PendingEntry",
     "Publication",
     "RandomAccessFile",
+    "Read",
     "ReadOnlyMemoryRegion",
     "Reader",
     "Situation",
     "SpooledWriter",
+    "Stragglers",
     "SyncReport",
     "Task",
     "TaskGroup",

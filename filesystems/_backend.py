@@ -7,7 +7,7 @@ any change. Every failure is a StatusError, also from a Reader, a Writer or a Bo
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tfvfs.filesystems._driver import (
     ALWAYS,
@@ -86,6 +86,22 @@ class Opening:
     """As in a Condition."""
     by_handle: bool = False
     """Only a handle of the driver's own will do."""
+    start: Chunk | None = None
+    """What ``read_batch`` has just given for the newest version, which saves the request."""
+
+
+class Piece(NamedTuple):
+    """One read of a batch: a range inside the version ``stat``, or without that of the newest."""
+
+    path: str
+    offset: int
+    length: int
+    stat: FileStatistics | None = None
+    or_older: bool = False
+
+
+Answer = Chunk | StatusError | None
+"""For a Piece. A Chunk has all its bytes. With None, the caller has to go the ordinary way."""
 
 
 class Unmounted(str):
@@ -123,6 +139,9 @@ class Backend(Protocol):
     def access(self, path: str) -> Access | None: ...
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None: ...
+
+    def read_batch(self, pieces: Sequence[Piece]) -> Sequence[Answer]:
+        """An answer for each, or none at all if the driver's files are read by handles."""
 
     def open(self, path: str, options: Opening) -> Reader:
         """UNIMPLEMENTED if there is neither a handle nor a cache, and only ``read`` is left."""

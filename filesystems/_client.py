@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from tfvfs._system import Uri, layouts, parallel_map, paths, redact, uri_text
+from tfvfs.filesystems._contract.batches import open_many, read_versions
 from tfvfs.filesystems._contract.fetching import RemoteFile
 from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._contract.transfer import FileCopy, Transfer
@@ -156,6 +157,18 @@ class Client:
         the open or a read is ABORTED. With ``or_older``, a bucket's old versions count too."""
         filesystem, text = self._route(uri)
         return RandomAccessFile(*filesystem.open_version(text, stat, or_older))
+
+    def read_versions(
+        self, versions: Iterable[tuple[Uri, FileStatistics]], *, or_older: bool = False
+    ) -> list[bytes | StatusError]:
+        """The whole of each version, as ``open_version`` would give it, or its error. Small files
+        are fetched in one batch, and one that is late is asked for again."""
+        pairs = [(uri_text(uri), stat) for uri, stat in versions]
+        return read_versions(self._filesystem, pairs, or_older)
+
+    def open_many(self, uris: Iterable[Uri]) -> list[RandomAccessFile | StatusError]:
+        """``new_random_access_file`` for each, or its error, with the requests in one batch."""
+        return open_many(self._filesystem, list(map(uri_text, uris)))
 
     def require_readable(self, uri: Uri, stat: FileStatistics) -> None:
         """Raises unless the store lets us read a file that a listing gave. It downloads nothing."""

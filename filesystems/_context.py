@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfvfs._system import (
     Json,
     Pace,
+    Stragglers,
     Task,
     converted,
     liveness,
@@ -67,6 +68,10 @@ class DriverContext:
 
     def count_request(self, name: str) -> None:
         """Counts a request in ``env.stats()``, for a driver that sets ``counts_requests``."""
+
+    def stragglers(self) -> Stragglers:
+        """For a driver with ``read_batch``, which sends a late read again by itself."""
+        return Stragglers()
 
     def hide(self, secret: str) -> None:
         """Keeps this text out of messages and logs."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from tfvfs._system import filled, parallel_map, paths
 from tfvfs.filesystems._context import DriverContext
@@ -71,6 +71,15 @@ class Condition:
 
     or_older: bool = field(default=False, compare=False, repr=False)
     """Reads with ``if_match``: a store that keeps old versions may answer from that one."""
+
+
+class Read(NamedTuple):
+    """One of a batch: the arguments of ``Driver.read``."""
+
+    path: str
+    offset: int
+    length: int
+    condition: Condition
 
 
 @dataclass(frozen=True, slots=True)
@@ -447,6 +456,11 @@ class Driver:
         its final slash, and that of the marker of ``path`` itself is empty.
         """
         raise UnimplementedError("no flat listing")
+
+    def read_batch(self, reads: Sequence[Read]) -> Sequence[Chunk | None]:
+        """``read`` for each of many ranges of up to 1 MiB, at once, each with bytes and a ``stat``.
+        Give None where anything is unusual, such as an error: ``read`` is then called for it."""
+        raise UnimplementedError("no batches")
 
     def stat_link(self, path: str) -> FileStatistics:
         """``stat`` that takes a symbolic link for a file. Without it, the parent is listed."""

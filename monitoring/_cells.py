@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tfvfs.monitoring._workers import Key, workers
 from tfvfs.status import InvalidArgumentError
 
 # One lock for all cells: an update is too short to contend, and a forked child has a single thing
@@ -61,17 +62,32 @@ def exponential_buckets(scale: float, growth_factor: float, count: int) -> list[
 
 
 class CounterCell:
+    key: Key | None = None
+    """With one, a forked child's counts reach its parent."""
+
     def __init__(self) -> None:
         self._value: float = 0
         self._ticks = itertools.count()
         self._readings = 0
-        self.add_one = self._ticks.__next__  # One atomic C call, for the hottest paths.
+
+    @property
+    def add_one(self) -> Callable[[], object]:
+        """One atomic C call, for the hottest paths."""
+        return self.add if workers.own else self._ticks.__next__
 
     def add(self, amount: float = 1) -> None:
         if not amount >= 0:
             raise InvalidArgumentError(f"a counter only grows; {amount} needs a Gauge")
         with _lock:
             self._value += amount
+            if workers.own and self.key:
+                workers.own.row(self.key, 1)[0] += amount
+
+    def of_row(self, numbers: list[float]) -> float:
+        return int(numbers[0]) if numbers[0].is_integer() else numbers[0]
+
+    def absorb(self, numbers: list[float]) -> None:
+        self.add(self.of_row(numbers))
 
     def value(self) -> float:
         with _lock:  # A count can be read only by advancing it.
@@ -93,6 +109,8 @@ class GaugeCell:
 
 
 class SamplerCell:
+    key: Key | None = None
+
     def __init__(self, limits: tuple[float, ...]) -> None:
         self._limits = limits
         self._counts = [0] * len(limits)
@@ -102,10 +120,24 @@ class SamplerCell:
         if not math.isfinite(sample := float(sample)):
             raise InvalidArgumentError(f"a sample must be finite, not {sample}")
         with _lock:
-            self._counts[bisect.bisect_right(self._limits, sample)] += 1
+            self._counts[bucket := bisect.bisect_right(self._limits, sample)] += 1
             total, squares, low, high = self._moments
             low, high = min(low, sample), max(high, sample)
             self._moments = (total + sample, squares + sample * sample, low, high)
+            if workers.own and self.key:
+                row = workers.own.row(self.key, 4 + len(self._limits))
+                row[2], row[3] = min(row[2] or sample, sample), max(row[3], sample)
+                row[0], row[1] = row[0] + sample, row[1] + sample * sample
+                row[4 + bucket] += 1
+
+    def of_row(self, numbers: list[float]) -> Histogram:
+        return Histogram(self._limits, tuple(map(int, numbers[4:])), *numbers[:4])
+
+    def absorb(self, numbers: list[float]) -> None:
+        with _lock:
+            total = self.value() + self.of_row(numbers)
+            self._counts = list(total.counts)
+            self._moments = total.sum, total.sum_squares, total.min, total.max
 
     def value(self) -> Histogram:
         with _lock:

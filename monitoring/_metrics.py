@@ -2,23 +2,34 @@
 
 import itertools
 import math
+import os
 import re
 import weakref
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from tfvfs.monitoring._cells import CounterCell, GaugeCell, Histogram, SamplerCell, summary
+from tfvfs.monitoring._workers import Key, workers
 from tfvfs.status import AlreadyExistsError, InvalidArgumentError
 
 C = TypeVar("C", CounterCell, GaugeCell, SamplerCell)
 
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
+_serials = itertools.count()
 _shapes: dict[str, object] = {}
 _live: dict[int, "weakref.ref[Metric[Any]]"] = {}
 
 
 def live_metrics() -> list["Metric[Any]"]:
     return [metric for reference in _live.copy().values() if (metric := reference()) is not None]
+
+
+def _absorb(key: Key, numbers: list[float]) -> None:
+    if (reference := _live.get(key[0])) and (metric := reference()) is not None:
+        metric.cell(*key[1]).absorb(numbers)
+
+
+workers.absorb = _absorb
 
 
 def merged(metrics: Sequence["Metric[Any]"]) -> dict[str, tuple["Metric[Any]", dict[Any, Any]]]:
@@ -44,7 +55,9 @@ class Metric(Generic[C]):
                 raise InvalidArgumentError(f"{word!r} is no name: use letters, digits and _")
         if _shapes.setdefault(name, self._shape()) != self._shape():
             raise AlreadyExistsError(f"a metric {name} exists with another kind, labels or buckets")
-        key, live = id(self), _live
+        # A child's new metrics must not take the numbers of its parent's.
+        key = self._serial = os.getpid() << 32 | next(_serials)
+        live = _live
         live[key] = weakref.ref(self, lambda _: live.pop(key, None))
 
     def cell(self, *labels: str) -> C:
@@ -53,11 +66,20 @@ class Metric(Generic[C]):
             return cell
         if len(labels) != len(self.labels) or not all(isinstance(text, str) for text in labels):
             raise InvalidArgumentError(f"{self.name} takes a string for each of {self.labels}")
-        return self._cells.setdefault(labels, self._new_cell())
+        cell = self._new_cell()
+        if self.name.startswith("tfvfs_") and not isinstance(cell, GaugeCell):
+            cell.key = self._serial, labels
+        return self._cells.setdefault(labels, cell)
 
     def values(self) -> dict[tuple[str, ...], Any]:
-        """A snapshot of each cell, by its labels."""
-        return {labels: cell.value() for labels, cell in self._cells.copy().items()}
+        """A snapshot of each cell, by its labels. tfvfs's own include forked children."""
+        values: dict[tuple[str, ...], Any] = {}
+        for (_, labels), numbers in workers.rows(self._serial):
+            value = cast(Any, self.cell(*labels)).of_row(numbers)
+            values[labels] = values[labels] + value if labels in values else value
+        for labels, cell in self._cells.copy().items():
+            values[labels] = values[labels] + cell.value() if labels in values else cell.value()
+        return values
 
     def _new_cell(self) -> C:
         raise NotImplementedError

@@ -1,10 +1,12 @@
 """Env: the schemes, their options and one cache, behind every operation on files."""
 
+import contextlib
 import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, Self
 
@@ -55,7 +57,19 @@ class Env(Client):
         self._setup = SetupSteps(cache, options, config)
         self._made_by: Callable[[], Env] | None = None
 
+    @contextlib.contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """For pickles that are stored. In this block any Env pickles with no settings, and so with
+        no secret, and such a pickle gives this Env. Elsewhere it gives the default one."""
+        token = _standing_in.set(self)
+        try:
+            yield
+        finally:
+            _standing_in.reset(token)
+
     def __reduce__(self) -> tuple[Any, ...]:
+        if _standing_in.get() is not None:
+            return stored_env, ()
         if self._made_by is not None:
             return self._made_by, ()
         if self is _default.env and not self._setup.steps:
@@ -207,6 +221,14 @@ class Env(Client):
         """A snapshot: ``"cache"`` counts blocks, ``"schemes"`` each driver's calls and bytes."""
         schemes = {scheme.name: scheme.metrics.snapshot() for scheme in self._registry.in_use()}
         return {"cache": self._cache.snapshot(), "schemes": schemes, "metrics": others_snapshot()}
+
+
+_standing_in = ContextVar[Env | None]("standing_in", default=None)
+
+
+def stored_env() -> Env:
+    """Stored pickles name this function, so it stays where it is."""
+    return _standing_in.get() or default_env()
 
 
 class _Default:

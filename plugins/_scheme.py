@@ -313,6 +313,7 @@ class Scheme:
     def in_use(self) -> bool:
         """Whether it has metrics to show."""
         is_used = self.is_used or any(own.is_used for own in self._buckets.values())
+        is_used = is_used or self.metrics.has_counts()  # A forked worker may be the only user.
         return is_used and (self._client_of is not None or not self.is_an_alias())
 
     def declared_capabilities(self) -> Capabilities:

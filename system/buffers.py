@@ -6,9 +6,18 @@ import io
 import mmap
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
+
+
+def byte_view(data: "ReadableBuffer") -> memoryview:
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
 def filled(size: int, fill: Callable[[memoryview], int]) -> bytes:

@@ -1,5 +1,6 @@
 """Taking URIs and paths apart, and what callers may pass as one. No character is decoded."""
 
+import functools
 import os
 import posixpath
 import re
@@ -13,6 +14,7 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
 _CLIMBS = re.compile(r"(\A|[/\\])(\.|%2e){2}([/\\]|\Z)|\0|::", re.IGNORECASE)
 
 
+@functools.lru_cache(256)
 def is_scheme(text: str) -> bool:
     return _SCHEME.fullmatch(text) is not None
 
@@ -67,6 +69,8 @@ def spelt_uri(path: object) -> str | None:
 
 def uri_text(uri: Uri) -> str:
     """The URI as a string. A path object means what its text means."""
+    if type(uri) is str and "://" in uri[:12] and ":/" not in uri.partition("://")[0]:
+        return uri
     if spelt := spelt_uri(uri):
         return spelt.removeprefix(VIEW)
     if not isinstance(uri, str | bytes | os.PathLike):

@@ -48,7 +48,7 @@ class Reader(FileSystemReader):  # type: ignore[misc]
     def read_metadata(self, *arguments: Any, **kwargs: Any) -> Any:
         name = metadata_name(kwargs.get("rank"))
         content = starting_again(lambda: self._pin(name), 8)
-        self._identity = hashlib.sha256(content).hexdigest()
+        self._identity = hashlib.sha256(content).hexdigest() if name == METADATA else "a rank's own"
         metadata = pickle.loads(content)  # That is DCP's format.
         metadata.storage_meta = getattr(metadata, "storage_meta", None) or StorageMeta()
         metadata.storage_meta.load_id = self.load_id
@@ -99,8 +99,9 @@ class Reader(FileSystemReader):  # type: ignore[misc]
             for item in batch:
                 files.setdefault(item.info.relative_path, []).append(item)
             list(parallel_map(lambda one: self._fetch(client, *one), files.items(), _FILES_AT_ONCE))
-            for item in batch:
-                item.deliver(planner, self.transforms)
+            with self._env.standing_in():
+                for item in batch:
+                    item.deliver(planner, self.transforms)
         future: Future[None] = Future()
         future.set_result(None)
         return future

@@ -68,7 +68,9 @@ class Writer(FileSystemWriter):  # type: ignore[misc]
         name, results = f"__{self.rank or 0}_0.{liveness.new_id()}.distcp", []
         with self._env.new_writable_file(uri := under(self.path, name)) as file:
             for item in items:
-                info = _write_item(file, name, planner.resolve_data(item))
+                with self._env.standing_in():  # DCP pickles a FileSet, with its Env.
+                    data = planner.resolve_data(item)
+                info = _write_item(file, name, data)
                 results.append(WriteResult(item.index, info.length, info))
             length = file.tell()
         stat = FileStatistics(length, signature=file.signature)

@@ -23,6 +23,7 @@ from tfvfs.status import DataLossError
 
 _Summary = dict[str, Any]
 _Section = tuple[str, list[list[str]], str]  # A title, rows, and how to align them.
+_FORMATS = {"safetensors": "safetensors (no checksums)", "v1": "V1 format", "run": "a run's step"}
 
 
 @click.command()
@@ -95,7 +96,7 @@ def _headline(summary: _Summary) -> Iterator[str]:
     if "shards" in summary:
         yield counted(summary["shards"], "shard")
     if "format" in summary:
-        yield {"safetensors": "safetensors (no checksums)", "v1": "V1 format"}[summary["format"]]
+        yield _FORMATS[summary["format"]]
 
 
 def _sections(summary: _Summary) -> Iterator[_Section]:

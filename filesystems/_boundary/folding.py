@@ -8,9 +8,21 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Unmounted, Way, Writing
+from tfvfs.filesystems._backend import (
+    Answer,
+    Backend,
+    Facts,
+    Look,
+    Move,
+    Opening,
+    Piece,
+    Unmounted,
+    Way,
+    Writing,
+)
 from tfvfs.filesystems._boundary.guarding import Guard, GuardedBody, GuardedReader, GuardedWriter
 from tfvfs.filesystems._driver import (
+    ALWAYS,
     DIRECTORY,
     Access,
     Capabilities,
@@ -22,10 +34,11 @@ from tfvfs.filesystems._driver import (
     FileStatistics,
     Guarding,
     Page,
+    Read,
     Reader,
     Writer,
 )
-from tfvfs.filesystems._toolkit import as_body, discard
+from tfvfs.filesystems._toolkit import as_body, discard, same_version
 from tfvfs.status import AlreadyExistsError, InternalError, StatusError, UnimplementedError
 
 T = TypeVar("T")
@@ -98,9 +111,7 @@ class _DriverFacts(Facts):
         return found
 
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
-        found: Checker | None = self._guard.call(
-            _optional(self._driver, "download_checker"), path, stat
-        )
+        found: Checker | None = self._ask("download_checker", path, stat)
         return found
 
     def unmounted(self, path: str) -> tuple[Facts, Unmounted]:
@@ -151,6 +162,20 @@ class Folded(Backend):
         if not isinstance(chunk, Chunk):
             raise InternalError(f"the driver's read returned {type(chunk).__name__}, not a Chunk")
         return Chunk(GuardedBody(self._guard, as_body(chunk.data)), chunk.stat)
+
+    def read_batch(self, pieces: Sequence[Piece]) -> Sequence[Answer]:
+        if self._has_handles:
+            return []
+        reads = [
+            Read(path, offset, length, Condition(stat.signature) if stat else ALWAYS)
+            for path, offset, length, stat, _ in pieces
+        ]
+        chunks = self._request("read_batch", "read_batch", reads)
+        if len(chunks) != len(pieces):
+            raise InternalError(f"read_batch gave {len(chunks)} answers to {len(pieces)} reads")
+        answers = [c if _is_the_answer(c, p) else None for c, p in zip(chunks, pieces, strict=True)]
+        self._guard.count_bytes(sum(len(chunk.data) for chunk in answers if chunk))
+        return answers
 
     def open(self, path: str, options: Opening) -> Reader:
         if self._has_handles and (handle := self._guard.call(self._driver.open_read, path)):
@@ -214,6 +239,13 @@ class Folded(Backend):
 
     def remove_dir(self, path: str) -> None:
         self._guard.request("remove_dir", self._driver.remove_dir, path)
+
+
+def _is_the_answer(chunk: object, piece: Piece) -> bool:
+    if not (isinstance(chunk, Chunk) and isinstance(chunk.data, bytes) and chunk.stat):
+        return False
+    due = max(min(piece.length, chunk.stat.length - piece.offset), 0)
+    return len(chunk.data) == due and same_version(piece.stat or chunk.stat, chunk.stat)
 
 
 class _Paging:

@@ -45,10 +45,13 @@ class Guard:
     def call(self, method: Callable[..., T], *arguments: Any) -> T:
         if self._generation is not None and self._generation != process.generation:
             raise forked()
+        self.metrics.begin_wait()
         try:
             return finished(as_storage_call(method, *arguments))
         except Exception as error:
             self.fail(error)
+        finally:
+            self.metrics.end_wait()
 
     def request(self, label: str, method: Callable[..., T], *arguments: Any) -> T:
         """A call that counts in the metrics, unless the driver lacks it."""

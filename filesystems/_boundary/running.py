@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from tfvfs._system import logger, process, redact
+from tfvfs._system import Stragglers, logger, process, redact
 from tfvfs.filesystems._backend import Backend
 from tfvfs.filesystems._boundary.folding import Folded
 from tfvfs.filesystems._boundary.guarding import Guard, LocalGuard, forked
@@ -40,12 +40,16 @@ class _Context(DriverContext):
         self._driver, self._metrics, self._others = weakref.ref(driver), metrics, others
         self.secrets, self.policy = secrets, RetryPolicy()
         self._warned_at = -math.inf
+        self._stragglers = Stragglers(metrics.repeats.add)
 
     def retry(self, call: Callable[[], T]) -> T:
         return self.policy.run(call, (self._driver() or Driver()).classify)
 
     def count_request(self, name: str) -> None:
         self._metrics.request(name)
+
+    def stragglers(self) -> Stragglers:
+        return self._stragglers
 
     def hide(self, secret: str) -> None:
         if secret and secret not in self.secrets:
@@ -58,6 +62,7 @@ class _Context(DriverContext):
     def new_policy(self, budget: float | None, metrics: SchemeMetrics) -> RetryPolicy:
         def retrying(error: StatusError) -> None:
             metrics.retries.add()
+            self._stragglers.note_trouble()
             cause = redact(str(error), self.secrets)
             logger().info("%s:// will try again after: %s", metrics.scheme, cause)
 
@@ -123,7 +128,9 @@ class RunningDriver:
     def with_retries(self, bare: Backend, budget: float | None, metrics: SchemeMetrics) -> Backend:
         if bare.facts.capabilities.local:
             return bare
-        return RetryLayer(bare, self._context.new_policy(budget, metrics))
+        return RetryLayer(
+            bare, self._context.new_policy(budget, metrics), self._context.stragglers()
+        )
 
 
 def _close(secrets: list[str], scheme: str, generation: int, driver: Driver) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tfvfs.filesystems._backend import Backend, Look, Move, Opening, Way, Writing
+from tfvfs.filesystems._backend import Backend, Look, Move, Opening, Piece, Way, Writing
 from tfvfs.filesystems._driver import (
     Access,
     Capabilities,
@@ -15,6 +15,7 @@ from tfvfs.filesystems._driver import (
     FileStatistics,
     Guarding,
     Page,
+    Read,
     Reader,
     Writer,
 )
@@ -60,6 +61,14 @@ class Unfolded(Driver):
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return self._at(path).read(path, offset, length, condition)
+
+    def read_batch(self, reads: Sequence[Read]) -> Sequence[Chunk | None]:
+        chunks: dict[int, object] = {}
+        for backend in {self._at(read.path) for read in reads}:
+            own = {n: r for n, r in enumerate(reads) if self._at(r.path) is backend}
+            found = backend.read_batch([Piece(*read[:3]) for read in own.values()])
+            chunks |= zip(own, found, strict=False)
+        return [c if isinstance(c := chunks.get(n), Chunk) else None for n in range(len(reads))]
 
     def open_read(self, path: str) -> Reader | None:
         with contextlib.suppress(UnimplementedError):

@@ -50,5 +50,8 @@ class Operation:
     ) -> None:
         if error is not None and isinstance(error, Exception):
             failure = self.failure(error)
-            if failure is not error:
-                raise failure from failure.__cause__
+            try:
+                if failure is not error:
+                    raise failure from failure.__cause__
+            finally:
+                del failure, error  # A cycle through this frame would keep the caller's alive.

@@ -5,13 +5,14 @@ import io
 import re
 
 from tfvfs._system import starting_again
-from tfvfs.filesystems._backend import Backend
+from tfvfs.filesystems._backend import Backend, Opening
 from tfvfs.filesystems._driver import Body, Chunk, Condition, FileStatistics, Reader
 from tfvfs.filesystems._toolkit import as_body, changed, drain, read_up_to, same_version
 from tfvfs.status import InternalError, IsDirectoryError
 from tfvfs.status._internal import ABSENT
 
 _OPENING_ATTEMPTS = 4
+_NEWEST = Opening()
 _KNOWN_ETAG = re.compile(r'"([0-9a-f]{32}(-\d+)?|0x[0-9A-F]+)"')  # An MD5, or Azure's counter.
 
 
@@ -26,8 +27,10 @@ class RemoteFile:
 
     OPENING_BYTES = 256 << 10
 
-    def __init__(self, backend: Backend, path: str, or_older: bool = False) -> None:
-        self.backend, self.path, self.or_older = backend, path, or_older
+    def __init__(
+        self, backend: Backend, path: str, or_older: bool = False, start: Chunk | None = None
+    ) -> None:
+        self.backend, self.path, self.or_older, self.start = backend, path, or_older, start
 
     @staticmethod
     def is_retimed(a: FileStatistics, b: FileStatistics) -> bool:
@@ -46,6 +49,8 @@ class RemoteFile:
 
     def open(self, known: FileStatistics | None) -> tuple[FileStatistics, bytes | None]:
         """The newest version and its first bytes; None for those if it is still ``known``."""
+        if (start := self.start) and start.stat and isinstance(start.data, bytes):
+            return start.stat, start.data
         return starting_again(lambda: self._open(known), _OPENING_ATTEMPTS)
 
     def _open(self, known: FileStatistics | None) -> tuple[FileStatistics, bytes | None]:
@@ -104,14 +109,9 @@ class RemoteFile:
 class RangeReader(Reader):
     """Asks the driver for each read, with no cache in between."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        path: str,
-        pinned: FileStatistics | None = None,
-        or_older: bool = False,
-    ) -> None:
-        self._file = RemoteFile(backend, path, or_older)
+    def __init__(self, backend: Backend, path: str, options: Opening = _NEWEST) -> None:
+        self._file = RemoteFile(backend, path, options.or_older, options.start)
+        pinned = options.version
         self.stat, head = (pinned, None) if pinned else self._file.open(None)
         self._head = head or b""
 

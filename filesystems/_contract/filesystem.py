@@ -14,7 +14,7 @@ from tfvfs.filesystems._contract.fetching import RangeReader
 from tfvfs.filesystems._contract.glob import matching_paths
 from tfvfs.filesystems._contract.guards import Guards, not_empty
 from tfvfs.filesystems._contract.walking import TreeWalk
-from tfvfs.filesystems._driver import Condition, Entry, FileStatistics, Reader, Writer
+from tfvfs.filesystems._driver import Chunk, Condition, Entry, FileStatistics, Reader, Writer
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
 from tfvfs.filesystems._files.staging import StagedWriter
@@ -86,11 +86,13 @@ class FileSystem:
 
     # Reading.
 
-    def open_reader(self, uri: str, follow: bool = False) -> tuple[Reader, Operation]:
+    def open_reader(
+        self, uri: str, follow: bool = False, start: Chunk | None = None
+    ) -> tuple[Reader, Operation]:
         """The newest version of a file, and the context for reading it."""
         with self.operation("open", uri):
             path = self.path(uri)
-            reader = self.reader(path, follow)
+            reader = self._open(path, Opening(start=start)) if start else self.reader(path, follow)
             if follow and reader.seekable:
                 cheap = self.backend.facts.capabilities.local  # To open it again costs no request.
                 reader = FollowingReader(reader, lambda: self.reader(path, True), cheap)
@@ -125,7 +127,7 @@ class FileSystem:
         try:
             return self.backend.open(path, options)
         except UnimplementedError:
-            return RangeReader(self.backend, path, options.version, options.or_older)
+            return RangeReader(self.backend, path, options)
 
     def open_version(
         self, uri: str, stat: FileStatistics, or_older: bool = False

@@ -15,7 +15,7 @@ from tfvfs.filesystems._contract.filesystem import FileSystem
 from tfvfs.filesystems._driver import ALWAYS, Access, Condition, FileStatistics, Reader, Writer
 from tfvfs.filesystems._files.staging import pieces
 from tfvfs.filesystems._files.writable import WritableFile
-from tfvfs.filesystems._toolkit import fill, same_version
+from tfvfs.filesystems._toolkit import BytesReader, fill, same_version
 from tfvfs.status import (
     AbortedError,
     AlreadyExistsError,
@@ -65,6 +65,8 @@ class Transfer:
         self._uris = (file.source, file.target)
         self._one_backend = origin.backend is destination.backend
         self._is_confirmed = False
+        self.content: bytes | None = None
+        """That of the version to copy, if a batch has fetched it."""
 
     def copy(self, name: str = "copy") -> FileStatistics | None:
         """Returns the version that was copied, or None if the source is the target."""
@@ -199,6 +201,8 @@ class Transfer:
     def _reader(self, stat: FileStatistics) -> Reader:
         if self.file.stat is None:
             return self._origin.reader(self._source, True)
+        if self.content is not None:
+            return BytesReader(self.content, stat)
         return self._origin.pinned_reader(self._source, stat)
 
     def _limit(self) -> Access | None:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from tfvfs._system import logger, process, redact
+from tfvfs._system import byte_view, logger, process, redact
 from tfvfs.filesystems._contract.errors import Operation
 from tfvfs.filesystems._driver import Writer
 from tfvfs.filesystems._files.staging import StagedWriter
@@ -17,11 +17,6 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 T = TypeVar("T")
-
-
-def byte_view(data: "ReadableBuffer") -> memoryview:
-    view = memoryview(data)
-    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
 class WritableFile:

@@ -9,8 +9,8 @@ import sys
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from tfvfs._system import logger
-from tfvfs.filesystems._files.writable import WritableFile, byte_view
+from tfvfs._system import byte_view, logger
+from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import InvalidArgumentError
 
 if TYPE_CHECKING:

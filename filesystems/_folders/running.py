@@ -15,6 +15,7 @@ from tfvfs.filesystems._driver import Access
 from tfvfs.filesystems._folders.committing import Outcome
 from tfvfs.filesystems._folders.folder import Folder
 from tfvfs.filesystems._folders.planning import CopyPlan
+from tfvfs.filesystems._folders.prefetching import Prefetch
 from tfvfs.filesystems._folders.publication import Publication, Situation
 from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._toolkit import same_version
@@ -51,6 +52,7 @@ class Runner:
         self._outdated: set[str] = set()
         """The targets of this round whose source has moved on."""
         self._wanted: set[str] = set()
+        self._fetched = Prefetch(route, ())
         self._total, self._has_taken_newer, self._is_last_round = 0, False, False
 
     # A subclass may override these.
@@ -133,7 +135,9 @@ class Runner:
             if self._spread and steps:
                 self._spread(steps, self._ended)
             else:
-                work_through(self.run_step, steps, self._ended)
+                self._fetched = Prefetch(self._route, steps)
+                with contextlib.closing(self._fetched):
+                    work_through(self.run_step, steps, self._ended)
 
     def _made(self, directory: str, failure: StatusError | None) -> None:
         if failure is not None:
@@ -238,6 +242,7 @@ class Runner:
         destination = self._route(files[0].target)
         if len(files) == 1:
             transfer = Transfer(self._route(files[0].source), destination, files[0], self.hashing)
+            transfer.content = self._fetched.take(files[0])
             if transfer.copy() is not None:
                 self.copied(transfer, transfer.signature)
             return

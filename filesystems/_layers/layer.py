@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from tfvfs.filesystems._backend import Backend, Look, Move, Opening, Writing
+from tfvfs.filesystems._backend import Answer, Backend, Look, Move, Opening, Piece, Writing
 from tfvfs.filesystems._driver import Access, Chunk, Condition, FileStatistics, Page, Reader, Writer
 from tfvfs.status import StatusError
 
@@ -32,6 +32,9 @@ class Layer(Backend):
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return self.around("read", path, lambda: self.inner.read(path, offset, length, condition))
+
+    def read_batch(self, pieces: Sequence[Piece]) -> Sequence[Answer]:
+        return self.inner.read_batch(pieces)
 
     def open(self, path: str, options: Opening) -> Reader:
         return self.around("open", path, lambda: self.inner.open(path, options))

@@ -5,7 +5,17 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from tfvfs._system import paths, redact
-from tfvfs.filesystems._backend import Backend, Facts, Look, Move, Opening, Unmounted, Writing
+from tfvfs.filesystems._backend import (
+    Answer,
+    Backend,
+    Facts,
+    Look,
+    Move,
+    Opening,
+    Piece,
+    Unmounted,
+    Writing,
+)
 from tfvfs.filesystems._driver import (
     DIRECTORY,
     Access,
@@ -138,6 +148,9 @@ class MountLayer(Backend):
 
     def read(self, path: str, offset: int, length: int, condition: Condition) -> Chunk | None:
         return self._inner.read(self._file(path), offset, length, condition)
+
+    def read_batch(self, pieces: Sequence[Piece]) -> Sequence[Answer]:
+        return self._inner.read_batch([one._replace(path=self._file(one.path)) for one in pieces])
 
     def open(self, path: str, options: Opening) -> Reader:
         return self._inner.open(self._file(path), options)

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tfvfs._system import PASSING, Pace, stopping, try_later
-from tfvfs.filesystems._backend import Backend, Move, Opening, Way, Writing
+from tfvfs._system import PASSING, Pace, Stragglers, stopping, try_later
+from tfvfs.filesystems._backend import Answer, Backend, Move, Opening, Piece, Way, Writing
 from tfvfs.filesystems._contract.fetching import RemoteFile, reported_stat
 from tfvfs.filesystems._driver import (
     ALWAYS,
@@ -22,6 +23,7 @@ from tfvfs.filesystems._driver import (
     Writer,
 )
 from tfvfs.filesystems._layers.backoff import Attempts, RetryPolicy
+from tfvfs.filesystems._layers.batching import racing
 from tfvfs.filesystems._layers.layer import Layer, LayerWriter
 from tfvfs.filesystems._toolkit import (
     as_body,
@@ -38,6 +40,7 @@ from tfvfs.status import (
     PermissionDeniedError,
     StatusError,
     UnavailableError,
+    UnimplementedError,
 )
 
 T = TypeVar("T")
@@ -47,9 +50,9 @@ _ANSWERS = (NotFoundError, AlreadyExistsError, PermissionDeniedError)
 
 
 class RetryLayer(Layer):
-    def __init__(self, inner: Backend, policy: RetryPolicy) -> None:
+    def __init__(self, inner: Backend, policy: RetryPolicy, stragglers: Stragglers) -> None:
         super().__init__(inner)
-        self.policy = policy
+        self.policy, self._stragglers = policy, stragglers
 
     def around(
         self, label: str, path: str, call: Callable[[], T], changes: Sequence[str] = ()
@@ -123,6 +126,44 @@ class RetryLayer(Layer):
             if not checker.is_damaged():
                 return Chunk(data, stat)
         raise damaged()
+
+    def read_batch(self, pieces: Sequence[Piece]) -> Sequence[Answer]:
+        answers: list[Answer] = [None] * len(pieces)
+        stragglers = None  # A driver that has batches repeats its own stragglers.
+        try:
+            if not (found := self.inner.read_batch(pieces)):  # Its files are read by handles.
+                return answers
+            answers = list(map(self._unless_damaged, pieces, found))
+        except UnimplementedError:
+            stragglers = self._stragglers
+        except StatusError:
+            stopping.check()
+        if any(answers):
+            self.policy.answered.add(self.facts.server(pieces[0].path))
+        left = [n for n, piece in enumerate(pieces) if answers[n] is None and piece.stat]
+        calls = [functools.partial(self._fetch, pieces[number]) for number in left]
+        for number, answer in zip(left, racing(calls, stragglers), strict=True):
+            answers[number] = answer
+        return answers
+
+    def _unless_damaged(self, piece: Piece, answer: Answer) -> Answer:
+        if isinstance(answer, Chunk) and answer.stat and isinstance(data := answer.data, bytes):
+            is_whole = 0 < len(data) == answer.stat.length
+            if is_whole and (checker := self.facts.download_checker(piece.path, answer.stat)):
+                checker.update(data)
+                return None if checker.is_damaged() else answer
+        return answer
+
+    def _fetch(self, piece: Piece) -> Answer:
+        assert piece.stat is not None
+        file = RemoteFile(self, piece.path, piece.or_older)
+        try:
+            data = drain(file.fetch(piece.stat, piece.offset, piece.length), piece.length)
+            chunk = Chunk(data, piece.stat)
+            is_checked = piece.length <= RemoteFile.OPENING_BYTES  # By read.
+            return chunk if is_checked else self._unless_damaged(piece, chunk) or damaged()
+        except StatusError as error:
+            return error
 
 
 class _RetryingWriter(LayerWriter):

@@ -152,6 +152,12 @@ def _search_for(uri: str, files: FileSearch) -> Found:
             "or convert it with torch.distributed.checkpoint.format_utils",
             filename=uri,
         )
+    if MARKER in names:
+        raise InvalidArgumentError(
+            f"{uri} is a step of a Run that holds another library's files, {listed(names)}; read "
+            "it with run.local_path",
+            filename=uri,
+        )
     if any(map(STEP_NAME.fullmatch, names)) and (step := latest_step(uri, files.env)) is not None:
         return _search_for(step_folder(uri, step), files)
     raise NotFoundError(f"no checkpoint at {uri}{search.hint(uri)}", filename=uri)

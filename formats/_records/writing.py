@@ -3,8 +3,7 @@
 import zlib
 from typing import TYPE_CHECKING, Any, Self
 
-from tfvfs._system import Uri, given
-from tfvfs.filesystems._internal import byte_view
+from tfvfs._system import Uri, byte_view, given
 from tfvfs.formats._records.framing import footer_for, header_for
 from tfvfs.formats._records.source import WINDOW_BITS
 from tfvfs.plugins import Env, default_env

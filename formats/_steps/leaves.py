@@ -87,14 +87,16 @@ def _jax(jax: Any, value: Any, place: Place, snapshot: Snapshot, inner: Encode) 
         array = np.asarray(value)
     except (RuntimeError, TypeError) as error:
         raise refusal(place, str(error)) from error
-    weak = {"weak": True} if value.weak_type and not value.ndim else {}
+    weak = {"weak": True} if value.weak_type else {}
     return {"type": "jax", **_array(array, place, snapshot, inner), **weak}
 
 
 def _make_jax(node: Node, stored: NDArray[Any], inner: Decode) -> Any:
-    made = to_jax(node["tensor"], array := _make_array(node, stored, inner))
-    weak = framework("jax").numpy.asarray(array.item()) if node.get("weak") else made
-    return weak if weak.dtype == made.dtype else made
+    made = to_jax(node["tensor"], _make_array(node, stored, inner))
+    if not node.get("weak"):
+        return made
+    weak = framework("jax").numpy.full(made.shape, np.zeros((), made.dtype).item())
+    return weak.at[...].set(made) if weak.dtype == made.dtype else made
 
 
 # PyTorch.
@@ -110,9 +112,9 @@ def _torch(torch: Any, value: Any, place: Place, snapshot: Snapshot, inner: Enco
         raise refusal(place, _SHARDED if is_sharded else f"it is a {kind.__name__}, not a Tensor")
     if value.is_meta or value.is_nested or _short(value.layout) not in ("strided", *_SPARSE_PARTS):
         raise refusal(place, "it is a meta, nested or mkldnn tensor; pass a plain one")
-    node = {"dtype": _short(value.dtype)}
-    node |= {"parameter": True} if kind is torch.nn.Parameter else {}  # type: ignore[dict-item]
-    node |= {"requires_grad": True} if value.requires_grad else {}  # type: ignore[dict-item]
+    node: Node = {"dtype": _short(value.dtype)}
+    node |= {"parameter": True} if kind is torch.nn.Parameter else {}
+    node |= {"requires_grad": True} if value.requires_grad else {}
     tensor = value.detach()
     if tensor.is_quantized:
         return {"type": "torch quantized", **node, **_quantized(torch, tensor, place, inner)}
@@ -121,17 +123,17 @@ def _torch(torch: Any, value: Any, place: Place, snapshot: Snapshot, inner: Enco
         facts = {"layout": layout, "shape": list(tensor.shape), "parts": parts}
         is_coalesced = layout == "sparse_coo" and tensor.is_coalesced()
         return {"type": "torch sparse", **node, **facts, "coalesced": is_coalesced}
+    if not tensor.is_contiguous():  # A fused optimizer needs its state laid out as the weights are.
+        node["strides"] = list(torch.empty_like(tensor, dtype=torch.uint8, device="meta").stride())
     return {"type": "torch", **node, "tensor": _dense(torch, tensor, place, snapshot)}
 
 
 def _dense(torch: Any, tensor: Any, place: Place, snapshot: Snapshot) -> str:
-    name, size = _short(tensor.dtype), tensor.element_size()
+    name = _short(tensor.dtype)
     memory = tensor.device, tensor.data_ptr(), tensor.is_conj(), tensor.is_neg()
     tie = (*memory, name, tensor.shape, tensor.stride()), tensor
-    # NumPy lacks some types, so the bits cross as integers.
-    bits = torch.complex128 if size == 16 else getattr(torch, f"int{8 * size}")
-    plain = tensor.resolve_conj().resolve_neg().view(bits)
-    words = np.dtype(_short(bits))
+    plain = _as_bits(torch, tensor.resolve_conj().resolve_neg())
+    words = np.dtype(_short(plain.dtype))
     host = plain.numpy() if plain.is_cpu else np.broadcast_to(np.zeros((), words), plain.shape)
     source = host.view(_dtype(name)) if _is_native(name) else host[..., None].view(np.uint8)
 
@@ -139,6 +141,12 @@ def _dense(torch: Any, tensor: Any, place: Place, snapshot: Snapshot) -> str:
         torch.from_numpy(out.reshape(-1).view(words)).view(plain.shape).copy_(plain)
 
     return snapshot.add(place, source, None if plain.is_cpu else fetch, tie)
+
+
+def _as_bits(torch: Any, tensor: Any) -> Any:
+    """NumPy lacks some types, and PyTorch cannot copy some."""
+    size = tensor.element_size()
+    return tensor.view(torch.complex128 if size == 16 else getattr(torch, f"int{8 * size}"))
 
 
 def _torch_dtype(torch: Any, name: str) -> Any:
@@ -154,6 +162,11 @@ def _make_torch(node: Node, stored: NDArray[Any], inner: Decode) -> Any:
     if not stored.size:
         return _as_it_was(torch, torch.empty(shape, dtype=dtype), node)
     tensor = torch.from_numpy(stored.reshape(-1).view(np.uint8)).view(dtype).view(shape)
+    if "strides" in node:
+        bits = _as_bits(torch, tensor)
+        tensor = (
+            torch.empty_strided(shape, node["strides"], dtype=bits.dtype).copy_(bits).view(dtype)
+        )
     return _as_it_was(torch, tensor, node)
 
 

@@ -38,6 +38,7 @@ class Snapshot:
         self._later: dict[str, Callable[[], bytes]] = {}
         self._tied: dict[Hashable, tuple[str, object]] = {}
         self._arrays: dict[str, NDArray[Any]] = {}
+        self._parts: dict[str, list[bytes | memoryview]] = {}
         self._names = {"", "__metadata__"}
 
     def _name(self, place: Place) -> str:
@@ -57,7 +58,7 @@ class Snapshot:
     ) -> str:
         """Gives the tensor's name. With ``fill``, which writes the values, ``source`` only has the
         type and the shape. ``tie`` is a key for the memory, and what keeps that alive."""
-        if tie and tie[0] in self._tied:
+        if tie and source.size and tie[0] in self._tied:
             return self._tied[tie[0]][0]
         self._sources[name := self._name(place)] = source
         if fill:
@@ -97,11 +98,10 @@ class Snapshot:
         yield batch
 
     def files(self, structure: object) -> dict[str, Callable[[IO[bytes]], object]]:
-        arrays = self._arrays
+        arrays, parts = self._arrays, self._parts
         for name, content in self._later.items():
             arrays[name] = np.frombuffer(content(), np.uint8)
         sizes = {name: array.nbytes for name, array in arrays.items()}
-        parts: dict[str, list[bytes | memoryview]] = {}
         shards = in_shards("state", sizes, SHARD_BYTES)
         for shard, names in shards.items():
             types = {name: (arrays[name].dtype.name, arrays[name].shape) for name in names}
@@ -111,6 +111,12 @@ class Snapshot:
         lengths = {name: sum(map(len, some)) for name, some in parts.items()}
         parts[MARKER] = [Marker("state", lengths, checksums(arrays), structure).text()]
         return {name: functools.partial(_write, some) for name, some in parts.items()}
+
+    def release(self) -> None:
+        """Frees the copy at once, though an error's traceback may still lead to ``files``."""
+        self._arrays.clear()
+        for parts in self._parts.values():
+            parts.clear()
 
 
 def _pieces(out: NDArray[Any], source: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

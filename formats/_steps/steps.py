@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import IO, Any
 
-from tfvfs._system import layouts, liveness, logger, redact
+from tfvfs._system import layouts, liveness, logger, place_for_options, redact
 from tfvfs.filesystems import FileCopy, Publication, Situation
 from tfvfs.formats._checkpoint.foreign import others_finished
 from tfvfs.formats._paths import join, listed
@@ -114,7 +114,14 @@ class Steps:
         encoder = Encoder(other)
         structure, snapshot = encoder.encode(state), encoder.snapshot
         snapshot.copy()
-        return lambda: self.publish(step, "state", snapshot.files(structure))
+
+        def save() -> None:
+            try:
+                self.publish(step, "state", snapshot.files(structure))
+            finally:
+                snapshot.release()
+
+        return save
 
     @staticmethod
     def marker_text(kind: str, files: dict[str, int], checksums: dict[str, int]) -> bytes:
@@ -127,8 +134,22 @@ class Steps:
             self.refuse_to_replace(step, kind, situation.existing.keys() - files.keys() - {MARKER})
             return situation.existing
 
+        self.refuse_a_link(step)
         self.env.publish(self.folder(step), Publication(files=files, tree="", check=check))
         self.rotate(step)
+
+    def _is_a_link(self, step: int) -> bool:
+        """A run may start from a link to a step of another, which is not ours to change."""
+        if self.env.capabilities(place_for_options(self.uri)).object_store:
+            return False
+        with contextlib.suppress(NotFoundError):
+            folder = self.folder(step)
+            return not self.env.stat_link(folder).is_directory and self.env.is_directory(folder)
+        return False
+
+    def refuse_a_link(self, step: int) -> None:
+        if self._is_a_link(step):
+            raise AlreadyExistsError(f"{redact(self.folder(step))} is a link; remove that first")
 
     def refuse_to_replace(self, step: int, kind: str, names: Collection[str]) -> None:
         """A save replaces only a step of its own kind, or what such a save has left."""
@@ -176,6 +197,8 @@ class Steps:
             return situation.existing if MARKER in situation.existing else ()
 
         with contextlib.suppress(NotFoundError):  # A rival may have been quicker.
+            if self._is_a_link(step):
+                return self.env.delete_file(self.folder(step))
             self.env.publish(self.folder(step), Publication(tree="", check=everything))
         self._remove_if_empty(step)
 
@@ -191,6 +214,8 @@ class Steps:
             names = situation.existing
             return [] if MARKER in names or ".metadata" in names else [*filter(is_abandoned, names)]
 
+        if self._is_a_link(step):
+            return
         with contextlib.suppress(NotFoundError, NotADirectoryError):
             self.env.settle(folder := self.folder(step))
             if any(map(is_abandoned, self.env.get_children(folder))):

@@ -39,6 +39,8 @@ def find_marker(folder: str, files: FileSearch) -> Marker | None:
 
 
 class StepTensors(Safetensors):
+    format = "run"
+
     def __init__(self, folder: str, marker: Marker, files: FileSearch) -> None:
         if (file := files.open(uri := join(folder, INDEX))) is None:
             files.raise_if_denied("an index", uri)

@@ -18,6 +18,7 @@ from tfvfs._system import Walk, layouts, paths, redact, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client, WriteStream, as_text
 from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
+from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others
 from tfvfs.status import (
     FailedPreconditionError,
@@ -295,6 +296,43 @@ class View(AbstractFileSystem):  # type: ignore[misc]
             first, last, _ = slice(start, end).indices(file.size)
             file.seek(first)
             return bytes(file.read(-1 if end is None else max(last - first, 0)))
+
+    def cat_ranges(
+        self,
+        paths: Any,
+        starts: Any,
+        ends: Any,
+        max_gap: int | None = None,
+        on_error: str = "return",
+        **kwargs: Any,
+    ) -> list[Any]:
+        refuse_others(kwargs)
+        if not isinstance(paths, list):
+            raise TypeError("cat_ranges takes a list of paths")
+        starts, ends = (
+            one if isinstance(one, Iterable) else [one] * len(paths) for one in (starts, ends)
+        )
+        wanted = zip(map(self._uri, paths), map(slice, starts, ends), strict=True)
+        found = read_slices(self.env, list(wanted))
+        if on_error != "return":
+            for error in (one for one in found if isinstance(one, Exception)):
+                raise error
+        return found
+
+    def cat(
+        self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any
+    ) -> Any:
+        part = kwargs.pop("start", None), kwargs.pop("end", None)
+        names = self.expand_path(_texts(path), recursive=recursive)
+        if not isinstance(path, list) and names == [self._strip_protocol(path)]:
+            return self.cat_file(names[0], *part, **kwargs)
+        found = dict(zip(names, self.cat_ranges(names, *part, **kwargs), strict=True))
+        if recursive:
+            found = {n: one for n, one in found.items() if not isinstance(one, IsADirectoryError)}
+        errors = {name: one for name, one in found.items() if isinstance(one, Exception)}
+        for error in errors.values() if on_error == "raise" else ():
+            raise error
+        return {n: one for n, one in found.items() if on_error == "return" or n not in errors}
 
     def pipe_file(self, path: Any, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
         with self.open(path, _writing_mode(mode), **kwargs) as file:

@@ -254,7 +254,7 @@ def parse_sequence_example(
     return [*context, *_by_part(sparses, 3), *_by_part(denses, 2), *_by_part(raggeds, 3)]
 
 
-def _fields(line: bytes, delimiter: bytes, quotes: bool) -> list[bytes]:
+def _csv_fields(line: bytes, delimiter: bytes, quotes: bool) -> list[bytes]:
     end = re.escape(delimiter)
     plain = rb'([^"\r\n%s]*)' % end if quotes else rb"([^\r\n%s]*)" % end
     field = re.compile(
@@ -280,7 +280,7 @@ def decode_csv(
     na_value: str = "",
     select_cols: tuple[int, ...] = (),
 ) -> list[Array]:
-    rows = [_fields(line, raw(field_delim), use_quote_delim) for line in records.flat]
+    rows = [_csv_fields(line, raw(field_delim), use_quote_delim) for line in records.flat]
     rows = [[row[at] for at in select_cols] for row in rows] if select_cols else rows
     if any(len(row) != len(defaults) for row in rows):
         raise InvalidArgumentError(f"a record does not have {len(defaults)} fields")

@@ -96,7 +96,7 @@ def test_a_lookup_may_take_longer_than_a_connection_may(new_store, tmp_path, mon
     monkeypatch.setenv("no_proxy", "*")
     result = store.run("""
         from tfvfs.filesystems._drivers.s3 import options as settings
-        settings._CONNECT_TIMEOUT = 0.3
+        settings.CONNECT_TIMEOUT = 0.3
         endpoint = options["s3"]["endpoint_url"].replace("127.0.0.1", "store.test")
         env = env.with_options("s3", endpoint_url=endpoint, addressing_style="path", retry_budget=0)
         print([env.read_bytes(root + "/f") for _ in range(2)])
@@ -108,12 +108,13 @@ def test_idle_connections_are_bounded_over_all_origins(monkeypatch):
     if not native.is_available():
         pytest.skip("there is no libcurl here")
     monkeypatch.setattr(native, "_IDLE_CONNECTIONS", 4)
-    connections = native.Connections(30, 30)
+    connections = native.Connections(30, 30, tfvfs.filesystems.Stragglers())
     with contextlib.ExitStack() as stack:
         for _ in range(3):
             port = stack.enter_context(servers.bare_server(servers.BareHandler))
             origin = f"http://127.0.0.1:{port}"
-            for reply in [connections.exchange(origin, None, "/", [], ()) for _ in range(3)]:
+            request = native.Prepared(origin, None, "/", [])
+            for reply in [connections.exchange(request, list) for _ in range(3)]:
                 reply.body.close()
         assert [kept for kept, _ in connections._idle].count(origin) == 3
         assert len(connections._idle) == 4

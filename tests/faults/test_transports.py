@@ -132,7 +132,7 @@ def test_a_child_that_ends_leaves_the_parents_connections_alone(s3, native):
         assert env.stats()["schemes"]["s3"]["retries"] == 0
     """)
     assert result.returncode == 0, result.stderr
-    assert s3.proxy.connections - before == 5 * (1 + native)  # None was opened a second time.
+    assert s3.proxy.connections - before == 5  # None was opened a second time.
 
 
 def test_a_program_may_end_in_the_middle_of_its_transfers(s3):
@@ -231,3 +231,38 @@ def test_a_whole_read_that_meets_a_fault_keeps_no_second_copy(s3, fault):
             print(tracemalloc.get_traced_memory()[0] * 2)
     """)
     assert float(result.stdout) < len(data), result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"AWS_REGION": "eu-west-3", "AWS_DEFAULT_REGION": "us-west-2"},
+        {"AWS_DEFAULT_REGION": "us-west-2", "AWS_SESSION_TOKEN": "token"},
+        {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_ENDPOINT_URL_S3": "{endpoint}/"},
+    ],
+)
+def test_a_start_without_botocore_asks_as_botocore_would(counted, variables):
+    endpoint = counted.options["endpoint_url"]
+    variables = {"AWS_ENDPOINT_URL": endpoint} | variables
+    variables = {name: value.format(endpoint=endpoint) for name, value in variables.items()}
+    counted.put("a b+é", b"data")
+    seen = []
+    for first in ("", "import botocore"):
+        counted.proxy.reset()
+        result = counted.run(f"""
+            import contextlib, os, sys
+            {first}
+            os.environ.pop("AWS_DEFAULT_REGION", None)
+            os.environ.update({variables})
+            with contextlib.suppress(tfvfs.StatusError):
+                tfvfs.Env(options={{"s3": {{"native": True}}}}).read_bytes(root + "/a b+é")
+        """)
+        assert result.returncode == 0, result.stderr
+        headers = (request := counted.proxy.requests[0]).headers
+        key, _, region = headers["authorization"].split("Credential=")[1].split("/")[:3]
+        token, agent = headers.get("x-amz-security-token"), headers["user-agent"]
+        seen.append((request.path, headers["host"], key, region, token))
+        assert ("libcurl" in agent) == (not first)
+    assert seen[0] == seen[1]

@@ -65,7 +65,8 @@ def write(tf, prefix, tensors, specs=None):
 def assert_same(ours, theirs):
     theirs = np.array(theirs, object) if isinstance(theirs, bytes) else np.asarray(theirs)
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-    assert ours.flags.writeable and ours.flags.owndata
+    assert ours.flags.writeable
+    assert ours.flags.owndata or ours.base.nbytes <= ours.nbytes + 64  # It is only aligned.
     if ours.dtype == object:
         assert ours.tolist() == theirs.tolist()
     else:

@@ -366,7 +366,7 @@ def test_an_upload_may_stall_for_the_whole_timeout(monkeypatch):
             received.append(len(self.rfile.read(int(self.headers["Content-Length"]))))
             self.answer(200, b"", ETag='"1"')
 
-    monkeypatch.setattr("tfvfs.filesystems._drivers.s3.options._CONNECT_TIMEOUT", 0.2)
+    monkeypatch.setattr("tfvfs.filesystems._drivers.s3.options.CONNECT_TIMEOUT", 0.2)
     received, options = [], {"native": False, "retry_budget": 0, "part_size": 32 * MIB}
     with servers.bare_server(Slow) as port:
         env = tfvfs.Env(options={"s3": {"endpoint_url": f"http://127.0.0.1:{port}", **options}})

@@ -105,3 +105,14 @@ def test_damage_and_a_failed_save_never_load(counted, torch, dcp):
     counted.put(name, bytes(content))
     with pytest.raises(dcp.CheckpointException, match="does not match its checksum"):
         dcp.load(loaded, storage_reader=run.storage_reader())
+
+
+def test_a_file_set_in_the_state_stores_no_secret(new_store, dcp):
+    store = new_store("moto", access_key_id="id", secret_access_key="very secret")
+    store.put("data/a", b"a")
+    run = tfvfs.Run(store.uri("run"), env=store.env)
+    state = {"loader": {"files": tfvfs.FileSet(store.uri("data"), env=store.env)}}
+    dcp.async_save(state, storage_writer=run.storage_writer(1)).result()
+    assert not any(b"very secret" in store.get(key) for key in store.keys())
+    dcp.load(state := {"loader": {"files": None}}, storage_reader=run.storage_reader())
+    assert list(state["loader"]["files"]) == [b"a"]

@@ -107,7 +107,7 @@ def test_pytorch_gets_back_what_it_gave(tmp_path):
         whole, turned, empty = through([tensor, tensor.T, tensor[:0]])
         assert (whole.dtype, turned.shape, empty.shape) == (dtype, tensor.T.shape, tensor[:0].shape)
         assert torch.equal(whole.view(bits), raw)
-        assert torch.equal(turned[0, 1:].view(bits), tensor[1, :1].view(bits))
+        assert torch.equal(turned.T.view(bits), raw)
 
     dense = torch.tensor([[0.0, 1], [2, 0]])
     odd = [dense.to_sparse(), dense.to_sparse_csr(), torch.tensor([1j]).conj(), dense[1, 0]]
@@ -116,6 +116,8 @@ def test_pytorch_gets_back_what_it_gave(tmp_path):
     for old, new in zip(odd, through(odd), strict=True):
         torch.testing.assert_close(new, old, rtol=0, atol=0)
         assert (type(new), new.requires_grad) == (type(old), old.requires_grad)
+    last = torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    assert through(last).stride() == last.stride()
     others = [torch.Size([1]), torch.float16, torch.device("cpu")]
     generator, *same = through([live := torch.Generator().manual_seed(1), *others])
     assert same == others and torch.rand(1, generator=generator) == torch.rand(1, generator=live)
@@ -125,7 +127,13 @@ def test_pytorch_gets_back_what_it_gave(tmp_path):
 def test_jax_gets_back_what_it_gave():
     (jax,) = need("jax")
     arrays = [jax.numpy.ones((2, 3), kind) for kind in ("bfloat16", "int4", "float32", "bool")]
-    state = [*arrays, jax.numpy.asarray(1.0), jax.random.key(1), jax.random.PRNGKey(1)]
+    state = [
+        *arrays,
+        jax.numpy.asarray(1.0),
+        jax.numpy.full(3, 2.0),
+        jax.random.key(1),
+        jax.random.PRNGKey(1),
+    ]
     for old, new in zip(state, through(state), strict=True):
         assert isinstance(new, jax.Array) and jax.typeof(new) == jax.typeof(old)
         assert (new == old).all()

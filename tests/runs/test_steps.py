@@ -247,3 +247,22 @@ def test_a_subclass_keeps_its_labels_when_files_are_selected(tmp_path):
     assert list(chosen) == [(b"c", 2), (b"a", 0)] and list(chosen[[1]]) == [(b"a", 0)]
     with pytest.raises(tfvfs.InvalidArgumentError):
         tfvfs.FileSet(tmp_path)[[True, False, True]]
+
+
+def test_a_step_that_is_a_link_to_another_run_is_never_changed(tmp_path):
+    with tfvfs.Run(tmp_path / "first") as first:
+        first.save(1, state(1))
+    (tmp_path / "second").mkdir()
+    (tmp_path / "second/step-1").symlink_to(tmp_path / "first/step-1")
+    with pytest.raises(tfvfs.AlreadyExistsError), tfvfs.Run(tmp_path / "second", 1) as second:
+        second.save(1, state(2))
+    with second:
+        second.save(2, second.load())
+    assert (first.load()["step"], os.listdir(tmp_path / "second")) == (1, ["step-2"])
+
+
+def test_a_file_in_place_of_the_folder_is_still_a_step(tmp_path):
+    with (run := tfvfs.Run(tmp_path, keep=1)).local_path(1, "w") as path:
+        os.rmdir(path)
+        Path(path).write_text("weights")
+    assert run.steps() == [1] and (tmp_path / "step-1/step-1").read_text() == "weights"

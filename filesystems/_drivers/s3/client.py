@@ -6,22 +6,16 @@ import contextlib
 import dataclasses
 import re
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
-from tfvfs.filesystems import DriverContext
+from tfvfs.filesystems import DriverContext, Stragglers
 from tfvfs.filesystems._drivers.etags import ETags
-from tfvfs.filesystems._drivers.s3 import native
-from tfvfs.filesystems._drivers.s3.credentials import Inherited, aws_variables
 from tfvfs.filesystems._drivers.s3.errors import raise_if_refused, reply_of, translated
 from tfvfs.filesystems._drivers.s3.messages import ON_A_BUCKET, Request, Response, split
-from tfvfs.filesystems._drivers.s3.options import S3Options, create_client, have_changed
+from tfvfs.filesystems._drivers.s3.options import S3Options, have_changed
+from tfvfs.filesystems._drivers.s3.session import Session
 from tfvfs.filesystems._drivers.s3.signing import content_md5
-from tfvfs.filesystems._drivers.s3.through_botocore import BotocoreTransport
 from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
-
-if TYPE_CHECKING:
-    from tfvfs.filesystems._drivers.s3.direct import DirectTransport
 
 ENCRYPTION = "x-amz-server-side-encryption"
 KMS_KEY = f"{ENCRYPTION}-aws-kms-key-id"
@@ -54,7 +48,11 @@ class Client:
     """Makes requests, each a single attempt, and raises StatusErrors. Threads may share it."""
 
     def __init__(
-        self, options: S3Options, count: Callable[[str], object], meet: Callable[[str], object]
+        self,
+        options: S3Options,
+        count: Callable[[str], object],
+        meet: Callable[[str], object],
+        stragglers: Callable[[], Stragglers],
     ) -> None:
         self.options = options
         self._count, self._meet = count, meet
@@ -62,28 +60,37 @@ class Client:
         self._asks_first = False
         self._customer_key = _customer_key(options.sse_customer_key)
         self.etags = ETags()
-        self._variables: dict[str, str] = {}
-        self._inherited: Inherited | None = None
-        self._reset()
+        self._stragglers = stragglers
+        self._session: Session | None = None
+        self._parents: Session | None = None
+        self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
 
     def after_fork(self) -> None:
         """Forgets the connections, without a word to the server: the parent still uses them."""
-        if self._credentials is not None:
-            self._inherited = Inherited.of(self._credentials, self.options.profile)
-        self._reset()
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()  # botocore logs as it starts, and the log may be on S3.
-        self._botocore: BotocoreTransport | None = None
-        self._credentials: Any = None
-        self._direct: DirectTransport | None = None
+        self._parents, self._session = self._session or self._parents, None
+        self._lock = threading.RLock()
 
     def close(self) -> None:
-        clients = self._botocore, self._direct
-        self._reset()
-        for client in clients:
-            if client is not None:
-                client.close()
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
+
+    def can_send_batch(self, path: str) -> bool | None:
+        """None until one request to the bucket has shown its route."""
+        if (direct := self._connect().direct) is None:
+            return False
+        return direct.has_route(path) if direct.has_looked_at(path) else None
+
+    def send_batch(self, requests: Sequence[Request], longest: int) -> list[Response | None]:
+        """GETs, at once. None stands for anything but a success."""
+        if (direct := self._connect().direct) is None:
+            return [None] * len(requests)
+        try:
+            return direct.send_batch(
+                lambda number: self._with_options(requests[number]), len(requests), longest
+            )
+        except Exception as error:
+            raise translated(error) from error
 
     def send(self, request: Request) -> Response:
         """A success, or for a GET "not modified". A request that is refused is sent once more if
@@ -119,11 +126,12 @@ class Client:
                 headers[KMS_KEY] = options.sse_kms_key_id
         return Request(operation, request.path, headers, request.query, request.payload)
 
-    def _exchange(self, request: Request, botocore: BotocoreTransport) -> Response:
-        if (direct := self._direct) is None or (response := direct.send(request)) is None:
+    def _exchange(self, request: Request, session: Session) -> Response:
+        if session.direct is None or (response := session.direct.send(request)) is None:
+            transport = session.botocore()
             self._count(request.operation)
-            response = botocore.send(request)
-            self._meet(_server_of(response))
+            response = transport.send(request)
+        self._meet(_server_of(response))
         raise_if_refused(request, response)
         return response
 
@@ -131,23 +139,23 @@ class Client:
         # A HEAD's refusal gives no reason. 400 is that of an expired token. 403 is common, and a
         # role's credentials are costly to look up.
         if reply_of(error)[1] in ("400", "403"):
-            return reply_of(error)[0] == 400 or not hasattr(self._credentials, "refresh_needed")
+            return reply_of(error)[0] == 400 or not hasattr(self.credentials, "refresh_needed")
         return isinstance(translated(error), UnauthenticatedError)
 
     @property
     def credentials(self) -> object:
         """Another object after each renewal."""
-        return self._credentials
+        return self._session and self._session.credentials
 
-    def _renew(self, used: BotocoreTransport) -> bool:
+    def _renew(self, used: Session) -> bool:
         """Whether there is a client with other credentials than ``used``. botocore itself reads
         the environment and the credentials file only once."""
         if self.options.anonymous or self.options.access_key_id:
             return False
         with self._lock, contextlib.suppress(Exception):  # The refusal is the error to report.
-            if self._botocore is used and have_changed(self.options, self._credentials):
+            if self._session is used and have_changed(self.options, used.credentials):
                 self._start()
-        return self._botocore is not used
+        return self._session is not used
 
     def upload(self, request: Request) -> str | None:
         """PutObject or UploadPart, and the reply's ETag.
@@ -176,33 +184,26 @@ class Client:
         return etag
 
     def endpoint(self) -> str:
-        return str(self._connect().client.meta.endpoint_url)
+        return self._connect().endpoint
 
     def is_amazon(self) -> bool:
         """By the endpoint. Other servers give Amazon's name in their replies."""
         return _AMAZON.fullmatch(self.endpoint()) is not None
 
-    def _connect(self) -> BotocoreTransport:
-        if (started := self._botocore) is not None:
+    def _connect(self) -> Session:
+        if (started := self._session) is not None:
             return started
         with self._lock:
             try:
-                return self._botocore or self._start()
+                return self._session or self._start()
             except Exception as error:
                 raise translated(error) from error
 
-    def _start(self) -> BotocoreTransport:
-        with DriverContext.no_fork():  # Nor could a child finish an import that is under way.
-            from tfvfs.filesystems._drivers.s3.direct import DirectTransport
-
-            variables, self._variables = self._variables, aws_variables()
-            inherited, self._inherited = self._inherited, None
-            provider = inherited if variables == self._variables else None
-            client, self._credentials = create_client(self.options, provider)
-        if self.options.native and native.is_available():
-            self._direct = DirectTransport(client, self._credentials, self._count)
-        self._botocore = started = BotocoreTransport(client)
-        return started
+    def _start(self) -> Session:
+        parents, self._parents = self._parents, None
+        with DriverContext.no_fork():
+            self._session = Session(self.options, self._count, self._stragglers(), parents)
+        return self._session
 
 
 def _server_of(response: Response) -> str:

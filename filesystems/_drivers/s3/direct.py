@@ -3,21 +3,24 @@
 botocore still finds the endpoint, the region, the credentials and the CA bundle. A bucket gets a
 route only after a request of botocore's has succeeded there, and we could reproduce its URL and its
 signature. So proxies, mocks, other signature versions and directory buckets stay with botocore.
+Only settings that are spelt out in full give a route with no such request.
 """
 
 import contextlib
-import itertools
+import dataclasses
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from tfvfs.filesystems import DriverContext, read_up_to
+from tfvfs.filesystems import DriverContext, Stragglers, read_up_to
+from tfvfs.filesystems._drivers.s3.batch import Batch
 from tfvfs.filesystems._drivers.s3.errors import refusal_in
 from tfvfs.filesystems._drivers.s3.messages import Request, Response, split
-from tfvfs.filesystems._drivers.s3.native import Connections, UntrustedError
+from tfvfs.filesystems._drivers.s3.native import Connections, Prepared, UntrustedError
+from tfvfs.filesystems._drivers.s3.options import S3Options
 from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
 
 _LONGEST_REFUSAL = 1 << 20
@@ -25,6 +28,9 @@ _OBSERVED_OPERATIONS = (
     *("GetObject", "HeadObject", "PutObject", "CreateMultipartUpload", "ListObjectsV2"),
 )
 _SIGNED = re.compile(r"AWS4-HMAC-SHA256 Credential=.*/([^/]+)/s3/aws4_request, SignedHeaders=(.*),")
+_PLAIN_BUCKET = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
+# libcurl leaves out the two that are empty.
+_FIXED_HEADERS = ["user-agent: tfvfs libcurl", "accept-encoding: identity", "accept:", "expect:"]
 _ONE_WORD = re.compile(r"[!-~]+")
 # Refusals that botocore may get past, by finding the bucket's region or by signing for itself.
 _REDIRECTS = (301, 302, 307)
@@ -48,17 +54,36 @@ class _Route:
     region: str
 
 
+class _Signer(NamedTuple):
+    """What the requests of one batch share."""
+
+    credentials: Any
+    trust: dict[str | None, object]
+
+
 class DirectTransport:
     """Threads may share it. ``credentials`` is None for a client that does not sign."""
 
-    def __init__(self, client: Any, credentials: Any, count: Callable[[str], object]) -> None:
-        self._credentials = credentials
-        self._count = count
-        config = client.meta.config
-        self._fixed_headers = [f"user-agent: {config.user_agent}", "accept-encoding: identity"]
-        self._fixed_headers += ["accept:", "expect:"]  # libcurl then leaves these out.
-        self._connections = Connections(config.connect_timeout, config.read_timeout)
+    def __init__(
+        self, options: S3Options, count: Callable[[str], object], stragglers: Stragglers
+    ) -> None:
+        self.credentials: Any = None
+        self._count, self._stragglers = count, stragglers
+        self._connections = Connections(options.connect_timeout, options.timeout, stragglers)
         self._routes: dict[str, _Route | None] = {}
+        self._assumed: _Route | None = None
+
+    def assume(self, endpoint: str, ca_bundle: str | None, region: str) -> None:
+        """Gives every bucket with a plain name the route that botocore would."""
+        scheme, _, host = endpoint.removesuffix("/").partition("://")
+        host = host.removesuffix(":443" if scheme == "https" else ":80")
+        self._assumed = _Route(scheme, host, ca_bundle if scheme == "https" else None, "", region)
+
+    def inherit(self, parent: "DirectTransport") -> None:
+        self._routes, self._assumed = dict(parent._routes), parent._assumed
+        self._connections.inherit(parent._connections)
+
+    def learn_from(self, client: Any) -> None:
         for operation in _OBSERVED_OPERATIONS:
             client.meta.events.register(f"before-parameter-build.s3.{operation}", _note_name)
             client.meta.events.register(f"after-call.s3.{operation}", self._learn)
@@ -67,58 +92,96 @@ class DirectTransport:
     def close(self) -> None:
         self._connections.close()
 
-    def send(self, request: Request) -> Response | None:
-        """Whatever the server has answered, or None if botocore has to do it."""
-        (bucket, key), payload = split(request.path), request.payload
-        is_upload = request.operation in ("put_object", "upload_part") and any(payload)
-        if not (is_upload or request.operation == "get_object"):
-            return None
-        route, method, headers = (
-            self._routes.get(bucket),
-            "PUT" if is_upload else "GET",
-            request.headers,
-        )
+    def has_looked_at(self, path: str) -> bool:
+        """Whether it is known if the bucket has a route."""
+        return self._assumed is not None or split(path)[0] in self._routes
+
+    def has_route(self, path: str) -> bool:
+        return self._route_of(split(path)[0]) is not None
+
+    def _route_of(self, bucket: str) -> _Route | None:
+        if bucket not in self._routes and self._assumed and _PLAIN_BUCKET.fullmatch(bucket):
+            self._routes[bucket] = dataclasses.replace(self._assumed, prefix=f"/{bucket}/")
+        return self._routes.get(bucket)
+
+    def _prepared(self, request: Request, signer: "_Signer") -> Prepared | None:
+        (bucket, key), payload, headers = split(request.path), request.payload, request.headers
+        route = self._route_of(bucket)
         if route is None or "expect" in headers or "accept-encoding" in headers:
             return None
-        if not all(map(_ONE_WORD.fullmatch, itertools.chain(*headers.items()))):
+        if (
+            not _ONE_WORD.fullmatch("".join([*headers, *headers.values()]) or "-")
+            or "" in headers.values()
+        ):
             return None
-        target = route.prefix + quote(key, safe="/~") + request.query_text()
+        if request.operation == "list_objects_v2":
+            target = (route.prefix[:-1] or "/") + request.query_text()
+        else:
+            target = route.prefix + quote(key, safe="/~") + request.query_text()
         headers = {**headers, "host": route.host}
-        if self._credentials is not None:
-            credentials = self._credentials.get_frozen_credentials()
+        if (credentials := signer.credentials) is not None:
             headers["x-amz-content-sha256"] = content_sha256(payload)
             headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
             if credentials.token:
                 headers["x-amz-security-token"] = credentials.token
                 if not _ONE_WORD.fullmatch(credentials.token):
                     return None
+            method = "PUT" if payload else "GET"
             headers["authorization"] = authorization(
                 credentials, route.region, method, target, headers
             )
         try:
-            trust = self._connections.trust(route.ca_bundle)
+            if route.ca_bundle not in signer.trust:
+                signer.trust[route.ca_bundle] = self._connections.trust(route.ca_bundle)
         except OSError as error:
             self._leave_to_botocore(bucket, str(error))
             return None
-        lines = [f"{header}: {value}" for header, value in headers.items()] + self._fixed_headers
+        lines = [f"{header}: {value}" for header, value in headers.items()] + _FIXED_HEADERS
         self._count(request.operation)
-        origin = f"{route.scheme}://{route.host}"
+        is_pinned = request.operation == "get_object" and "if-match" in headers
+        origin, trust = f"{route.scheme}://{route.host}", signer.trust[route.ca_bundle]
+        return Prepared(origin, trust, target, lines, tuple(payload), is_pinned)
+
+    def _signer(self) -> "_Signer":
+        return _Signer(self.credentials and self.credentials.get_frozen_credentials(), {})
+
+    def send_batch(
+        self, request: Callable[[int], Request], count: int, longest: int
+    ) -> list[Response | None]:
+        """For GETs whose bodies have up to ``longest`` bytes. None stands for all but a success."""
+        signer = self._signer()
+
+        def prepare(number: int) -> Prepared | None:
+            return self._prepared(request(number), signer)
+
+        return Batch(self._connections, self._stragglers, prepare, count, longest).run()
+
+    def send(self, request: Request) -> Response | None:
+        """Whatever the server has answered, or None if botocore has to do it."""
+        bucket, operation = split(request.path)[0], request.operation
+        is_upload = operation in ("put_object", "upload_part") and any(request.payload)
+        if not (is_upload or operation in ("get_object", "list_objects_v2")):
+            return None
+        if not self._route_of(bucket) or not (prepared := self._prepared(request, self._signer())):
+            return None
         try:
-            reply = self._connections.exchange(origin, trust, target, lines, tuple(payload))
+            reply = self._connections.exchange(prepared, lambda: self._count(operation))
         except UntrustedError as error:  # Python may trust more than the bundle, by truststore.
             self._leave_to_botocore(bucket, str(error))
             return None
-        if reply.status < 300 and not is_upload:
+        if reply.status < 300 and operation == "get_object":
             return Response(reply.status, reply.headers, body=reply.body)
         if reply.status >= 300 and is_upload:  # The server may hang up on the unread body.
             reply.body.drop_connection()
         with contextlib.closing(reply.body):
-            response = Response(
-                reply.status, reply.headers, read_up_to(reply.body, _LONGEST_REFUSAL)
-            )
+            content = read_up_to(reply.body, _LONGEST_REFUSAL)
+            while reply.status < 300 and (more := reply.body.read(_LONGEST_REFUSAL)):
+                content += more
+        response = Response(reply.status, reply.headers, content)
         if reply.status in _REDIRECTS or (
             reply.status >= 400 and refusal_in(response)[1] in _FOR_BOTOCORE
         ):
+            self._assumed = None
             self._routes.pop(bucket, None)
             return None
         return response
@@ -155,12 +218,12 @@ class DirectTransport:
         host = parts.netloc.rpartition("@")[2]
         host = host.removesuffix(":443" if parts.scheme == "https" else ":80")
         region = ""
-        if self._credentials is not None:
+        if self.credentials is not None:
             if not (match := _SIGNED.match(sent["authorization"])):
                 return None
             region, sent = match[1], {**sent, "host": host}
             signed = {name: " ".join(sent[name].split()) for name in match[2].split(";")}
-            credentials = self._credentials.get_frozen_credentials()
+            credentials = self.credentials.get_frozen_credentials()
             target = f"{parts.path}?{parts.query}"
             if authorization(credentials, region, method, target, signed) != sent["authorization"]:
                 return None

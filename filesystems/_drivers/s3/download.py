@@ -2,11 +2,11 @@
 
 import contextlib
 import datetime
-import email.utils
 import functools
 import re
+from collections.abc import Sequence
 
-from tfvfs.filesystems import ALWAYS, Body, Chunk, Condition, FileStatistics, as_body, changed
+from tfvfs.filesystems import ALWAYS, Body, Chunk, Condition, FileStatistics, Read, as_body, changed
 from tfvfs.filesystems._drivers.s3.client import Client
 from tfvfs.filesystems._drivers.s3.errors import lacking, not_s3, reply_of
 from tfvfs.filesystems._drivers.s3.messages import Request, Response
@@ -14,6 +14,8 @@ from tfvfs.status import DataLossError, FailedPreconditionError, StatusError, Un
 
 _SHORTEST_HASH = 16
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_HTTP_DATE = re.compile(r"\w{3}, (\d\d) (\w{3}) (\d{4}) (\d\d:\d\d:\d\d) GMT")
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _AS_STORED = {"accept-encoding": "gzip"}
 
 
@@ -23,7 +25,13 @@ def _seconds(text: str | None) -> int:
     with contextlib.suppress(ValueError, TypeError):
         if text and text[:4].isdigit():
             when = datetime.datetime.fromisoformat(text)
+        elif found := _HTTP_DATE.fullmatch(text or ""):  # The general parser is slow to import.
+            day, month, year, clock = found.groups()
+            month = f"{_MONTHS.index(month) // 3 + 1:02}"
+            when = datetime.datetime.fromisoformat(f"{year}-{month}-{day}T{clock}")
         else:
+            import email.utils
+
             when = email.utils.parsedate_to_datetime(text or "")
         return int(when.replace(tzinfo=when.tzinfo or datetime.UTC).timestamp())
     return 0
@@ -126,6 +134,26 @@ def get(
         body.close()
         raise
     return Chunk(body, stat)
+
+
+def get_batch(client: Client, reads: Sequence[Read]) -> list[Chunk | None]:
+    requests = [
+        _request(path, f"bytes={offset}-{offset + length - 1}", condition)
+        for path, offset, length, condition in reads
+    ]
+    replies = client.send_batch(requests, max((read.length for read in reads), default=0))
+    return [
+        _chunk(client, read, reply) if reply else None
+        for read, reply in zip(reads, replies, strict=True)
+    ]
+
+
+def _chunk(client: Client, read: Read, reply: Response) -> Chunk | None:
+    found, etag = _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "")), reply.etag
+    if not (found and etag and int(found[1]) == read.offset):
+        return None
+    modified = reply.headers.get("last-modified")
+    return Chunk(reply.content, statistics(client, etag, modified, int(found[2])))
 
 
 def _extent(client: Client, path: str, reply: Response) -> tuple[int, int]:

@@ -22,9 +22,12 @@ from tfvfs.filesystems import (
     FileStatistics,
     ObjectStoreDriver,
     Page,
+    Read,
     Writer,
+    as_body,
     changed,
     discard,
+    read_up_to,
     same_version,
 )
 from tfvfs.filesystems._drivers.recent import Recent
@@ -46,6 +49,7 @@ from tfvfs.filesystems._drivers.s3.messages import (
 )
 from tfvfs.filesystems._drivers.s3.multipart import MAX_PART, MIN_PART
 from tfvfs.filesystems._drivers.s3.options import S3Options
+from tfvfs.filesystems._drivers.s3.scouting import Scout, next_page
 from tfvfs.filesystems._drivers.s3.signing import content_md5
 from tfvfs.filesystems._drivers.s3.versions import version_id
 from tfvfs.status import (
@@ -80,7 +84,12 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise InvalidArgumentError(f"part_size must be 5 MiB to 5 GiB, not {self.part_size}")
         if not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {self.timeout}")
-        self._client = Client(self, lambda name: self.context.count_request(name), self._meet)
+        self._client = Client(
+            self,
+            lambda name: self.context.count_request(name),
+            self._meet,
+            lambda: self.context.stragglers(),
+        )
         self._conditions = Conditions(self._client, self._declare)
         self._server = ""
         self._marker_checked = False
@@ -194,6 +203,19 @@ class S3Driver(S3Options, ObjectStoreDriver):
             return page
         return self._list(folder, "", flat, token, limit)
 
+    def walk_page(self, path: str, prefix: str, token: object) -> Page:
+        if prefix or path.partition("/")[0].endswith("--x-s3"):  # Its keys come in any order.
+            return super().walk_page(path, prefix, token)
+
+        def after(name: str) -> Page:
+            page = list_keys(self._client, f"{path}/", "", True, None, 1000, name)
+            while not page.entries and page.token is not None:
+                page = list_keys(self._client, f"{path}/", "", True, page.token, 1000)
+            return page
+
+        plain = functools.partial(super().walk_page, path, "")
+        return next_page(token if isinstance(token, Scout) else None, plain, after)
+
     def _list(self, folder: str, prefix: str, flat: bool, token: object, limit: int) -> Page:
         return list_keys(self._client, folder, prefix, flat, token, limit)
 
@@ -212,6 +234,19 @@ class S3Driver(S3Options, ObjectStoreDriver):
         except (NotFoundError, PermissionDeniedError) as error:  # Old ones have their own rights.
             self._older.pop(key, None)
             raise changed() from error
+
+    def read_batch(self, reads: Sequence[Read]) -> Sequence[Chunk | None]:
+        if len(reads) < 2:  # A read by itself has the retries.
+            return [None] * len(reads)
+        if self._client.can_send_batch(reads[0].path) is None:  # A first read shows the route.
+            if (first := self.get(*reads[0])) and first.stat:
+                size = min(reads[0].length, first.stat.length)
+                with contextlib.closing(as_body(first.data)) as body:
+                    first = Chunk(read_up_to(body, size), first.stat)
+            return [first, *download.get_batch(self._client, reads[1:])]
+        if not self._client.can_send_batch(reads[0].path):
+            raise UnimplementedError("botocore sends one request at a time")
+        return download.get_batch(self._client, reads)
 
     def checks_transfers(self) -> bool | Literal["uploads"]:
         return (

@@ -1,4 +1,4 @@
-/* One HTTP connection on the system's libcurl, which the calling thread drives without the GIL.
+/* HTTP connections on the system's libcurl. The calling thread drives one or many, without the GIL.
  *
  * libcurl is opened at run time, so building this needs none of its headers. It speaks HTTP and
  * TLS, and checks the certificate and the host name. Its only thread lasts for one lookup of a
@@ -29,7 +29,7 @@ enum {
   OPT_SOCKOPTFUNCTION = 20148, OPT_SOCKOPTDATA = 10149, OPT_CONNECTTIMEOUT_MS = 156,
   OPT_CLOSESOCKETFUNCTION = 20208, OPT_CLOSESOCKETDATA = 10209, OPT_TCP_KEEPALIVE = 213,
   OPT_PATH_AS_IS = 234, OPT_UPLOAD_BUFFERSIZE = 280, OPT_SSLVERSION = 32, OPT_QUICK_EXIT = 322,
-  INFO_ACTIVESOCKET = 0x500000 + 44,
+  OPT_DNS_SHUFFLE_ADDRESSES = 275, INFO_ACTIVESOCKET = 0x500000 + 44, INFO_REQUEST_SIZE = 0x200000 + 12,
   MULTI_MAXCONNECTS = 6, HTTP_1_1 = 2, TLS_1_2_OR_LATER = 6, GLOBAL_ALL = 3,
   E_OUT_OF_MEMORY = 27, E_SSL_CACERT_BADFILE = 77, SSL_CTRL_SET_VERIFY_CERT_STORE = 106,
 };
@@ -78,6 +78,7 @@ typedef struct {
   Py_buffer *pieces;
   Py_ssize_t piece_count, piece, sent_of_piece;
   unsigned long long moved;
+  double sent_at, heard_at;  /* When the request left, and when the last of its reply came. */
   bool busy, started, has_head, done;
   int result;
   char error[256];
@@ -200,26 +201,38 @@ static int on_tls(void *easy, void *context, void *store) {
                                                                              : E_SSL_CACERT_BADFILE;
 }
 
+/* Does what can be done without waiting. False at the exit. */
+static bool step(Connection *self) {
+  unsigned long long before = self->moved;
+  int running = 0, queued;
+  long sent = 0;
+  if (!enter()) return false;
+  lib.curl_multi_perform(self->multi, &running);
+  if (!self->sent_at && !lib.curl_easy_getinfo(self->easy, INFO_REQUEST_SIZE, &sent) && sent)
+    self->sent_at = now();
+  if (!running) {
+    Message *message = lib.curl_multi_info_read(self->multi, &queued);
+    self->result = message ? message->data.result : E_OUT_OF_MEMORY;
+    self->done = true;
+    /* Of two sockets that raced to connect, the last one to be opened need not have won. */
+    int active = -1;
+    lib.curl_easy_getinfo(self->easy, INFO_ACTIVESOCKET, &active);
+    if (active >= 0) self->socket = active;
+  }
+  threads_inside--;
+  if (self->moved != before) self->heard_at = now();
+  return true;
+}
+
 /* Runs the transfer until the target is full, or without one until the head is there. */
 static void drive(Connection *self, double seconds) {
   bool for_head = !self->room;
   self->busy = true;
   Py_BEGIN_ALLOW_THREADS
   double deadline = now() + seconds;
-  while (!self->done && enter()) {
+  while (!self->done) {
     unsigned long long before = self->moved;
-    int running = 0, queued;
-    lib.curl_multi_perform(self->multi, &running);
-    if (!running) {
-      Message *message = lib.curl_multi_info_read(self->multi, &queued);
-      self->result = message ? message->data.result : E_OUT_OF_MEMORY;
-      self->done = true;
-      /* Of two sockets that raced to connect, the last one to be opened need not have won. */
-      int active = -1;
-      lib.curl_easy_getinfo(self->easy, INFO_ACTIVESOCKET, &active);
-      if (active >= 0) self->socket = active;
-    }
-    threads_inside--;
+    if (!step(self)) break;
     bool idle = self->moved == before;
     /* A small body that is there already comes with its head, for one release of the GIL. */
     bool enough = for_head ? self->has_head && (idle || self->surplus.end >= READ_WITH_HEAD)
@@ -230,6 +243,35 @@ static void drive(Connection *self, double seconds) {
   }
   Py_END_ALLOW_THREADS
   self->busy = false;
+}
+
+static bool has_enough(Connection *self, size_t longest) {
+  return self->done || (self->has_head && self->surplus.end >= longest);
+}
+
+/* Runs them all until one has enough. A connection that is still being made may wait for a name or
+ * for another socket than the one we know, so it is looked at again after a short time. */
+static void drive_all(Connection **all, struct pollfd *polled, size_t count, size_t longest,
+                      double seconds) {
+  double deadline = now() + seconds;
+  for (int pause = 0;;) {
+    for (size_t i = 0; i < count; i++) polled[i] = (struct pollfd){all[i]->socket, POLLIN, 0};
+    bool quiet = poll(polled, count, pause) <= 0 && pause, enough = false, connecting = false;
+    for (size_t i = 0; i < count; i++) {
+      Connection *one = all[i];
+      bool due = polled[i].revents || quiet || !one->sent_at || one->socket < 0;
+      while (due && !has_enough(one, longest)) {
+        unsigned long long before = one->moved;
+        if (!step(one)) return;
+        due = one->moved != before;
+      }
+      enough |= has_enough(one, longest);
+      connecting |= !one->sent_at || one->socket < 0;
+    }
+    double left = deadline - now();
+    if (enough || left <= 0) return;
+    pause = connecting ? 2 : (int)(left * 1000) + 1;
+  }
 }
 
 static PyObject *failure(Connection *self) {
@@ -269,6 +311,7 @@ static void end_transfer(Connection *self) {
   self->headers = self->pieces = NULL;
   self->head.end = self->surplus.start = self->surplus.end = 0;
   self->started = self->has_head = self->done = false;
+  self->sent_at = self->heard_at = 0;
   self->result = self->piece = self->sent_of_piece = self->moved = self->error[0] = 0;
 }
 
@@ -357,6 +400,19 @@ static PyObject *moved(Connection *self, PyObject *unused) {
   return PyLong_FromUnsignedLongLong(self->moved);
 }
 
+static PyObject *waited(Connection *self, PyObject *unused) {
+  double end = self->done ? self->heard_at : now();
+  return PyFloat_FromDouble(self->sent_at && end > self->sent_at ? end - self->sent_at : 0);
+}
+
+static PyObject *whole(Connection *self, PyObject *unused) {
+  if (!usable(self, true)) return NULL;
+  if (!self->done || self->result || !self->has_head) Py_RETURN_NONE;
+  Queue *body = &self->surplus;
+  return Py_BuildValue("NN", PyUnicode_DecodeLatin1(self->head.data, self->head.end, NULL),
+                       PyBytes_FromStringAndSize(body->data, body->end));
+}
+
 static PyObject *finish(Connection *self, PyObject *unused) {
   if (self->owner == getpid()) {
     if (!usable(self, self->started)) return NULL;
@@ -397,6 +453,7 @@ static PyObject *new_connection(PyTypeObject *type, PyObject *arguments, PyObjec
     Py_DECREF(self);
     return PyErr_Format(PyExc_ConnectionError, "libcurl could not set up a connection");
   }
+  SET(DNS_SHUFFLE_ADDRESSES, 1L);  /* So connections spread over the addresses of a name. */
   SET(QUICK_EXIT, 1L);  /* Giving up does not wait for the lookup of a name. */
   return (PyObject *)self;
 }
@@ -415,6 +472,41 @@ static void free_connection(Connection *self) {
   Py_XDECREF(self->trust);
   PyObject_Free(self);
   Py_DECREF(type);
+}
+
+static PyObject *wait_for_any(PyObject *module, PyObject *arguments) {
+  PyObject *list, *ready = NULL;
+  Py_ssize_t longest, count, taken = 0;
+  double seconds;
+  if (!PyArg_ParseTuple(arguments, "O!nd", &PyList_Type, &list, &longest, &seconds)) return NULL;
+  Connection **all = calloc((count = PyList_Size(list)) + 1, sizeof *all);
+  struct pollfd *polled = calloc(count + 1, sizeof *polled);
+  if (!all || !polled) PyErr_NoMemory();
+  while (all && polled && taken < count) {
+    PyObject *one = PyList_GetItem(list, taken);
+    if (PyType_GetSlot(Py_TYPE(one), Py_tp_dealloc) != (void *)free_connection) {
+      PyErr_SetString(PyExc_TypeError, "wait takes connections");
+      break;
+    }
+    if (!usable((Connection *)one, true)) break;
+    all[taken] = (Connection *)Py_NewRef(one);
+    all[taken++]->busy = true;
+  }
+  if (!PyErr_Occurred()) {
+    Py_BEGIN_ALLOW_THREADS
+    drive_all(all, polled, count, longest, seconds);
+    Py_END_ALLOW_THREADS
+    ready = PyList_New(0);
+  }
+  for (Py_ssize_t i = 0; i < taken; i++) {
+    all[i]->busy = false;
+    if (ready && has_enough(all[i], longest) && PyList_Append(ready, (PyObject *)all[i]))
+      Py_CLEAR(ready);
+    Py_DECREF(all[i]);
+  }
+  free(all);
+  free(polled);
+  return ready;
 }
 
 static void free_trust(PyObject *capsule) {
@@ -465,6 +557,8 @@ static PyMethodDef methods[] = {
     {"read", (PyCFunction)read_bytes, METH_VARARGS},
     {"read_into", (PyCFunction)read_into, METH_VARARGS},
     {"moved", (PyCFunction)moved, METH_NOARGS},
+    {"waited", (PyCFunction)waited, METH_NOARGS},
+    {"whole", (PyCFunction)whole, METH_NOARGS},
     {"finish", (PyCFunction)finish, METH_NOARGS},
     {NULL},
 };
@@ -473,7 +567,8 @@ static PyType_Slot slots[] = {
 };
 static PyType_Spec spec = {"libcurl.Connection", sizeof(Connection), 0, Py_TPFLAGS_DEFAULT, slots};
 static PyMethodDef functions[] = {
-    {"load", load, METH_VARARGS}, {"load_trust", load_trust, METH_VARARGS}, {NULL},
+    {"load", load, METH_VARARGS}, {"load_trust", load_trust, METH_VARARGS},
+    {"wait", wait_for_any, METH_VARARGS}, {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "libcurl", NULL, -1, functions};
 

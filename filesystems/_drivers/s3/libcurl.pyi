@@ -6,6 +6,9 @@ def load(name: str, /) -> str:
 def load_trust(path: bytes, /) -> object:
     """Parses a CA bundle, for any number of connections."""
 
+def wait(connections: list[Connection], longest: int, seconds: float, /) -> list[Connection]:
+    """Runs them all, and gives those that have ended, or have their head and ``longest`` bytes."""
+
 class Connection:
     """One thread uses it at a time. A call that waits gives None if nothing came in ``seconds``."""
 
@@ -19,5 +22,9 @@ class Connection:
     def read_into(self, view: memoryview, seconds: float, /) -> int | None: ...
     def moved(self) -> int:
         """The bytes that were sent and received since ``start``."""
+    def waited(self) -> float:
+        """The seconds from the sending of the request to the end of its reply, or to now."""
+    def whole(self) -> tuple[str, bytes] | None:
+        """The head and the body of a reply that ``wait`` has seen to its end without a failure."""
     def finish(self) -> None:
         """Ends the request. The connection stays open if the whole reply has arrived."""

@@ -11,7 +11,7 @@ from tfvfs.status import DataLossError, NotFoundError
 
 
 def list_keys(
-    client: Client, folder: str, prefix: str, flat: bool, token: object, limit: int
+    client: Client, folder: str, prefix: str, flat: bool, token: object, limit: int, after: str = ""
 ) -> Page:
     """As ``ObjectStoreDriver.list_objects``."""
     start = split(folder)[1]
@@ -20,6 +20,8 @@ def list_keys(
         query["delimiter"] = "/"
     if token:
         query["continuation-token"] = str(token)
+    if after:
+        query["start-after"] = start + after
     query["encoding-type"] = "url"
     try:
         page = client.send(Request("list_objects_v2", folder, query=query)).document()
@@ -46,5 +48,5 @@ def list_keys(
             stat = statistics(client, etag, item.findtext("LastModified"), int(size))
         entries.append(Entry(decode(field(item, "Key"))[len(start) :], stat=stat))
     if client.etags.count_constant() != constant:  # Earlier entries may have that ETag.
-        return list_keys(client, folder, prefix, flat, token, limit)
+        return list_keys(client, folder, prefix, flat, token, limit, after)
     return Page(entries, following)

@@ -9,7 +9,7 @@ from tfvfs.filesystems import DriverContext
 from tfvfs.filesystems._drivers.proxies import avoid_system_proxies
 from tfvfs.filesystems._drivers.s3.adjustments import adjust
 
-_CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
+CONNECT_TIMEOUT = 4.0  # With the retry budget of 10 s, a dead endpoint fails within 15 s.
 _CONNECTIONS = 64
 
 
@@ -37,6 +37,10 @@ class S3Options:
     timeout: float = 20.0
     native: bool = True
     checksums: bool = True
+
+    @property
+    def connect_timeout(self) -> float:
+        return min(self.timeout, CONNECT_TIMEOUT)
 
 
 def _is_on(variable: str) -> bool:
@@ -79,7 +83,7 @@ def create_client(options: S3Options, provider: object = None) -> tuple[Any, Any
         s3["addressing_style"] = options.addressing_style
     settings: dict[str, Any] = {
         "retries": {"total_max_attempts": 1, "mode": "standard"},
-        "connect_timeout": min(options.timeout, _CONNECT_TIMEOUT),
+        "connect_timeout": options.connect_timeout,
         "read_timeout": options.timeout,
         "max_pool_connections": _CONNECTIONS,
         "tcp_keepalive": True,
@@ -136,7 +140,7 @@ def have_changed(options: S3Options, credentials: Any) -> bool:
     found = botocore.session.Session(profile=options.profile).get_credentials()
     if found is None or credentials is None or hasattr(found, "refresh_needed"):
         return found is not None
-    return bool(found.get_frozen_credentials() != credentials.get_frozen_credentials())
+    return found.get_frozen_credentials()[:3] != credentials.get_frozen_credentials()[:3]  # type: ignore[no-any-return]
 
 
 def _parse_timestamp(text: str) -> object:
