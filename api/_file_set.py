@@ -113,7 +113,7 @@ class FileSet(Sequence[bytes]):
         """The samples with these indices, in this order. ``files[[3, 1]]`` is the same."""
         chosen, count = array("q"), len(self)
         for index in getattr(indices, "tolist", lambda: indices)():
-            if isinstance(index, bool) or not isinstance(index, SupportsIndex):
+            if isinstance(index, bool) or not hasattr(index, "__index__"):
                 raise InvalidArgumentError(f"a FileSet selects by whole numbers, not by {index!r}")
             if not -count <= (index := operator.index(index)) < count:
                 raise IndexError(f"there is no file {index} in a FileSet of {count}")
@@ -223,7 +223,7 @@ def _picked(numbers: Sequence[int], index: slice | Sequence[int]) -> Sequence[in
 
 def _plain_key(key: Any) -> Any:
     """An integer of NumPy or PyTorch as an int. A subclass may have keys of any other kind."""
-    if isinstance(key, SupportsIndex) and not isinstance(key, int):
+    if not isinstance(key, int) and isinstance(key, SupportsIndex):
         with contextlib.suppress(TypeError):
             return operator.index(key)
     return key

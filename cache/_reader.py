@@ -198,9 +198,9 @@ class CachedReader(Reader):
         start = index * BLOCK_SIZE
         # A random read of a cached block needs no cursor.
         if not 0 <= index - self._next_index <= self._reach:
-            if (block := self._store.get(self._name, self._signature, index)) is not None:
+            if (block := self._store.get(self._name, self._signature, index, True)) is not None:
                 self._count_hit()
-                return start, block
+                return (start if len(block) <= BLOCK_SIZE else 0), block
             if offset + size > start + BLOCK_SIZE:  # One request for both blocks.
                 return offset, self.read(offset, size)
         if offset >= self.stat.length:

@@ -150,7 +150,10 @@ class BlockStore:
             self._file(name, signature)
             return False
 
-    def get(self, name: Hashable, signature: Hashable, index: int) -> Block | None:
+    def get(
+        self, name: Hashable, signature: Hashable, index: int, or_more: bool = False
+    ) -> Block | None:
+        """With ``or_more``, a result that is longer than a block starts where the file does."""
         with self._lock:
             try:
                 entry = self._files[name].held[signature][index]
@@ -162,6 +165,8 @@ class BlockStore:
             self._order.move_to_end(entry)
             entry.last_used, entry.readmissions = next(self._ticks), 0
             if len(entry.data) <= (size := self.block_size):
+                return entry.data
+            if or_more and not entry.indices.start and type(entry.data) is bytes:
                 return entry.data
             start = (index - entry.indices.start) * size
             return memoryview(entry.data)[start : start + size]

@@ -229,3 +229,29 @@ def test_an_etag_of_an_unknown_make_counts_together_with_the_time(tmp_path):
         assert tfvfs.FileSet("g://d", env=env)[0] == by_local_path(env, "g://d/f") == content
         env.sync("g://d", tmp_path / "copy")
         assert (tmp_path / "copy/f").read_bytes() == content
+
+
+@pytest.mark.parametrize("mishap", [None, "damaged", "ignored", "refused", "another server"])
+def test_under_tls_a_part_has_a_crc_only_while_the_server_checks_it(new_store, mishap):
+    store, crc = new_store("minio", proxied=True, tls=True, native=True), "x-amz-checksum-crc32c"
+
+    def damage(request):
+        request.body = b"?" + request.body[1:]
+
+    def without(name):
+        return lambda status, headers, body: (status, {**headers, name: "other"}, body)
+
+    faults = {"damaged": {"before": damage}, "ignored": {"rewrite": without(crc)}}
+    faults["refused"] = {"status": 501, "code": "NotImplemented"}
+    if mishap in faults:
+        store.proxy.inject(lambda request: crc in request.headers, times=9, **faults[mishap])
+    elif mishap:
+        store.proxy.inject(rewrite=without("server"), times=99)
+    env = store.new_env(native=True, part_size=5 << 20)
+    for content in (bytes([number]) * (11 << 20) for number in range(3)):
+        store.proxy.requests.clear()
+        env.write_bytes(store.uri("f"), content)
+        assert store.get("f") == content
+    parts = [one.headers for one in store.proxy.requests if "partNumber" in one.path]
+    assert {crc in headers for headers in parts} == {mishap is None}
+    assert all((one["x-amz-content-sha256"] == "UNSIGNED-PAYLOAD") == (crc in one) for one in parts)

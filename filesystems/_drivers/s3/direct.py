@@ -21,7 +21,7 @@ from tfvfs.filesystems._drivers.s3.errors import refusal_in
 from tfvfs.filesystems._drivers.s3.messages import Request, Response, split
 from tfvfs.filesystems._drivers.s3.native import Connections, Prepared, UntrustedError
 from tfvfs.filesystems._drivers.s3.options import S3Options
-from tfvfs.filesystems._drivers.s3.signing import authorization, content_sha256
+from tfvfs.filesystems._drivers.s3.signing import authorization, content_crc32c, content_sha256
 
 _LONGEST_REFUSAL = 1 << 20
 _OBSERVED_OPERATIONS = (
@@ -41,6 +41,9 @@ _FOR_BOTOCORE = (
     "RequestTimeTooSkewed",
     "SignatureDoesNotMatch",
 )
+# Others may ignore a part's CRC, or want it again when the upload is completed, as Garage does.
+_SERVERS_WITH_CRCS = ("AmazonS3", "MinIO")
+_CRC = "x-amz-checksum-crc32c"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,7 @@ class DirectTransport:
         self._connections = Connections(options.connect_timeout, options.timeout, stragglers)
         self._routes: dict[str, _Route | None] = {}
         self._assumed: _Route | None = None
+        self._takes_crcs: dict[str, bool] = {}
 
     def assume(self, endpoint: str, ca_bundle: str | None, region: str) -> None:
         """Gives every bucket with a plain name the route that botocore would."""
@@ -120,7 +124,9 @@ class DirectTransport:
             target = route.prefix + quote(key, safe="/~") + request.query_text()
         headers = {**headers, "host": route.host}
         if (credentials := signer.credentials) is not None:
-            headers["x-amz-content-sha256"] = content_sha256(payload)
+            headers["x-amz-content-sha256"] = (
+                "UNSIGNED-PAYLOAD" if _CRC in headers else content_sha256(payload)
+            )
             headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
             if credentials.token:
                 headers["x-amz-security-token"] = credentials.token
@@ -158,6 +164,22 @@ class DirectTransport:
 
     def send(self, request: Request) -> Response | None:
         """Whatever the server has answered, or None if botocore has to do it."""
+        route = self._route_of(bucket := split(request.path)[0])
+        is_a_part = request.operation == "upload_part"
+        if is_a_part and route and route.ca_bundle and self._takes_crcs.get(bucket):
+            # Under TLS a CRC will do for the SHA-256, if the server shows that it has checked it.
+            crc = content_crc32c(request.payload)
+            response = self._send(
+                dataclasses.replace(request, headers={**request.headers, _CRC: crc})
+            )
+            if response is None or response.status not in (200, 400, 403, 501):
+                return response
+            if response.status == 200 and response.headers.get(_CRC) == crc:
+                return response
+            self._takes_crcs[bucket] = False
+        return self._send(request)
+
+    def _send(self, request: Request) -> Response | None:
         bucket, operation = split(request.path)[0], request.operation
         is_upload = operation in ("put_object", "upload_part") and any(request.payload)
         if not (is_upload or operation in ("get_object", "list_objects_v2")):
@@ -169,6 +191,7 @@ class DirectTransport:
         except UntrustedError as error:  # Python may trust more than the bundle, by truststore.
             self._leave_to_botocore(bucket, str(error))
             return None
+        self._takes_crcs.setdefault(bucket, reply.headers.get("server") in _SERVERS_WITH_CRCS)
         if reply.status < 300 and operation == "get_object":
             return Response(reply.status, reply.headers, body=reply.body)
         if reply.status >= 300 and is_upload:  # The server may hang up on the unread body.

@@ -38,6 +38,7 @@ TURN_SECONDS = 0.25  # A call into libcurl ends after this long, so that Ctrl-C 
 _LEAST_PROGRESS = 1024  # Before the reply's body, fewer bytes than this count as silence.
 _LONGEST_READ = 16 << 20
 _WANTED = r"content-\w+|transfer-encoding|etag|last-modified|server|access-control-allow-headers"
+_WANTED += "|x-amz-checksum-crc32c"
 _HEADER = re.compile(rf"\n({_WANTED}):[ \t]*([^\r\n]*)", re.I)
 
 

@@ -20,6 +20,15 @@ def content_md5(pieces: Iterable[bytes | memoryview]) -> str:
     return base64.b64encode(digest.digest()).decode()
 
 
+def content_crc32c(pieces: Iterable[bytes | memoryview]) -> str:
+    from crc32c import crc32c
+
+    value = 0
+    for piece in pieces:
+        value = crc32c(piece, value)
+    return base64.b64encode(value.to_bytes(4, "big")).decode()
+
+
 def content_sha256(pieces: Iterable[bytes | memoryview]) -> str:
     digest = hashlib.sha256()
     for piece in pieces:
