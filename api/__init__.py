@@ -151,9 +151,15 @@ if TYPE_CHECKING:
         serialize_example,
         serialize_sequence_example,
     )
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("tfvfs")
         # The formats need NumPy and protobuf, so they come in on first use.
         if name not in __all__:
             raise AttributeError(f"module 'tfvfs' has no attribute {name!r}")

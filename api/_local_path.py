@@ -77,7 +77,12 @@ def local_path(
 
 
 def _name_of(uri: str) -> str:
-    name = split_uri(uri)[1].rstrip("/").rpartition("/")[2]
+    scheme, path = split_uri(uri)
+    if scheme in ("http", "https") and "?" in path:
+        from urllib.parse import unquote
+
+        path = unquote(path.partition("?")[0]).replace("\0", "")
+    name = path.rstrip("/").rpartition("/")[2]
     return name if name not in ("", ".", "..") else "root"
 
 

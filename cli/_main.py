@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from tfvfs.cli._commands.cache import cache
+from tfvfs.cli._commands.completion import completion
 from tfvfs.cli._commands.conformance import conformance
 from tfvfs.cli._commands.copying import cp, mv
 from tfvfs.cli._commands.files import cat, mkdir, rm
@@ -83,6 +84,7 @@ for _command in (
     *(cache, conformance, plugins),
 ):
     group.add_command(_equipped(_command))
+group.add_command(completion)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -1,14 +1,24 @@
 """What commands take: names, and the options that go before or after any command."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tfvfs._system import paths, split_uri
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import InvalidArgumentError, NotFoundError
+from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_COMPLETIONS = 5000
 
 
 class _Name(click.ParamType):  # type: ignore[type-arg, unused-ignore]
@@ -20,8 +30,38 @@ class _Name(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail('a name is empty; the working directory is ".".', param, ctx)
         return value
 
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        if "://" not in incomplete:
+            return [CompletionItem(incomplete, type="file")]
+        folder, names = incomplete[: incomplete.rindex("/") + 1], []
+        with contextlib.suppress(StatusError, click.UsageError):
+            env = configured_env(ctx, {"uri": incomplete})
+            if is_all_buckets(env, folder):
+                names = [f"{name}/" for name in env.bucket_names(folder)]
+            else:
+                entries = itertools.islice(env.scan(folder, stats=False), _MOST_COMPLETIONS)
+                names = [entry.name + "/" * entry.is_directory for entry in entries]
+        uris = (folder + name for name in names if name.isprintable())
+        return [CompletionItem(uri) for uri in uris if uri.startswith(incomplete)]
+
 
 NAME = _Name()
+ONLY_LONG_HELP = {"help_option_names": ["--help"]}
+"""For a command whose -h is for sizes."""
+
+
+def filter_options(command: F) -> F:
+    for name, text in (("exclude", "Leave these alone."), ("include", "Take only these files.")):
+        command = click.option(f"--{name}", multiple=True, metavar="PATTERN", help=text)(command)
+    return command
+
+
+def is_all_buckets(env: Env, uri: str) -> bool:
+    return uri.endswith("://") and not split_uri(uri)[1] and env.capabilities(uri).buckets
 
 
 def without_view(value: object) -> object:
@@ -50,6 +90,8 @@ def env_options() -> list[click.Parameter]:
             metavar="[SCHEME.]KEY=VALUE",
             help="Set an option of that scheme, or of those in the command's URIs.",
         ),
+        option(["--profile"], metavar="NAME", help="Use this profile of AWS's for S3."),
+        option(["--endpoint-url"], metavar="URL", help="Use this server for S3."),
         click.Option(
             ["--stats"],
             is_flag=True,
@@ -65,6 +107,9 @@ def configured_env(context: click.Context, arguments: Mapping[str, object]) -> E
     for plugin in context.meta.get("tfvfs.plugin", ()):
         env.load_plugin(plugin)
     schemes = list(dict.fromkeys(_schemes([v for k, v in arguments.items() if k != "scheduler"])))
+    for key in ("profile", "endpoint_url"):
+        for value in context.meta.get(f"tfvfs.{key}", ())[-1:]:
+            env.set_configuration("s3", key, value)
     for setting in context.meta.get("tfvfs.option", ()):
         _apply(env, setting, schemes)
     return env

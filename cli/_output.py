@@ -12,7 +12,7 @@ import click
 
 from tfvfs._system import redact
 from tfvfs.plugins import Env
-from tfvfs.status import StatusError
+from tfvfs.status import NotFoundError, StatusError
 
 # One long name should not push every other row off the screen.
 _MAX_PADDING = 80
@@ -74,6 +74,7 @@ def _plain(value: object) -> object:
 
 
 FAILED = 1
+_NO_PATTERNS = "operands are not patterns, so name the folder, with --include where it is offered"
 
 
 def say(message: str) -> None:
@@ -81,6 +82,8 @@ def say(message: str) -> None:
 
 
 def described(error: StatusError | MemoryError) -> str:
+    if isinstance(error, NotFoundError) and "*" in str(error.filename or ""):
+        return f"{error.code.name}: {error.message}; {_NO_PATTERNS}"
     if isinstance(error, StatusError):
         return f"{error.code.name}: {error.message}"
     return "RESOURCE_EXHAUSTED: out of memory"
@@ -177,17 +180,22 @@ class Progress:
 
 def stats_lines(stats: Mapping[str, Any]) -> Iterator[str]:
     cache = stats["cache"]
-    blocks = {name: count for name, count in cache.items() if not name.endswith("bytes")}
-    held = f"{byte_size(int(cache['bytes']))} of {byte_size(int(cache['max_bytes']))}"
-    yield f"cache: {held}; blocks: {_counts(blocks)}"
+    blocks = {name: count for name, count in cache.items() if count and not name.endswith("bytes")}
+    if int(cache["max_bytes"]) and cache["bytes"]:
+        held = f"{byte_size(int(cache['bytes']))} of {byte_size(int(cache['max_bytes']))}"
+        yield f"cache: {held}; blocks: {_counts(blocks)}"
+    elif cache["hits"] or cache["disk_hits"]:
+        yield f"cache: blocks: {_counts(blocks)}"
+    if not any(scheme["calls"] for scheme in stats["schemes"].values()):
+        yield "no requests were made"
     for name, scheme in stats["schemes"].items():
         if not scheme["calls"]:  # Local and memory files are not counted.
             continue
-        yield (
-            f"{name}: {counted(int(sum(scheme['requests'].values())), 'request')}, "
-            f"{byte_size(int(scheme['bytes_read']))} read, "
-            f"{byte_size(int(scheme['bytes_written']))} written, {scheme['retries']:,.0f} retried"
-        )
+        facts = [counted(int(sum(scheme["requests"].values())), "request")]
+        for way in ("read", "written"):
+            facts += [f"{byte_size(int(n))} {way}"] if (n := scheme[f"bytes_{way}"]) else []
+        facts += [f"{scheme['retries']:,.0f} retried"] * bool(scheme["retries"])
+        yield f"{name}: {', '.join(facts)}"
         twice = f"; {scheme['sent_twice']:,.0f} late reads sent twice" * bool(scheme["sent_twice"])
         yield f"  waited {scheme['wait_seconds']:.2f} s for the store{twice}"
         for title in ("requests", "errors"):

@@ -1,10 +1,10 @@
 """Client: every operation of the filesystem contract, on any URI. ``Env`` supplies the schemes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
-from tfvfs._system import Uri, layouts, parallel_map, paths, redact, uri_text
+from tfvfs._system import Uri, layouts, parallel_map, paths, patterns, redact, uri_text
 from tfvfs.filesystems._contract.batches import open_many, read_versions
 from tfvfs.filesystems._contract.fetching import RemoteFile
 from tfvfs.filesystems._contract.filesystem import FileSystem
@@ -26,7 +26,7 @@ from tfvfs.filesystems._folders.statting import stat_many
 from tfvfs.filesystems._folders.syncing import Sync, SyncReport
 from tfvfs.filesystems._folders.tidying import sweep_up, tidy
 from tfvfs.filesystems._toolkit import BytesReader
-from tfvfs.status import InvalidArgumentError, NotFoundError, StatusError
+from tfvfs.status import InvalidArgumentError, IsDirectoryError, NotFoundError, StatusError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -71,6 +71,12 @@ class Client:
         with filesystem.operation("identify", f"{paths.scheme_name(scheme)}://"):
             return filesystem.backend.facts.store_id()
 
+    def bucket_names(self, scheme: str) -> list[str]:
+        """The sorted names of your buckets. UNIMPLEMENTED if the driver cannot list them."""
+        filesystem = self._filesystem(uri := f"{paths.scheme_name(scheme)}://")
+        with filesystem.operation("list", uri):
+            return filesystem.backend.facts.bucket_names()
+
     def needs_directories(self, uri: Uri) -> bool:
         """Whether a file can be written there only once its directory exists."""
         return self._route(uri)[0].guards.strict
@@ -86,13 +92,44 @@ class Client:
         errors: str | None = None,
         newline: str | None = None,
         follow: bool = False,
+        version: FileStatistics | None = None,
+        attributes: Mapping[str, str] | None = None,
     ) -> IO[Any]:
         """An ``io`` object. Modes are r, w, a and x, with b for bytes; text is UTF-8 by default.
 
         A reader keeps the version that it opened, unless it is to ``follow`` a growing file.
-        "w" and "x" publish at ``close``, all or nothing.
+        With ``version``, it is that one, as for ``open_version`` with ``or_older``. A binary reader
+        pickles as its version and its position.
+
+        "w" and "x" publish at ``close``, all or nothing. ``attributes`` gives the file a
+        "content-type", "content-encoding", "content-language", "content-disposition",
+        "cache-control", "storage-class" or any "meta-NAME". UNIMPLEMENTED where none are kept.
         """
-        return open_stream(*self._route(uri), mode, encoding, errors, newline, follow)
+        text = encoding, errors, newline
+        return open_stream(self.open, *self._route(uri), mode, text, follow, version, attributes)
+
+    def attributes(self, uri: Uri, stat: FileStatistics | None = None) -> dict[str, str]:
+        """Those of a file, or of its version ``stat``, as ``open`` takes them. A versioned bucket
+        adds the "version-id". UNIMPLEMENTED on a store that keeps none."""
+        (filesystem, text), stat = self._route(uri), stat or self.stat(uri)
+        with filesystem.operation("describe", text):
+            if stat.is_directory:
+                raise IsDirectoryError("is a directory")
+            return filesystem.backend.facts.object_attributes(filesystem.path(text), stat)
+
+    def stat_version(self, uri: Uri, version_id: str) -> FileStatistics:
+        """``stat`` of one version in a versioned bucket, for ``open`` to read."""
+        filesystem, text = self._route(uri)
+        with filesystem.operation("stat", text):
+            return filesystem.backend.facts.stat_version(filesystem.path(text), version_id)
+
+    def signed_url(self, uri: Uri, seconds: int = 3600, method: str = "GET") -> str:
+        """A URL with which anybody may GET or PUT that file, for so many seconds."""
+        filesystem, text = self._route(uri)
+        with filesystem.operation("sign", text):
+            if method not in ("GET", "PUT") or not seconds >= 1:
+                raise InvalidArgumentError("it takes GET or PUT, and at least one second")
+            return filesystem.backend.facts.signed_url(filesystem.path(text), int(seconds), method)
 
     def read_bytes(self, uri: Uri) -> bytes:
         """The whole of a file's newest version."""
@@ -266,14 +303,24 @@ class Client:
         """
         move_directory(self._filesystem, uri_text(source), uri_text(target))
 
-    def plan_copy(self, source: Uri, target: Uri, *, is_new: bool = False) -> CopyPlan:
+    def plan_copy(
+        self,
+        source: Uri,
+        target: Uri,
+        *,
+        is_new: bool = False,
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+    ) -> CopyPlan:
         """What it takes to copy the tree ``source`` to ``target``. Nothing is written yet. With
-        ``is_new``, it takes the target to be empty, and does not look."""
+        ``is_new``, it takes the target to be empty, and does not look. ``include`` and ``exclude``
+        are as for ``sync``."""
         if self._place(target).startswith(self._place(source)):
             cause = f"cannot put {uri_text(source)} into itself, at {uri_text(target)}"
             raise InvalidArgumentError(redact(cause))
         trees = self._folder(source), self._folder(target, "copy to")
-        return Planner(*trees, {} if is_new else None).plan
+        choice = patterns.Filter(include, exclude) if include or exclude else None
+        return Planner(*trees, {} if is_new else None, None, choice).plan
 
     def run_plan(
         self,
@@ -309,6 +356,7 @@ class Client:
         target: Uri,
         delete: bool = False,
         *,
+        include: str | Iterable[str] = (),
         exclude: str | Iterable[str] = (),
         dry_run: bool = False,
         progress: Callable[[int, int], object] | None = None,
@@ -317,7 +365,8 @@ class Client:
         """Copies each file of the tree ``source`` that ``target`` lacks or has with other bytes.
 
         ``delete`` also removes what only the target has. What matches a pattern in ``exclude`` is
-        left alone on both sides. ``dry_run`` only reports. ``progress(done, total)`` counts files.
+        left alone on both sides, and with ``include`` so is a file that matches none in that.
+        ``dry_run`` only reports. ``progress(done, total)`` counts files.
 
         It goes on past a file that fails, and then raises the first failure, unless ``on_error``
         takes them. The deletions come last, and not after a failure. Only a file or a
@@ -327,12 +376,12 @@ class Client:
         if inner.startswith(outer):
             cause = f"cannot sync {uri_text(source)} to {uri_text(target)}: one holds the other"
             raise InvalidArgumentError(redact(cause))
-        patterns = [exclude] if isinstance(exclude, str) else exclude
+        choice = patterns.Filter(include, exclude)
         ends = sorted(f"{self.canonical_uri(uri)}/" for uri in (source, target))
         record = SyncRecord(self._own_folder(), ends)
         self._folder(source)
         trees = self._filesystem, uri_text(source), uri_text(target)
-        return Sync(*trees, patterns, delete, dry_run, record, progress, on_error).sync()
+        return Sync(*trees, choice, delete, dry_run, record, progress, on_error).sync()
 
     def scan(
         self,

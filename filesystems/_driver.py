@@ -305,6 +305,11 @@ class Writer:
         """
         raise NotImplementedError(f"{type(self).__name__} has no write method")
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        """That much of what was written, for a program that goes back to change it. The writer is
+        then aborted, and another is opened. UNIMPLEMENTED once the bytes have left."""
+        raise UnimplementedError("what was written cannot be read back")
+
     def commit(self) -> str | None:
         """Publishes the content durably, and returns its signature if that is known.
 
@@ -495,6 +500,28 @@ class Driver:
         """``open_write``, for a file that keeps what the store knows of that version of ``source``.
         Where ``copy`` is UNIMPLEMENTED, copying uses this. UNIMPLEMENTED selects ``open_write``."""
         raise UnimplementedError("no attributes to keep")
+
+    def open_with_attributes(
+        self, path: str, condition: Condition, attributes: Mapping[str, str]
+    ) -> Writer:
+        """``open_write``, for a file with these attributes, as ``Env.open`` takes them."""
+        raise UnimplementedError("this store keeps no attributes, such as a content type")
+
+    def object_attributes(self, path: str, stat: FileStatistics) -> Mapping[str, str]:
+        """The attributes of that version of a file. ABORTED if it has gone."""
+        raise UnimplementedError("this store keeps no attributes, such as a content type")
+
+    def stat_version(self, path: str, version_id: str) -> FileStatistics:
+        """``stat`` of one version of a file, which ``read`` then gives under ``or_older``."""
+        raise UnimplementedError("this store has no ids for versions")
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        """A URL with which anybody may make that request, GET or PUT, for so long."""
+        raise UnimplementedError("this store signs no URLs")
+
+    def bucket_names(self) -> Iterable[str]:
+        """The names of the user's buckets."""
+        raise UnimplementedError("this store lists no buckets")
 
     def checksum(self, stat: FileStatistics) -> str | None:
         """What a file's statistics tell of its content: its MD5 in hex, or any other text that

@@ -176,6 +176,12 @@ class SpooledWriter(Writer):
         while data:
             data = data[self._spool.write(data) :]
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        self._spool.seek(offset)
+        data = self._spool.read(size)
+        self._spool.seek(0, io.SEEK_END)
+        return data
+
     def commit(self) -> str | None:
         # Each attempt gets a file of its own: many clients close the one that they upload.
         file: IO[bytes]

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tfvfs._system import anchored, given, redact, under
+from tfvfs._system import anchored, given, redact, under, without_seek
 from tfvfs.filesystems import FileStatistics, same_version
 from tfvfs.formats import TensorInfo, parse_example, read_records
 from tfvfs.formats._internal import Share, stat_all
@@ -232,7 +232,7 @@ def _joined(results: list[Arrays]) -> Arrays:
 
 
 def _write(env: Env, uri: str, arrays: Arrays) -> None:
-    with env.open(uri, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+    with env.open(uri, "wb") as file, zipfile.ZipFile(without_seek(file), "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

@@ -1,7 +1,14 @@
 """What any folder may need of the process: tasks, hooks, buffers, paths, logs and secrets."""
 
 from tfvfs._system import layouts, liveness, locks, paths, patterns, process, stopping
-from tfvfs._system.buffers import HUGE_PAGE, ask_for_huge_pages, byte_view, fault_in, filled
+from tfvfs._system.buffers import (
+    HUGE_PAGE,
+    ask_for_huge_pages,
+    byte_view,
+    fault_in,
+    filled,
+    without_seek,
+)
 from tfvfs._system.digest import Digest
 from tfvfs._system.forking import no_fork, pause_for_forks
 from tfvfs._system.importing import when_imported

@@ -5,8 +5,9 @@ import functools
 import io
 import mmap
 import sys
+import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -18,6 +19,11 @@ _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23
 def byte_view(data: "ReadableBuffer") -> memoryview:
     view = memoryview(data)
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def without_seek(file: IO[bytes]) -> IO[bytes]:
+    """For ``zipfile``, which streams only to a file that cannot seek."""
+    return cast(IO[bytes], types.SimpleNamespace(write=file.write, flush=file.flush))
 
 
 def filled(size: int, fill: Callable[[memoryview], int]) -> bytes:

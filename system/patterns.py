@@ -113,3 +113,16 @@ class Rules:
             for parts, only_folders in self._rules
             for depth in range(1, len(names) + (is_directory or not only_folders))
         )
+
+
+class Filter:
+    """Takes the files that match a pattern in ``include``, if it has any, and none in ``exclude``.
+    Any folder that is not excluded may hold such a file."""
+
+    def __init__(self, include: str | Iterable[str], exclude: str | Iterable[str]) -> None:
+        self._include, self._exclude = Rules(include), Rules(exclude)
+        self.is_choosy = bool(self._include.texts)
+
+    def takes(self, name: str, is_directory: bool = False) -> bool:
+        is_included = is_directory or not self.is_choosy or self._include.take(name)
+        return is_included and not self._exclude.take(name, is_directory)

@@ -35,7 +35,7 @@ class Stragglers:
         """The seconds after which a read is late. It is infinite while none may be repeated."""
         if self._fresh >= _FEWEST_SAMPLES:
             ordered, self._fresh = sorted(self._seconds.copy()), 0
-            self._patience = max(3 * ordered[len(ordered) * 4 // 5], _SHORTEST_WAIT)
+            self._patience = max(2 * ordered[len(ordered) * 4 // 5], _SHORTEST_WAIT)
         return self._patience if self._credit >= 1 else math.inf
 
     def take_repeat(self) -> bool:

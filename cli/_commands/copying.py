@@ -13,7 +13,8 @@ import click
 from tfvfs._system import without_final_slash
 from tfvfs.cli._cluster import cluster, cluster_options, portable, spread
 from tfvfs.cli._commands.destination import Destination, plan_cp
-from tfvfs.cli._options import NAME, last_name, reading_once
+from tfvfs.cli._commands.files import write_out
+from tfvfs.cli._options import NAME, filter_options, last_name, reading_once
 from tfvfs.cli._output import Failures, Progress
 from tfvfs.cli._parallel import for_each
 from tfvfs.filesystems import FileCopy
@@ -31,6 +32,7 @@ from tfvfs.status import (
 @click.argument("sources", nargs=-1, required=True, type=NAME, metavar="SOURCE...")
 @click.argument("target", type=NAME)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Copy directories and their content.")
+@filter_options
 @cluster_options
 @click.pass_context
 def cp(
@@ -38,15 +40,25 @@ def cp(
     sources: tuple[str, ...],
     target: str,
     recursive: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
     scheduler: str | None,
     workers: int | None,
 ) -> None:
     """Copy files between any two schemes, each all or nothing.
 
     If TARGET is a directory, the sources go into it. "SOURCE/." stands for what is in SOURCE.
-    The SOURCE "-" is standard input, which is published once it ends.
+    The SOURCE "-" is standard input, which is published once it ends. The TARGET "-" is standard
+    output.
     """
     env = reading_once(context)
+    if (include or exclude) and not recursive:
+        raise click.UsageError("--include and --exclude need -r.")
+    if target == "-":
+        if recursive or "-" in sources:
+            raise click.UsageError('only files go to "-"; a file of that name is "./-".')
+        write_out(env, sources)
+        return
     if "-" in sources:
         if len(sources) > 1:
             raise click.UsageError('"-" must be the only source; a file of that name is "./-".')
@@ -64,7 +76,7 @@ def cp(
             client = stack.enter_context(cluster(scheduler, workers))
             on_cluster = functools.partial(_spread_steps, env, client)
         bar = stack.enter_context(Progress(env, None, "file"))
-        plan = functools.partial(plan_cp, env, sources, destination, recursive)
+        plan = functools.partial(plan_cp, env, sources, destination, recursive, include, exclude)
         env.run_plan(plan, progress=bar.show, on_error=failed, spread=on_cluster)
 
 
@@ -109,6 +121,8 @@ def mv(context: click.Context, sources: tuple[str, ...], target: str) -> None:
 
     If TARGET is a directory, the sources go into it. Only what has been copied is deleted.
     """
+    if target == "-":
+        raise click.UsageError('mv cannot write to standard output; a file of that name is "./-".')
     env = reading_once(context)
     destination = Destination(env, target, len(sources))
     files: list[tuple[str, str]] = []

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from tfvfs._system import Task, is_plain, loosely, scheme_of, under, without_final_slash
+from tfvfs._system import Task, is_plain, loosely, patterns, scheme_of, under, without_final_slash
 from tfvfs.cli._options import last_name
 from tfvfs.filesystems import CopyPlan, FileCopy
 from tfvfs.plugins import Env
@@ -88,7 +88,12 @@ class Destination:
 
 
 def plan_cp(
-    env: Env, sources: Sequence[str], destination: Destination, recursive: bool
+    env: Env,
+    sources: Sequence[str],
+    destination: Destination,
+    recursive: bool,
+    include: Sequence[str],
+    exclude: Sequence[str],
 ) -> CopyPlan:
     """The plan of each source, less what two of them would write, or one write and another read."""
     plan = CopyPlan()
@@ -97,12 +102,14 @@ def plan_cp(
     written: dict[str, FileCopy] = {}
 
     def add(source: str, tree: str | None) -> None:
+        if tree is None and not patterns.Filter(include, exclude).takes(last_name(source)):
+            return
         goal = destination.place(source, tree is not None)
         if tree is None:
             part, top = CopyPlan(files=[FileCopy(source, goal)]), FileCopy(source, goal)
         else:
             top = FileCopy(without_final_slash(tree), without_final_slash(goal))
-            part = env.plan_copy(top.source, top.target)
+            part = env.plan_copy(top.source, top.target, include=include, exclude=exclude)
         plan.directories += part.directories
         plan.refusals += part.refusals
         plan.left_out += part.left_out

@@ -2,34 +2,44 @@
 
 import dataclasses
 import datetime
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from tfvfs._system import parallel_map, under
-from tfvfs.cli._options import NAME
-from tfvfs.cli._output import Failures, columns, json_option, print_json, printable
+from tfvfs.cli._options import NAME, ONLY_LONG_HELP, is_all_buckets
+from tfvfs.cli._output import Failures, byte_size, columns, json_option, print_json, printable
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins import Env
 from tfvfs.status import StatusError
 
 _Row = dict[str, Any]
+_human_option = click.option(
+    "-h", "--human-readable", "human", is_flag=True, help="Show sizes in KiB, MiB and so on."
+)
 
 
-@click.command()
+@click.command(context_settings=ONLY_LONG_HELP)
+@_human_option
 @click.argument("uris", nargs=-1, type=NAME, metavar="[URI]...")
 @click.option("-l", "long", is_flag=True, help="Also show each one's size and time.")
 @click.option("-R", "--recursive", is_flag=True, help="List whole trees, each path on a line.")
 @json_option
 @click.pass_obj
-def ls(env: Env, uris: tuple[str, ...], long: bool, recursive: bool, as_json: bool) -> None:
-    """List directories, or the working directory."""
+def ls(
+    env: Env, uris: tuple[str, ...], long: bool, recursive: bool, human: bool, as_json: bool
+) -> None:
+    """List directories, or the working directory. "s3://" lists your buckets."""
     files: list[_Row] = []
     folders: list[tuple[str, list[_Row]]] = []
     with Failures() as failures:
         for uri in uris or (".",):
             with failures.passed_over():
+                if is_all_buckets(env, uri):
+                    names, folder = env.bucket_names(uri), FileStatistics(is_directory=True)
+                    folders.append((uri, [_row(name, uri + name, folder) for name in names]))
+                    continue
                 found = env.stat(uri)
                 if found.is_directory or uri.endswith("/"):
                     folders.append((uri, _children(env, uri, recursive, long or as_json, failures)))
@@ -38,20 +48,21 @@ def ls(env: Env, uris: tuple[str, ...], long: bool, recursive: bool, as_json: bo
         if as_json:
             print_json({"entries": files + [row for _, rows in folders for row in rows]})
             return
-        lines = list(_lines(files, long))
+        lines = list(_lines(files, long, human))
         for uri, rows in folders:
             if len(uris) > 1:
                 lines += [""] * bool(lines) + [f"{printable(uri)}:"]
-            lines += _lines(rows, long)
+            lines += _lines(rows, long, human)
         if lines:
             click.echo("\n".join(lines))
 
 
-@click.command()
+@click.command(context_settings=ONLY_LONG_HELP)
+@_human_option
 @click.argument("uris", nargs=-1, type=NAME, metavar="[URI]...")
 @json_option
 @click.pass_obj
-def du(env: Env, uris: tuple[str, ...], as_json: bool) -> None:
+def du(env: Env, uris: tuple[str, ...], human: bool, as_json: bool) -> None:
     """Add up the bytes of the files under directories. Symbolic links do not count."""
     rows = []
     with Failures() as failures:
@@ -66,7 +77,7 @@ def du(env: Env, uris: tuple[str, ...], as_json: bool) -> None:
                     files, size = 1, env.get_file_size(uri)
                 rows.append({"uri": uri, "bytes": size, "files": files})
                 if not as_json:
-                    click.echo(f"{size}\t{printable(uri)}")
+                    click.echo(f"{byte_size(size) if human else size}\t{printable(uri)}")
         if as_json:
             print_json({"entries": rows})
 
@@ -127,11 +138,12 @@ def _children(env: Env, folder: str, deep: bool, detailed: bool, failures: Failu
     return rows
 
 
-def _lines(rows: list[_Row], long: bool) -> Iterator[str]:
+def _lines(rows: list[_Row], long: bool, human: bool) -> Iterator[str]:
     if not long:
         yield from (printable(row["name"]) for row in rows)
         return
-    sizes = ["?" if row["length"] is None else str(row["length"]) for row in rows]
+    shown: Callable[[int], str] = byte_size if human else str
+    sizes = ["?" if row["length"] is None else shown(row["length"]) for row in rows]
     width = max(map(len, sizes), default=0)
     for row, size in zip(rows, sizes, strict=True):
         kind, time = "d" if row["is_directory"] else "-", _time(row["mtime_nsec"])

@@ -4,7 +4,7 @@ import dataclasses
 
 import click
 
-from tfvfs.cli._options import NAME, reading_once
+from tfvfs.cli._options import NAME, filter_options, reading_once
 from tfvfs.cli._output import Failures, Progress, json_option, print_json, printable
 from tfvfs.status import StatusError
 
@@ -14,9 +14,7 @@ from tfvfs.status import StatusError
 @click.argument("target", type=NAME)
 @click.option("--delete", is_flag=True, help="Delete the files that only TARGET has.")
 @click.option("-n", "--dry-run", is_flag=True, help="Change nothing, and list what would change.")
-@click.option(
-    "--exclude", multiple=True, metavar="PATTERN", help="Leave these alone on both sides."
-)
+@filter_options
 @click.option("-v", "--verbose", is_flag=True, help="List what was copied and deleted.")
 @json_option
 @click.pass_context
@@ -26,6 +24,7 @@ def sync(
     target: str,
     delete: bool,
     dry_run: bool,
+    include: tuple[str, ...],
     exclude: tuple[str, ...],
     verbose: bool,
     as_json: bool,
@@ -46,6 +45,7 @@ def sync(
                 source,
                 target,
                 delete,
+                include=include,
                 exclude=exclude,
                 dry_run=dry_run,
                 progress=bar.show,

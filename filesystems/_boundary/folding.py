@@ -114,6 +114,23 @@ class _DriverFacts(Facts):
         found: Checker | None = self._ask("download_checker", path, stat)
         return found
 
+    def _look_up(self, name: str, *arguments: object) -> Any:
+        """For a question that may take a request."""
+        return self._retry(lambda: self._guard.call(_optional(self._driver, name), *arguments))
+
+    def object_attributes(self, path: str, stat: FileStatistics) -> dict[str, str]:
+        return dict(self._look_up("object_attributes", path, stat))
+
+    def stat_version(self, path: str, version_id: str) -> FileStatistics:
+        found: FileStatistics = self._look_up("stat_version", path, version_id)
+        return found
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        return str(self._look_up("signed_url", path, seconds, method))
+
+    def bucket_names(self) -> list[str]:
+        return sorted(self._look_up("bucket_names"))
+
     def unmounted(self, path: str) -> tuple[Facts, Unmounted]:
         return self, Unmounted(path)
 
@@ -184,7 +201,10 @@ class Folded(Backend):
 
     def write(self, path: str, options: Writing) -> Writer:
         way, stat = options.way, options.stat
-        if way is Way.NEW:
+        if options.attributes:
+            opener = _optional(self._driver, "open_with_attributes")
+            writer = self._guard.call(opener, path, options.condition, options.attributes)
+        elif way is Way.NEW:
             writer = self._guard.call(self._driver.open_write, path, options.condition)
         elif way is Way.LIKE:
             source = options.source

@@ -173,6 +173,11 @@ class GuardedWriter(Writer):
         self._guard.call(self._inner.write, data)
         self._guard.count_bytes(len(data), written=True)
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        if not hasattr(self._inner, "read_back"):
+            return super().read_back(offset, size)
+        return self._guard.call(self._inner.read_back, offset, size)
+
     def sync(self) -> None:
         self._guard.request("sync", self._inner.sync)
 

@@ -78,6 +78,23 @@ class Unfolded(Driver):
     def open_write(self, path: str, condition: Condition) -> Writer:
         return self._at(path).write(path, Writing(condition))
 
+    def open_with_attributes(
+        self, path: str, condition: Condition, attributes: Mapping[str, str]
+    ) -> Writer:
+        return self._at(path).write(path, Writing(condition, attributes=attributes))
+
+    def object_attributes(self, path: str, stat: FileStatistics) -> Mapping[str, str]:
+        return self._at(path).facts.object_attributes(path, stat)
+
+    def stat_version(self, path: str, version_id: str) -> FileStatistics:
+        return self._at(path).facts.stat_version(path, version_id)
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        return self._at(path).facts.signed_url(path, seconds, method)
+
+    def bucket_names(self) -> Sequence[str]:
+        return self._at("").facts.bucket_names()
+
     def open_append(self, path: str, stat: FileStatistics) -> Writer:
         return self._at(path).write(path, Writing(way=Way.APPEND, stat=stat))
 

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tfvfs._system import paths, split_uri, starting_again
 from tfvfs.filesystems._backend import Backend, Opening, Way, Writing
@@ -17,6 +17,7 @@ from tfvfs.filesystems._contract.walking import TreeWalk
 from tfvfs.filesystems._driver import Chunk, Condition, Entry, FileStatistics, Reader, Writer
 from tfvfs.filesystems._files.following import FollowingReader
 from tfvfs.filesystems._files.random_access import ReadOnlyMemoryRegion
+from tfvfs.filesystems._files.seeking import SeekingWriter
 from tfvfs.filesystems._files.staging import StagedWriter
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.filesystems._toolkit import changed, same_version
@@ -171,13 +172,13 @@ class FileSystem:
 
     # Writing.
 
-    def staged(self, path: str) -> StagedWriter:
+    def staged(self, path: str, kind: type[StagedWriter] = StagedWriter) -> StagedWriter:
         def reopen(stat: FileStatistics) -> Reader:
             if stat.signature is None:
                 return self.reader(path, True, False)
             return self.pinned_reader(path, stat)
 
-        return StagedWriter(self.guards, self.exclusion, path, reopen)
+        return kind(self.guards, self.exclusion, path, reopen)
 
     def _in_place(self, path: str, way: Way) -> Writer | None:
         with fast_path:
@@ -203,7 +204,12 @@ class FileSystem:
         return WritableFile(sink, operation, keep_on_drop=keep_on_drop)
 
     def new_atomic_file(
-        self, uri: str, *, exclusive: bool = False, if_match: str | None = None
+        self,
+        uri: str,
+        *,
+        exclusive: bool = False,
+        if_match: str | None = None,
+        attributes: Mapping[str, str] | None = None,
     ) -> WritableFile:
         """A file that appears whole at ``close``, even on a local disk."""
         operation = self.operation("write", uri)
@@ -220,7 +226,8 @@ class FileSystem:
                 if if_match is not None and not self.guards.find(path):  # MinIO would create it.
                     raise AbortedError("the file was deleted since it was read")
             condition = Condition(if_match=if_match, if_absent=exclusive)
-            return WritableFile(self.staged(path).replacing(Writing(condition)), operation)
+            options = Writing(condition, attributes=attributes)
+            return WritableFile(self.staged(path, SeekingWriter).replacing(options), operation)
 
     def _require_if_match(self, if_match: str | None) -> None:
         can_keep = self.exclusion.enabled or self.backend.facts.capabilities.conditional_writes

@@ -168,6 +168,9 @@ class _MemoryWriter(Writer):
     def write(self, data: memoryview) -> None:
         self._content.write(data)
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        return self._content.getvalue()[offset : offset + size]
+
     def commit(self) -> str:
         return _store(self._path, self._content.getvalue(), self._condition)
 

@@ -3,11 +3,12 @@
 import io
 import operator
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from tfvfs._system import redact
+from tfvfs._system import anchored, redact
 from tfvfs.filesystems._contract.errors import Operation
-from tfvfs.filesystems._driver import PEEK_BYTES, Reader
+from tfvfs.filesystems._driver import PEEK_BYTES, FileStatistics, Reader
 from tfvfs.filesystems._files.random_access import writable_view
 from tfvfs.status import InvalidArgumentError, StatusError
 from tfvfs.status._internal import reworded
@@ -23,11 +24,21 @@ class ReadStream(io.BufferedIOBase):
     nothing. ``io.BufferedReader`` would also hold a lock that a forked child cannot take.
     """
 
-    __slots__ = ("_buffer", "_is_stopped", "_lossy", "_operation", "_position", "_reader")
+    __slots__ = (
+        "_buffer",
+        "_is_stopped",
+        "_lossy",
+        "_opener",
+        "_operation",
+        "_position",
+        "_reader",
+    )
     mode = "rb"
 
-    def __init__(self, reader: Reader, operation: Operation) -> None:
-        self._reader = reader
+    def __init__(
+        self, reader: Reader, operation: Operation, opener: Callable[..., Any] | None = None
+    ) -> None:
+        self._reader, self._opener = reader, opener
         self._operation = operation
         self._position = 0
         self._lossy: StatusError | None = None
@@ -148,6 +159,12 @@ class ReadStream(io.BufferedIOBase):
         self._reader.close()
         super().close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._opener is None or self._lossy or not self._reader.seekable:
+            raise TypeError(f"{self.name} has no one version and position to be pickled as")
+        place = anchored(self._operation.uri), self._reader.stat, self._position
+        return _opened_again, (self._opener, *place), vars(self)
+
     def __repr__(self) -> str:
         return f"<tfvfs file {self.name!r} mode='rb'>"
 
@@ -187,6 +204,12 @@ class ReadStream(io.BufferedIOBase):
             self._position = origin  # A read that is tried again skips nothing.
             raise
         return b"".join(pieces)
+
+
+def _opened_again(opener: Callable[..., Any], uri: str, stat: FileStatistics, position: int) -> Any:
+    stream = opener(uri, "rb", version=stat)
+    stream.seek(position)
+    return stream
 
 
 class _BeforeStart(InvalidArgumentError, OSError):

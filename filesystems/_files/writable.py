@@ -112,7 +112,7 @@ class WritableFile:
             cause = FailedPreconditionError("the parent process opened this file, and owns it")
             raise self._operation.failure(cause)
 
-    def _call(self, method: Callable[..., T], *arguments: memoryview) -> T:
+    def _call(self, method: Callable[..., T], *arguments: object) -> T:
         with self._lock:
             self._check()
             try:

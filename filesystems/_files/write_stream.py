@@ -5,11 +5,13 @@ The WritableFile under them decides what a drop means.
 """
 
 import io
+import operator
 import sys
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from tfvfs._system import byte_view, logger
+from tfvfs.filesystems._files.seeking import SeekingWriter
 from tfvfs.filesystems._files.writable import WritableFile
 from tfvfs.status import InvalidArgumentError
 
@@ -28,7 +30,7 @@ def _in_hand() -> list[tuple[BaseException, TracebackType | None]]:
 
 
 class WriteStream(io.BufferedIOBase):
-    """A binary file that cannot seek, and the one rule for when such a file is published.
+    """A binary file, and the one rule for when such a file is published.
 
     ``close`` publishes it, unless an exception that began after the open is being handled or is on
     its way out. A file that appends keeps what was written in any case, as a local one does.
@@ -68,7 +70,39 @@ class WriteStream(io.BufferedIOBase):
 
     def tell(self) -> int:
         self._check_open()
-        return self.file.tell()
+        length = self.file.tell()
+        return sink.position if isinstance(sink := self.file._writer, SeekingWriter) else length
+
+    def seekable(self) -> bool:
+        """False until the first seek, so that a library which can do without goes on streaming."""
+        return isinstance(sink := self.file._writer, SeekingWriter) and sink.has_sought
+
+    def _seeker(self) -> SeekingWriter:
+        self._check_open()
+        if not isinstance(sink := self.file._writer, SeekingWriter):
+            raise io.UnsupportedOperation(f"{self.name} is open to append, so it cannot seek")
+        return sink
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        sink = self._seeker()
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: sink.position, io.SEEK_END: sink.size}
+        if whence not in starts or (position := starts[whence] + operator.index(offset)) < 0:
+            raise InvalidArgumentError(f"seek {self.name}: there is no such position")
+        self.file._call(sink.seek, position)
+        return position
+
+    def truncate(self, size: int | None = None, /) -> int:
+        sink = self._seeker()
+        if (size := sink.position if size is None else operator.index(size)) < 0:
+            raise InvalidArgumentError(f"truncate {self.name}: the size cannot be negative")
+        self.file._call(sink.truncate, size)
+        return size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """After a seek, for a library such as h5py that looks at what it has written."""
+        if not (sink := self._seeker()).has_sought:
+            raise io.UnsupportedOperation(f"{self.name} is open for writing")
+        return self.file._call(sink.read, sink.size if size is None or size < 0 else size)
 
     def flush(self) -> None:
         """Publishes what was appended. In the modes "w" and "x" it does nothing."""
@@ -143,6 +177,9 @@ class TextWriteStream(io.TextIOWrapper):
 
     def seekable(self) -> bool:
         return False
+
+    def seek(self, cookie: int, whence: int = io.SEEK_SET, /) -> int:
+        raise io.UnsupportedOperation(f"{self.name} is open for text, so it cannot seek")
 
     def close(self) -> None:
         self._pass_on()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tfvfs._system import is_plain, layouts, loosely, under
+from tfvfs._system import is_plain, layouts, loosely, patterns, under
 from tfvfs.filesystems._contract.transfer import FileCopy
 from tfvfs.filesystems._driver import Access, Entry, FileStatistics
 from tfvfs.filesystems._folders.folder import Folder
@@ -51,10 +51,10 @@ class Planner:
         target: Folder,
         there: dict[str, bool] | None = None,
         listing: Listing | None = None,
-        wanted: Callable[[Entry], bool] | None = None,
+        choice: patterns.Filter | None = None,
     ):
         """``there`` says whether each name in the target is a directory, if the caller has listed
-        it. Only the entries of the source's ``listing`` that are ``wanted`` are planned."""
+        it. Only the entries of the source's ``listing`` that ``choice`` takes are planned."""
         self.plan = CopyPlan()
         destination = self._destination = target.filesystem
         self._target = target.uri()
@@ -69,8 +69,15 @@ class Planner:
             is_new = there == {}
             with contextlib.suppress(PermissionDeniedError):  # A role may write, and not list.
                 is_new = is_new or (there is None and not any(guards.children(path)))
-        listing = listing or list_source(source)
+
+        def wanted(entry: Entry) -> bool:
+            return not choice or choice.takes(entry.name, entry.is_directory)
+
+        listing = listing or list_source(source, wanted if choice else None)
         entries = self.entries = list(filter(wanted, listing.entries))
+        if choice and choice.is_choosy:  # A folder is copied only for the sake of its files.
+            used = {f for e in entries if not e.is_directory for f in layouts.folders_above(e.name)}
+            entries = [entry for entry in entries if not entry.is_directory or entry.name in used]
         self.links = {source.uri(entry.name) for entry in entries if entry.is_link}
         # The target's directories that exist already, and so may hold links.
         has_links = not (is_new or guards.backend.facts.capabilities.object_store)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tfvfs._system import layouts, loosely, patterns, redact, work_through
@@ -46,7 +46,7 @@ class Sync(Runner):
         route: Route,
         source: str,
         target: str,
-        exclude: Iterable[str],
+        choice: patterns.Filter,
         delete: bool,
         dry_run: bool,
         record: SyncRecord,
@@ -58,13 +58,13 @@ class Sync(Runner):
             raise InvalidArgumentError('the target is empty; the working directory is "."')
         self._source, self._target = Folder(route(source), source), Folder(route(target), target)
         self._start = len(self._target.uri("x")) - 1
-        rules, self._deletes = patterns.Rules(exclude), delete
-        self._keeps: Callable[[Entry], bool] = lambda entry: (
-            not rules.take(entry.name, entry.is_directory)
-        )
+        self._choice, self._deletes = choice, delete
         self._dry_run, self._record = dry_run, record
         self._names = {"copied": set[str](), "deleted": set[str](), "unchanged": set[str]()}
         self._versions: dict[str, str | None] = {}
+
+    def _keeps(self, entry: Entry) -> bool:
+        return self._choice.takes(entry.name, entry.is_directory)
 
     def sync(self) -> SyncReport:
         finished = False
@@ -95,7 +95,7 @@ class Sync(Runner):
         self._listing, listed = listing, listing.entries if listing else []
         self._there = {entry.name: entry for entry in listed}
         kinds = {name: entry.is_directory for name, entry in self._there.items()}
-        planner = Planner(self._source, self._target, kinds, source, self._keeps)
+        planner = Planner(self._source, self._target, kinds, source, self._choice)
         self._files = planner.files
 
         wanted = {(entry.name, entry.is_directory) for entry in planner.entries}

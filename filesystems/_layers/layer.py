@@ -81,6 +81,9 @@ class LayerWriter(Writer):
         else:
             self._inner.write(data)
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        return self._inner.read_back(offset, size)
+
     def sync(self) -> None:
         self._layer.around("sync", self._path, self._inner.sync, [self._path])
 

@@ -102,6 +102,22 @@ class _MountFacts(Facts):
     def download_checker(self, path: str, stat: FileStatistics) -> Checker | None:
         return self._inner.download_checker(self.outer(path), stat)
 
+    def object_attributes(self, path: str, stat: FileStatistics) -> dict[str, str]:
+        return self._inner.object_attributes(self.outer(path), stat)
+
+    def stat_version(self, path: str, version_id: str) -> FileStatistics:
+        return self._inner.stat_version(self.outer(path), version_id)
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        if self._read_only and method != "GET":
+            raise UnimplementedError("this scheme is read-only")
+        return self._inner.signed_url(self.outer(path), seconds, method)
+
+    def bucket_names(self) -> list[str]:
+        if self.folder:
+            raise UnimplementedError("a mount of a folder has no buckets")
+        return self._inner.bucket_names()
+
     def unmounted(self, path: str) -> tuple[Facts, Unmounted]:
         return self._inner, Unmounted(self.outer(path))
 

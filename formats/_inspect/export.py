@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfvfs._system import without_seek
 from tfvfs.formats._checkpoint.reading import Checkpoint, load_checkpoint
 from tfvfs.formats._dtypes import numpy_dtype
 from tfvfs.formats._inspect.tensors import Progress, batches, chunks, native_dtype
@@ -83,7 +84,7 @@ class Npz:
         return native_dtype(np.dtype(numpy_dtype(self._checkpoint._index.entry(name).dtype)))
 
     def write(self, file: IO[bytes], names: list[str], advance: Callable[[int], None]) -> None:
-        with zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(without_seek(file), "w") as archive:
             for batch in batches(self._checkpoint, names):
                 self._add(archive, batch)
                 advance(len(batch))

@@ -1,88 +1,110 @@
-"""RecordFile: the records of one file, by number."""
+"""RecordFile: the records of one file or of many, by number."""
 
-import array
+import bisect
 import contextlib
 import itertools
 import operator
-import tempfile
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, overload
 
-from tfvfs._system import RetryingMap, Uri, anchored, given
-from tfvfs.filesystems import RandomAccessFile
-from tfvfs.formats._records.framing import (
-    FOOTER,
-    HEADER,
-    MAX_RECORD_BYTES,
-    OVERHEAD,
-    Flaw,
-    footer_for,
-    header_for,
-)
-from tfvfs.formats._records.source import Source
+from tfvfs._system import RetryingMap, Uri, anchored, given, parallel_map, redact
+from tfvfs.filesystems import FileStatistics, RandomAccessFile
+from tfvfs.formats._records.framing import FOOTER, HEADER, MAX_RECORD_BYTES, Flaw, footer_for
+from tfvfs.formats._records.record_index import ADVICE, RecordIndex
+from tfvfs.formats._records.source import damaged_record
 from tfvfs.plugins import Env, default_env
-from tfvfs.status import AbortedError, Code, OutOfRangeError, StatusError, builtin_code, error_class
+from tfvfs.status import (
+    AbortedError,
+    FailedPreconditionError,
+    NotFoundError,
+    OutOfRangeError,
+    StatusError,
+)
 
-_ADVICE = "read_records with skip_damaged=True reads past it"
+_KEPT_OPEN = 64  # Each may hold a descriptor.
+_AT_ONCE = 32
 
 
 class _NoSuchRecord(OutOfRangeError, IndexError):
     pass
 
 
+class _Shard:
+    def __init__(self, env: Env, uri: str, stat: FileStatistics, limit: int, keep: bool) -> None:
+        self._env, self.uri, self.stat = env, uri, stat
+        self.file = env.open_version(uri, stat) if keep else None
+        index = RecordIndex(env, uri, stat, limit)
+        if index.unpacked and self.file:
+            self.file.close()
+        self.file, self.offsets = index.unpacked or self.file, index.offsets
+
+    def records(self, numbers: Sequence[int]) -> list[bytes]:
+        spans = [self.offsets[number : number + 2] for number in numbers]
+        with contextlib.ExitStack() as stack:
+            file = self.file or stack.enter_context(self._env.open_version(self.uri, self.stat))
+            frames = _frames(file, [(start, end - start) for start, end in spans])
+        records = [bytes(memoryview(frame)[HEADER.size : -FOOTER.size]) for frame in frames]
+        for (start, _), frame, record in zip(spans, frames, records, strict=True):
+            if footer_for(record) != frame[-FOOTER.size :]:
+                flaw = Flaw(start, "the checksum of its data no longer matches")
+                raise damaged_record(redact(self.uri), flaw, ADVICE)
+        return records
+
+
+def _frames(file: RandomAccessFile, spans: list[tuple[int, int]]) -> Sequence[bytes | bytearray]:
+    if len(spans) == 1:
+        return [file.read(*spans[0])]
+    buffers = [(start, bytearray(size)) for start, size in spans]
+    file.read_ranges(buffers)
+    return [buffer for _, buffer in buffers]
+
+
 class RecordFile(Sequence[bytes]):
     """A sequence of records, for loaders that shuffle. Threads and forked children may share it.
 
-    Opening reads the file once, to check it and to find its records, and keeps 8 bytes for each.
-    A compressed file is unpacked into a temporary one. It stays with the version that it opened.
+    ``uri`` is one file, a list of files, or a pattern, whose matches are taken in sorted order.
+    Opening reads each file once, to check it and to find its records, and keeps 8 bytes for each.
+    That index stays on this machine, so a remote file is not read again until it changes. A
+    compressed file is unpacked into a temporary one. It stays with the versions that it opened.
     """
 
     def __init__(
-        self, uri: Uri, *, max_record_bytes: int = MAX_RECORD_BYTES, env: Env | None = None
+        self,
+        uri: Uri | Iterable[Uri],
+        *,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        env: Env | None = None,
     ) -> None:
-        self._uri, self._limit, self._env = anchored(given(uri)), max_record_bytes, env
-        self._load(None)
+        self._limit, self._env = max_record_bytes, env
+        if isinstance(uri, str | bytes | os.PathLike) or not isinstance(uri, Iterable):
+            uris = _matches(env or default_env(), given(uri))
+        else:
+            uris = list(map(given, uri))
+        uris = list(map(anchored, uris))
+        stats = _versions(env or default_env(), uris)
+        self._load(list(zip(uris, stats, strict=True)))
 
-    def _load(self, expected: tuple[str | None, int] | None) -> None:
-        source = self._source = Source(self._env or default_env(), self._uri, self._limit)
-        self._version = (source.file.signature, source.file.size)
-        if expected not in (None, self._version):
-            raise AbortedError(f"{source.uri} has changed since it was opened", filename=source.uri)
-        source.start()
-        self._offsets = array.array("q", [0])
-        self._file = self._unpacked() if source.compression else source.file
-        if not source.compression:
-            for _ in self._indexing():
-                pass
+    def _load(self, versions: list[tuple[str, FileStatistics]]) -> None:
+        env, keep = self._env or default_env(), len(versions) <= _KEPT_OPEN
 
-    def _indexing(self) -> Iterator[list[bytes]]:
-        for item in self._source.scan():
-            if isinstance(item, Flaw):
-                raise self._source.data_loss(item, _ADVICE)
-            lengths = (len(record) + OVERHEAD for record in item)
-            self._offsets.extend(itertools.accumulate(lengths, initial=self._offsets.pop()))
-            yield item
+        def opened(version: tuple[str, FileStatistics]) -> _Shard:
+            return _Shard(env, *version, self._limit, keep)
 
-    def _unpacked(self) -> RandomAccessFile:
-        try:
-            with (
-                contextlib.closing(self._source),
-                tempfile.NamedTemporaryFile(prefix="tfvfs-") as spool,
-            ):
-                for record in itertools.chain.from_iterable(self._indexing()):
-                    spool.writelines((header_for(len(record)), record, footer_for(record)))
-                spool.flush()
-                return default_env().new_random_access_file(
-                    spool.name
-                )  # The open file stays readable.
-        except OSError as error:
-            if isinstance(error, StatusError):
-                raise
-            kind = error_class(builtin_code(error) or Code.UNKNOWN)
-            raise kind(f"unpack {self._source.uri}: {error}", filename=self._source.uri) from error
+        self._shards, self._closed = list(parallel_map(opened, versions, 4)), False
+        counts = (len(shard.offsets) - 1 for shard in self._shards)
+        self._starts = list(itertools.accumulate(counts, initial=0))
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return self._starts[-1]
+
+    def _place(self, index: int) -> tuple[int, int]:
+        if self._closed:
+            raise FailedPreconditionError(f"{self._name()} is closed")
+        if not -len(self) <= (number := operator.index(index)) < len(self):
+            raise _NoSuchRecord(f"{self._name()} has {len(self)} records, so none at {number}")
+        shard = bisect.bisect_right(self._starts, number := number % len(self)) - 1
+        return shard, number - self._starts[shard]
 
     @overload
     def __getitem__(self, index: int) -> bytes: ...
@@ -91,16 +113,25 @@ class RecordFile(Sequence[bytes]):
     def __getitem__(self, index: int | slice) -> bytes | list[bytes]:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        number = operator.index(index)
-        if not -len(self) <= number < len(self):
-            raise _NoSuchRecord(f"{self._source.uri} has {len(self)} records, so none at {number}")
-        start, end = self._offsets[number % len(self) : number % len(self) + 2]
-        frame = self._file.read(start, end - start)
-        record = frame[HEADER.size : -FOOTER.size]
-        if footer_for(record) != frame[-FOOTER.size :]:
-            flaw = Flaw(start, "the checksum of its data no longer matches")
-            raise self._source.data_loss(flaw, _ADVICE)
-        return record
+        shard, number = self._place(index)
+        return self._shards[shard].records([number])[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
+        """Several records, fetched in parallel. A DataLoader asks for each batch this way."""
+        if type(self).__getitem__ is not RecordFile.__getitem__:
+            indices = list(indices)  # A subclass decodes each sample, from what is cached by then.
+            with contextlib.suppress(StatusError, TypeError):
+                self._fetch(indices)
+            return [self[index] for index in indices]
+        return self._fetch(indices)
+
+    def _fetch(self, indices: Iterable[int]) -> list[bytes]:
+        places, wanted = list(map(self._place, indices)), dict[int, list[int]]()
+        for shard, number in sorted({*places}):
+            wanted.setdefault(shard, []).append(number)
+        fetched = parallel_map(lambda n: self._shards[n].records(wanted[n]), wanted, _AT_ONCE)
+        found = dict(zip(sorted({*places}), itertools.chain.from_iterable(fetched), strict=True))
+        return [found[place] for place in places]
 
     def __iter__(self) -> Iterator[bytes]:
         return RetryingMap(self.__getitem__, range(len(self)))
@@ -109,8 +140,11 @@ class RecordFile(Sequence[bytes]):
         return RetryingMap(self.__getitem__, reversed(range(len(self))))
 
     def close(self) -> None:
-        """Lets go of the file, and of any temporary copy."""
-        self._file.close()
+        """Lets go of the files, and of any temporary copies."""
+        self._closed = True
+        for shard in self._shards:
+            if shard.file is not None:
+                shard.file.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,12 +152,47 @@ class RecordFile(Sequence[bytes]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _name(self) -> str:
+        shards = self._shards
+        return redact(shards[0].uri) if len(shards) == 1 else f"a set of {len(shards)} files"
+
     def __repr__(self) -> str:
-        return f"<RecordFile {self._source.uri!r}, {len(self)} records>"
+        return f"<RecordFile {self._name()!r}, {len(self)} records>"
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._uri, self._limit, self._env, self._version
+        return [(shard.uri, shard.stat) for shard in self._shards], self._limit, self._env
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._uri, self._limit, self._env, version = state
-        self._load(version)
+        versions, self._limit, self._env = state
+        try:
+            self._load(versions)
+        except AbortedError as error:
+            cause = f"{error.filename} has changed since it was opened"
+            raise AbortedError(cause, filename=error.filename) from error
+
+
+def _matches(env: Env, text: str) -> list[str]:
+    """A name that exists is never a pattern."""
+    if not any(mark in text for mark in "*?[") or _is_a_file(env, text):
+        return [text]
+    if not (found := env.get_matching_paths(text)):
+        raise NotFoundError(f"no file matches {redact(text)}", filename=redact(text))
+    return found
+
+
+def _is_a_file(env: Env, uri: str) -> bool:
+    if (file := env.find_file(uri)) is not None:
+        file.close()
+    return file is not None
+
+
+def _versions(env: Env, uris: list[str]) -> list[FileStatistics]:
+    def opened(uri: str) -> FileStatistics:
+        with env.new_random_access_file(uri) as file:
+            return file.stat
+
+    found = env.stat_many(uris) if len(uris) > 1 else [None] * len(uris)
+    return [
+        stat if stat and not stat.is_directory else opened(uri)
+        for uri, stat in zip(uris, found, strict=True)
+    ]

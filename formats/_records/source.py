@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from tfvfs._system import redact
-from tfvfs.filesystems import RandomAccessFile
+from tfvfs.filesystems import FileStatistics, RandomAccessFile
 from tfvfs.formats._coding import Damage
 from tfvfs.formats._file_types import GRAPH_KINDS, Kind, identify, wrong_kind
 from tfvfs.formats._records.framing import HEADER, Flaw, Scanner, TooLarge, is_header
@@ -67,13 +67,35 @@ class _Inflater:
                 raise Damage(f"the {self._compression} stream is cut short")
 
 
+def damaged_record(
+    uri: str, flaw: Flaw, advice: str, compression: str | None = None
+) -> DataLossError:
+    inside = f" (after undoing {compression})" if compression else ""
+    error = DataLossError(
+        f"the record at offset {flaw.offset}{inside} of {uri} is damaged: {flaw.cause}; {advice}",
+        filename=uri,
+    )
+    vars(error)["offset"] = flaw.offset
+    return error
+
+
 class Source:
     """One record file, read from its start."""
 
-    def __init__(self, env: Env, uri: str, limit: int, follow: bool = False) -> None:
+    def __init__(
+        self,
+        env: Env,
+        uri: str,
+        limit: int,
+        follow: bool = False,
+        version: FileStatistics | None = None,
+    ) -> None:
         self.uri = redact(uri)
         self.compression: str | None = None
-        self.file: RandomAccessFile = env.new_random_access_file(uri, follow=follow)
+        if version is None:
+            self.file: RandomAccessFile = env.new_random_access_file(uri, follow=follow)
+        else:
+            self.file = env.open_version(uri, version)
         self._limit = limit
         self._follow = follow
         self._position = 0
@@ -120,14 +142,7 @@ class Source:
     def data_loss(
         self, flaw: Flaw, advice: str = "skip_damaged=True reads past it"
     ) -> DataLossError:
-        inside = f" (after undoing {self.compression})" if self.compression else ""
-        error = DataLossError(
-            f"the record at offset {flaw.offset}{inside} of {self.uri} is damaged: {flaw.cause}; "
-            f"{advice}",
-            filename=self.uri,
-        )
-        vars(error)["offset"] = flaw.offset
-        return error
+        return damaged_record(self.uri, flaw, advice, self.compression)
 
     def _read(self, size: int) -> bytes:
         head, self._head = self._head, b""

@@ -13,7 +13,7 @@ class EnvFileSystem(View):
     def __init__(self, env: Env | None = None, **options: Any) -> None:
         if not isinstance(env, Env | None):
             raise InvalidArgumentError(f"env takes a tfvfs.Env, not {type(env).__name__}")
-        if unknown := sorted(options.keys() - {"use_listings_cache"}):
+        if unknown := sorted(options.keys() - {"use_listings_cache", "asynchronous"}):
             raise InvalidArgumentError(
                 f"tfvfs:// has one storage option, env, and no {unknown[0]}; give a scheme's "
                 "options to tfvfs.Env(options=...)"

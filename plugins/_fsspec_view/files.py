@@ -35,8 +35,13 @@ class ViewWriter(WriteStream):
 
     def seekable(self) -> bool:
         # fsspec and pandas put an io.TextIOWrapper around a new file, which gets a byte order mark
-        # right only on one that says this. A seek is refused all the same.
-        return not self.closed and self.file.tell() == self._start
+        # right only on one that says this.
+        return not self.closed and (self.file.tell() == self._start or super().seekable())
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        if self._codec:
+            raise io.UnsupportedOperation(f"{self.name} is compressed, so it cannot seek")
+        return super().seek(offset, whence)
 
     def flush(self) -> None:
         if self.appends and not self.closed:

@@ -1,9 +1,12 @@
 """An Env as an fsspec filesystem: ``tfvfs://`` and then any of our URIs."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -17,9 +20,10 @@ from fsspec.utils import isfilelike, stringify_path
 from tfvfs._system import Walk, layouts, paths, redact, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client, WriteStream, as_text
+from tfvfs.plugins._fsspec_view import many
 from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
 from tfvfs.plugins._fsspec_view.ranges import read_slices
-from tfvfs.plugins._fsspec_view.storage_options import refuse_others
+from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
 from tfvfs.status import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -59,7 +63,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
     """Paths are tfvfs URIs. It keeps no listing, and takes only "missing" for missing."""
 
     protocol = "tfvfs"
-    cachable = False
+    cachable = version_aware = False
+    default_attributes: Mapping[str, str] = {}
 
     def __init__(self, env: Client) -> None:
         super().__init__(use_listings_cache=False)
@@ -84,6 +89,13 @@ class View(AbstractFileSystem):  # type: ignore[misc]
 
     def _uri(self, path: Any) -> str:
         return self._strip_protocol(path) or "."
+
+    def _version(self, path: Any, kwargs: dict[str, Any]) -> tuple[Any, FileStatistics | None]:
+        """The version that a call names, in s3fs's ways."""
+        version_id = kwargs.pop("version_id", None)
+        if self.version_aware and "?versionId=" in _text(path):
+            path, _, version_id = _text(path).rpartition("?versionId=")
+        return path, self.env.stat_version(self._uri(path), version_id) if version_id else None
 
     # Looking.
 
@@ -210,7 +222,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
     ) -> list[str]:
         """A name that exists is never read as a pattern."""
-        refuse_others(kwargs, "assume_literal", "mode", "ContentType")  # put hands on its own.
+        refuse_others(kwargs, "assume_literal")
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgumentError("maxdepth must be at least 1")
         found: set[str] = set()
@@ -258,6 +270,10 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
+        attributes, (path, version) = take_attributes(kwargs), self._version(path, kwargs)
+        if "w" in mode or "x" in mode:
+            is_local = _text(path).startswith("file://")
+            attributes = {**({} if is_local else self.default_attributes), **attributes}
         refuse_others(kwargs, "encoding", "errors", "newline", "autocommit")
         uri = self._uri(path)
         binary_mode = mode.replace("t", "").replace("b", "") + "b"
@@ -265,7 +281,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         codec = None if codec is compr[None] else codec
         text = (kwargs.get("encoding") or "utf-8", kwargs.get("errors"), kwargs.get("newline"))
         if binary_mode == "rb":
-            reader: Any = self.env.open(uri, "rb")
+            reader: Any = self.env.open(uri, "rb", version=version)
             vars(reader).update(
                 fs=self, path=self._strip_protocol(path), size=reader.seek(0, os.SEEK_END)
             )
@@ -276,10 +292,10 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         if binary_mode == "ab" and not autocommit:
             raise UnimplementedError("an append cannot be part of a transaction")
         try:
-            stream = self.env.open(uri, binary_mode)
+            stream = self.env.open(uri, binary_mode, version=version, attributes=attributes)
         except NotFoundError:  # Users of fsspec expect a write to make its directory.
             self.env.recursively_create_dir(self._uri(self._parent(uri)))
-            stream = self.env.open(uri, binary_mode)
+            stream = self.env.open(uri, binary_mode, version=version, attributes=attributes)
         writer: Any = ViewWriter(cast(WriteStream, stream), autocommit, codec)
         if not autocommit and self._intrans:
             self.transaction.files.append(writer)
@@ -291,8 +307,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
     def cat_file(
         self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any
     ) -> bytes:
-        refuse_others(kwargs)
-        with self.open(path, "rb") as file:
+        refuse_others(kwargs, "version_id")
+        with self.open(path, "rb", version_id=kwargs.get("version_id")) as file:
             first, last, _ = slice(start, end).indices(file.size)
             file.seek(first)
             return bytes(file.read(-1 if end is None else max(last - first, 0)))
@@ -323,6 +339,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any
     ) -> Any:
         part = kwargs.pop("start", None), kwargs.pop("end", None)
+        if self.version_aware and isinstance(path, str) and "?versionId=" in path:
+            return self.cat_file(path, *part, **kwargs)
         names = self.expand_path(_texts(path), recursive=recursive)
         if not isinstance(path, list) and names == [self._strip_protocol(path)]:
             return self.cat_file(names[0], *part, **kwargs)
@@ -338,12 +356,36 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         with self.open(path, _writing_mode(mode), **kwargs) as file:
             file.write(value)
 
+    def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
+        files = path if isinstance(path, dict) else {path: value}
+        many.run(
+            lambda _, name: self.pipe_file(name, files[name], **kwargs),
+            [("?", name) for name in files],
+            False,
+        )
+
+    def _stream(self, source: str, target: str, mode: str, kwargs: dict[str, Any]) -> None:
+        """A copy through this machine, of an old version or with new attributes."""
+        with (
+            self.open(source, "rb", version_id=kwargs.pop("version_id", None)) as old,
+            self.open(target, mode, **kwargs) as new,
+        ):
+            shutil.copyfileobj(old, new, 8 << 20)
+
+    def _gives_attributes(self, target: str, kwargs: dict[str, Any]) -> bool:
+        is_own = bool(self.default_attributes) and not target.startswith("file://")
+        return is_own or bool(take_attributes(dict(kwargs)))
+
     def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
-        refuse_others(kwargs)
         source, target = self._uri(path1), self._uri(path2)
-        if self.env.is_directory(source):
+        is_old = kwargs.get("version_id") or (self.version_aware and "?versionId=" in source)
+        if not is_old and self.env.is_directory(source):
             self.env.recursively_create_dir(target, like=source)
             return
+        if is_old or self._gives_attributes(target, kwargs):
+            self._stream(source, target, "wb", kwargs)
+            return
+        refuse_others(kwargs)
         self._make_parent(target)
         if self._intrans:
             stream = WriteStream(self.env.new_copy(source, target), redact(target), "wb")
@@ -358,8 +400,9 @@ class View(AbstractFileSystem):  # type: ignore[misc]
             super().get_file(rpath, lpath, callback, **kwargs)
             return
         self.cp_file(rpath, _local(lpath), **kwargs)
-        callback.set_size(size := self.size(rpath))
-        callback.relative_update(size)
+        if not os.path.isdir(lpath):
+            callback.set_size(size := os.path.getsize(lpath))
+            callback.relative_update(size)
 
     def put_file(
         self,
@@ -372,6 +415,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         source, target = self._uri(_local(lpath)), self._uri(rpath)
         if _writing_mode(mode) == "wb" or os.path.isdir(lpath):
             self.cp_file(source, target, **kwargs)
+        elif self._gives_attributes(target, kwargs):
+            self._stream(source, target, "xb", kwargs)
         elif self._intrans:
             raise UnimplementedError('a put with mode="create" cannot be part of a transaction')
         else:
@@ -414,7 +459,28 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         path1, path2 = _texts(path1), _texts(path2)
         if self._is_odd_name(path1):
             path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
-        super().copy(path1, path2, recursive, maxdepth, on_error or "raise", **kwargs)
+        pairs = many.planned(self, "copy", path1, path2, recursive=recursive, maxdepth=maxdepth)
+
+        def copy_one(source: str, target: str, callback: Any) -> None:
+            with contextlib.suppress(*[FileNotFoundError] if on_error == "ignore" else []):
+                self.cp_file(source, target, **kwargs)
+
+        self._run(copy_one, pairs, DEFAULT_CALLBACK)
+
+    def _run(
+        self, call: Callable[..., None], pairs: list[many.Pair], callback: Any, local: bool = False
+    ) -> None:
+        def one(source: str, target: str) -> None:
+            with callback.branched(source, target) as child:
+                call(source, target, callback=child)
+            with lock:
+                callback.relative_update(1)
+
+        lock = threading.Lock()
+        callback.set_size(len(pairs))
+        if pairs:
+            many.run(one, pairs, local or self.env.needs_directories(self._uri(pairs[0][1])))
+            callback.absolute_update(len(pairs))
 
     def get(
         self,
@@ -429,7 +495,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         if self._is_odd_name(rpath):
             rpath, targets = self._pairs(rpath, _local(lpath), recursive, maxdepth)
             lpath = [target.removeprefix("file://") for target in targets]
-        super().get(rpath, lpath, recursive, callback, maxdepth, **kwargs)
+        pairs = many.planned(self, "get", rpath, lpath, recursive=recursive, maxdepth=maxdepth)
+        self._run(functools.partial(self.get_file, **kwargs), pairs, callback, local=True)
 
     def put(
         self,
@@ -444,7 +511,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         if isinstance(lpath, str) and _WILDCARD.search(lpath) and os.path.exists(lpath):
             sources, rpath = self._pairs(_local(lpath), rpath, recursive, maxdepth)
             lpath = [source.removeprefix("file://") for source in sources]
-        super().put(lpath, rpath, recursive, callback, maxdepth, **kwargs)
+        pairs = many.planned(self, "put", lpath, rpath, recursive=recursive, maxdepth=maxdepth)
+        self._run(functools.partial(self.put_file, **kwargs), pairs, callback)
 
     def mv(
         self,

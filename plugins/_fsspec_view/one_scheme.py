@@ -11,7 +11,8 @@ from tfvfs._system import paths
 from tfvfs.plugins._env import Env, default_env
 from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
 from tfvfs.plugins._fsspec_view.filesystem import Info
-from tfvfs.plugins._fsspec_view.storage_options import scheme_options
+from tfvfs.plugins._fsspec_view.s3 import LikeS3fs
+from tfvfs.plugins._fsspec_view.storage_options import scheme_options, take_attributes
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
 # The filesystems that we displace for these give names from ls, unless they are asked for more.
@@ -27,11 +28,19 @@ class SchemeFileSystem(EnvFileSystem):
 
     def __init__(self, env: Env | None = None, **options: Any) -> None:
         super().__init__(env or self.installed_env or default_env())
+        if isinstance(self, LikeS3fs):
+            self.version_aware = bool(options.pop("version_aware", False))
+            extra = options["s3_additional_kwargs"] = dict(
+                options.get("s3_additional_kwargs") or {}
+            )
+            self.default_attributes = take_attributes(extra)
+            options = {name: value for name, value in options.items() if value != {}}
         if settings := scheme_options(self.protocol, options):
             self.env = _configured(self.env, self.protocol, _Settings(settings))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.protocol, self.env)
+        own = {"version_aware": self.version_aware, "default_attributes": self.default_attributes}
+        return _unpickled, (self.protocol, self.env), own
 
     def __dask_tokenize__(self) -> object:
         return self.protocol, self.env.__dask_tokenize__()
@@ -74,7 +83,8 @@ def _configured(env: Env, scheme: str, settings: _Settings) -> Env:
 
 def _view(scheme: str, **attributes: object) -> Any:
     # No module has this name, so fsspec's from_json finds the class by its protocol.
-    return type(f"FileSystem[{scheme}]", (SchemeFileSystem,), {"protocol": scheme, **attributes})
+    bases = (SchemeFileSystem, LikeS3fs) if scheme in ("s3", "s3a") else (SchemeFileSystem,)
+    return type(f"FileSystem[{scheme}]", bases, {"protocol": scheme, **attributes})
 
 
 def _unpickled(scheme: str, env: Env) -> Any:

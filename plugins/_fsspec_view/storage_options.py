@@ -3,21 +3,28 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfvfs._system import logger
 from tfvfs.status import InvalidArgumentError
 
 # These tune a client or its cache. None changes which bytes are read or written.
 _TUNING = {
     *("use_listings_cache", "listings_expiry_time", "max_paths", "skip_instance_cache", "loop"),
-    *("default_block_size", "default_fill_cache", "default_cache_type", "batch_size"),
+    *(
+        "asynchronous",
+        "default_block_size",
+        "default_fill_cache",
+        "default_cache_type",
+        "batch_size",
+    ),
 }
 _S3_TUNING = {
     *("cache_regions", "max_concurrency", "local_expiry_check", "client_kwargs.api_version"),
+    *("client_kwargs.trust_env", "client_kwargs.timeout", "client_kwargs.requote_redirect_url"),
     *(
         f"config_kwargs.{name}"
         for name in (
             *("retries", "max_pool_connections", "connect_timeout", "tcp_keepalive"),
-            *("user_agent", "user_agent_extra", "parameter_validation"),
+            *("user_agent", "user_agent_extra", "user_agent_appid", "parameter_validation"),
+            *("connector_args", "http_session_cls", "disable_request_compression"),
             *("request_checksum_calculation", "response_checksum_validation"),
         )
     ),
@@ -42,13 +49,20 @@ _S3_NAMES = {
     "s3_additional_kwargs.ServerSideEncryption": "server_side_encryption",
     "s3_additional_kwargs.SSEKMSKeyId": "sse_kms_key_id",
 }
+ATTRIBUTES = {
+    **{
+        f"Content{n}": f"content-{n.lower()}"
+        for n in ("Type", "Encoding", "Language", "Disposition")
+    },
+    "CacheControl": "cache-control",
+    "StorageClass": "storage-class",
+}
 _CALL_TUNING = {
     *("batch_size", "block_size", "blocksize", "cache_options", "cache_type", "chunksize"),
     *("fill_cache", "max_concurrency", "refresh", "size"),
 }
 # What we do in any case.
 _S3_DEFAULTS = [
-    ("version_aware", False),
     ("config_kwargs.signature_version", "s3v4"),
     ("s3_additional_kwargs.ACL", "private"),
 ]
@@ -65,8 +79,6 @@ def _flattened(options: Mapping[str, Any], start: str = "") -> Iterator[tuple[st
 def scheme_options(scheme: str, given: Mapping[str, Any]) -> dict[str, object]:
     """INVALID_ARGUMENT for one that would change the outcome, and that tfvfs cannot follow."""
     given = {name: value for name, value in given.items() if name not in _TUNING}
-    if given.pop("asynchronous", False):
-        raise InvalidArgumentError(f"tfvfs serves {scheme}:// without asyncio; drop asynchronous")
     if scheme != "s3":
         return given
     options: dict[str, object] = {}
@@ -77,7 +89,7 @@ def scheme_options(scheme: str, given: Mapping[str, Any]) -> dict[str, object]:
             options["verify_ssl" if isinstance(value, bool) else "ca_bundle"] = value
         elif name.endswith("use_ssl"):  # As in botocore, an endpoint's own scheme wins over it.
             continue
-        elif name in ("version_aware", "session") or ("." in name and name not in _S3_NAMES):
+        elif name == "session" or ("." in name and name not in _S3_NAMES):
             raise InvalidArgumentError(
                 f"tfvfs serves s3:// here, and has nothing like s3fs's option {name}; drop it, "
                 "or use s3fs.S3FileSystem itself for this call"
@@ -94,10 +106,15 @@ def refuse_others(given: Mapping[str, Any], *taken: str) -> None:
         is_default = value in (None, False, "", {}) or (name.lower(), value) == ("acl", "private")
         if name in taken or name in _CALL_TUNING or is_default:
             continue
-        if name == "ContentType":
-            logger().warning("tfvfs does not store the ContentType %s", value)
-        else:
-            raise InvalidArgumentError(
-                f"tfvfs serves this call, and has nothing like its argument {name}; drop it, or "
-                "use the store's own filesystem, such as s3fs.S3FileSystem, for this call"
-            )
+        raise InvalidArgumentError(
+            f"tfvfs serves this call, and has nothing like its argument {name}; drop it, or "
+            "use the store's own filesystem, such as s3fs.S3FileSystem, for this call"
+        )
+
+
+def take_attributes(given: dict[str, Any]) -> dict[str, str]:
+    """Removes S3's parameters for a new object from the arguments, and gives them in our words."""
+    if isinstance(given.get("s3_additional_kwargs"), Mapping):
+        given.update(given.pop("s3_additional_kwargs"))
+    found = {ours: value for name, ours in ATTRIBUTES.items() if (value := given.pop(name, None))}
+    return found | {f"meta-{k}": v for k, v in (given.pop("Metadata", None) or {}).items()}

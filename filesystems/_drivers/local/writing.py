@@ -209,6 +209,9 @@ class _ReplacingWriter(_Output, Writer):
                 os.posix_fadvise(self._descriptor, end - count, count, os.POSIX_FADV_DONTNEED)
             self._unflushed = 0
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
     def _new_name(self) -> str:
         return os.path.join(self._directory, DriverContext.temporary_name())
 

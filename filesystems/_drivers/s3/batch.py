@@ -96,7 +96,8 @@ class Batch:
                 self._waiting.clear()
                 continue
             may_repeat = flight.request.is_pinned and not flight.is_repeated
-            if may_repeat and connection.waited() > patience and self._stragglers.take_repeat():
+            waited = connection.waited() or (now - flight.began) / 2  # It is still connecting.
+            if may_repeat and waited > patience and self._stragglers.take_repeat():
                 flight.is_repeated = True
                 self._send(flight.number, is_repeat=True)
 

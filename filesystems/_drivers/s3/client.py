@@ -15,7 +15,7 @@ from tfvfs.filesystems._drivers.s3.messages import ON_A_BUCKET, Request, Respons
 from tfvfs.filesystems._drivers.s3.options import S3Options, have_changed
 from tfvfs.filesystems._drivers.s3.session import Session
 from tfvfs.filesystems._drivers.s3.signing import content_md5
-from tfvfs.status import InvalidArgumentError, UnauthenticatedError, UnavailableError
+from tfvfs.status import InvalidArgumentError, StatusError, UnauthenticatedError, UnavailableError
 
 ENCRYPTION = "x-amz-server-side-encryption"
 KMS_KEY = f"{ENCRYPTION}-aws-kms-key-id"
@@ -108,7 +108,7 @@ class Client:
 
     def _with_options(self, request: Request) -> Request:
         options, operation, headers = self.options, request.operation, dict(request.headers)
-        if operation not in ON_A_BUCKET and not split(request.path)[1]:
+        if operation not in (*ON_A_BUCKET, "list_buckets") and not split(request.path)[1]:
             raise InvalidArgumentError("no key is named; write s3://bucket/key")
         if options.requester_pays:
             headers["x-amz-request-payer"] = "requester"
@@ -127,7 +127,8 @@ class Client:
         return Request(operation, request.path, headers, request.query, request.payload)
 
     def _exchange(self, request: Request, session: Session) -> Response:
-        if session.direct is None or (response := session.direct.send(request)) is None:
+        direct = session.direct if request.path else None
+        if direct is None or (response := direct.send(request)) is None:
             transport = session.botocore()
             self._count(request.operation)
             response = transport.send(request)
@@ -182,6 +183,20 @@ class Client:
         if "expect" in headers:
             self._asks_first = False
         return etag
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        bucket, key = split(path)
+        if not key:
+            raise InvalidArgumentError("no key is named; write s3://bucket/key")
+        try:
+            if self.is_amazon():
+                with contextlib.suppress(StatusError):  # This shows botocore the bucket's region.
+                    self.send(Request("head_object", path))
+            client = self._connect().botocore().client
+            operation, name = f"{method.lower()}_object", {"Bucket": bucket, "Key": key}
+            return str(client.generate_presigned_url(operation, name, seconds))
+        except Exception as error:
+            raise translated(error) from error
 
     def endpoint(self) -> str:
         return self._connect().endpoint

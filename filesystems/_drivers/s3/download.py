@@ -46,11 +46,12 @@ def statistics(
     return FileStatistics(length, _seconds(modified) * 10**9, False, signature)
 
 
-def head(client: Client, path: str) -> tuple[FileStatistics, Response]:
+def head(client: Client, path: str, version: str = "") -> tuple[FileStatistics, Response]:
     """The object as it is stored, and the whole reply."""
-    reply = client.send(Request("head_object", path))
+    query = {"versionId": version} if version else {}
+    reply = client.send(Request("head_object", path, query=query))
     if reply.length is None:  # The server would unpack it.
-        reply = client.send(Request("head_object", path, _AS_STORED))
+        reply = client.send(Request("head_object", path, _AS_STORED, query))
     if reply.length is None:
         raise lacking("Content-Length")
     return statistics(client, reply.etag, reply.headers.get("last-modified"), reply.length), reply

@@ -31,7 +31,7 @@ from tfvfs.filesystems import (
     same_version,
 )
 from tfvfs.filesystems._drivers.recent import Recent
-from tfvfs.filesystems._drivers.s3 import download, native, upload
+from tfvfs.filesystems._drivers.s3 import download, native, objects, upload
 from tfvfs.filesystems._drivers.s3.checking import CHECKSUM, ETagChecker
 from tfvfs.filesystems._drivers.s3.client import ENCRYPTION, Client
 from tfvfs.filesystems._drivers.s3.conditions import Conditions, Support
@@ -248,6 +248,29 @@ class S3Driver(S3Options, ObjectStoreDriver):
             raise UnimplementedError("botocore sends one request at a time")
         return download.get_batch(self._client, reads)
 
+    def stat_version(self, path: str, version_id: str) -> FileStatistics:
+        stat, reply = download.head(self._client, path, version_id)
+        if reply.headers.get("x-amz-version-id", "null") != version_id:
+            raise NotFoundError(f"the server has answered with another version than {version_id}")
+        self._older.put((path, stat.signature), version_id)
+        return stat
+
+    def object_attributes(self, path: str, stat: FileStatistics) -> Mapping[str, str]:
+        signature, headers, when = self._looked_at.get(path, (None, {}, 0))
+        if version := self._older.get((path, stat.signature)):
+            headers = download.head(self._client, path, version)[1].headers
+        elif not (headers and signature == stat.signature and time.monotonic() - when < 0.1):
+            headers = self._require(path, stat)
+        return objects.attributes_in(headers)
+
+    def signed_url(self, path: str, seconds: int, method: str) -> str:
+        if seconds > 7 * 86400:
+            raise InvalidArgumentError("S3 takes a signature for 7 days at most")
+        return self._client.signed_url(path, seconds, method)
+
+    def bucket_names(self) -> Sequence[str]:
+        return objects.bucket_names(self._client)
+
     def checks_transfers(self) -> bool | Literal["uploads"]:
         return (
             "uploads" if self._client.endpoint().startswith("http:") else True
@@ -271,6 +294,11 @@ class S3Driver(S3Options, ObjectStoreDriver):
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         return self._writer(path, condition, {})
+
+    def open_with_attributes(
+        self, path: str, condition: Condition, attributes: Mapping[str, str]
+    ) -> Writer:
+        return self._writer(path, condition, objects.attribute_headers(attributes))
 
     def honours(self, path: str, condition: Condition) -> bool:
         self._conditions.find_out(path, self.context.retry)

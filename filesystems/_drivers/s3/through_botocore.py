@@ -28,6 +28,7 @@ class BotocoreTransport:
         events.register_last("request-created.s3", _add_unsigned)
         events.register_first("before-parse.s3.ListObjectsV2", _skip_parsing)
         events.register_first("after-call.s3", _keep_reply)
+        events.register_first("choose-signer.s3", _presign_in_version_4)
 
     def close(self) -> None:
         self.client.close()
@@ -36,8 +37,10 @@ class BotocoreTransport:
         """Whatever the server has answered. An exception means that it has not."""
         from botocore.exceptions import ClientError
 
-        (bucket, key), exchange = split(request.path), _Exchange(request)
-        name = {"Bucket": bucket} | ({} if request.operation in ON_A_BUCKET else {"Key": key})
+        name, exchange = {}, _Exchange(request)
+        if request.operation != "list_buckets":
+            bucket, key = split(request.path)
+            name = {"Bucket": bucket} | ({} if request.operation in ON_A_BUCKET else {"Key": key})
         try:
             parsed = getattr(self.client, request.operation)(**name, Exchange=exchange)
         except ClientError:
@@ -49,6 +52,11 @@ class BotocoreTransport:
         if "Body" in parsed:
             return Response(status, headers, body=_Body(parsed["Body"]))
         return Response(status, headers, exchange.reply.content or b"")
+
+
+def _presign_in_version_4(signature_version: object, **_: Any) -> str | None:
+    """botocore would take version 2, which newer buckets refuse."""
+    return "s3v4-query" if signature_version in ("s3v4-query", "v4-query", "s3-query") else None
 
 
 def _take_exchange(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:

@@ -110,6 +110,11 @@ class S3Writer(Writer):
             self._pieces.append(piece if constant else memoryview(piece.tobytes()))
             self._used += len(piece)
 
+    def read_back(self, offset: int, size: int) -> bytes:
+        if self._upload is not None:
+            return super().read_back(offset, size)
+        return b"".join(self._pieces)[offset : offset + size]
+
     def copy_from(self, source: str, stat: FileStatistics, final: bool) -> None:
         """Starts with an object of at least 5 MiB. Unless ``final``, more may be written.
 
