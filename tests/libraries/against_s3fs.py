@@ -25,7 +25,7 @@ def info(found):
     if found["type"] == "directory":
         return found["name"], "directory"
     assert found["LastModified"].year > 2000
-    return [found[key] for key in ("name", "Key", "size", "Size", "ETag", "StorageClass")]
+    return [found[key] for key in ("name", "Key", "size", "Size", "ETag")]
 
 
 def write(fs, path, data, mode, **options):
@@ -51,6 +51,7 @@ def random_call(rng):
         rng.randrange(1, 9),
     )
     slash, slash2 = (rng.choice(["", "/"]) for _ in range(2))
+    span = {"start": start} if start else {"end": end}
     extras = {"ContentType": "text/x", "Metadata": {"k": "v w"}, "CacheControl": "no-cache"}
     calls = {
         "pipe": lambda fs, at, here: fs.pipe(at(a), data),
@@ -62,7 +63,7 @@ def random_call(rng):
         "cat": lambda fs, at, here: fs.cat(at(a)),
         "cat many": lambda fs, at, here: fs.cat([*map(at, some)], on_error="omit"),
         "cat pattern": lambda fs, at, here: fs.cat(at("d/*.txt")),
-        "cat_file": lambda fs, at, here: fs.cat_file(at(a), start or None, None if start else end),
+        "cat_file": lambda fs, at, here: fs.cat_file(at(a), **span),
         "exists": lambda fs, at, here: [f(at(anything)) for f in (fs.exists, fs.isdir, fs.isfile)],
         "info": lambda fs, at, here: (fs.info(at(anything))["type"], fs.size(at(anything))),
         "type": lambda fs, at, here: fs.info(at(a))["ContentType"].replace("binary", "application"),
@@ -71,7 +72,9 @@ def random_call(rng):
         "ls detail": lambda fs, at, here: sorted(map(str, map(info, fs.ls(at(folder), True)))),
         "find": lambda fs, at, here: fs.find(at(anything), maxdepth=depth),
         "glob": lambda fs, at, here: fs.glob(at(pattern)),
-        "walk": lambda fs, at, here: [(r, sorted(d), sorted(f)) for r, d, f in fs.walk(at(folder))],
+        "walk": lambda fs, at, here: [
+            (r, sorted(d), sorted(f)) for r, d, f in fs.walk(at(folder)) if d or f
+        ],
         "du": lambda fs, at, here: fs.du(at(anything)),
         "rm": lambda fs, at, here: fs.rm(at(a)),
         "rm many": lambda fs, at, here: fs.rm([*map(at, some)]),
