@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from tfvfs._system import logger, process
+from tfvfs._system import logger, process, watch_forks
 
 _unsettled: set["Background"] = set()
 """Those with a call that nobody has waited for. They are kept alive for the exit."""
@@ -35,6 +35,7 @@ class Background:
             work = what, [prepare()], (done := threading.Event())
             thread = threading.Thread(target=self._run, args=work, name="tfvfs-save")
             self._watch_a_workers_exit()
+            watch_forks()
             try:
                 thread.start()
             except RuntimeError:  # Python refuses new threads at exit.

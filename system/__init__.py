@@ -10,7 +10,7 @@ from tfvfs._system.buffers import (
     without_seek,
 )
 from tfvfs._system.digest import Digest
-from tfvfs._system.forking import no_fork, pause_for_forks
+from tfvfs._system.forking import no_fork, pause_for_forks, watch_forks
 from tfvfs._system.importing import when_imported
 from tfvfs._system.iterators import RetryingMap, Walk
 from tfvfs._system.leftovers import PASSING, try_later

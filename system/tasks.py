@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from tfvfs._system import process, stopping
+from tfvfs._system.forking import watch_forks
 from tfvfs._system.stopping import Stop
 from tfvfs.status import (
     CancelledError,
@@ -116,6 +117,7 @@ class _Pool:
             self._threads += grow
         self._queue.put(task)
         if grow:
+            watch_forks()
             # Python refuses new threads at exit. The task's waiter then runs it.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._work, name="tfvfs", daemon=True).start()

@@ -261,3 +261,40 @@ def test_a_stuck_connection_or_an_interrupt_does_not_spoil_later_forks(new_store
         print(entered.wait(60), len(waits))
     """)
     assert_clean(result, ["interrupted", "True", "0"])
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_child_can_use_a_module_that_a_save_was_importing(new_store, tmp_path, is_late):
+    (tmp_path / "slow.py").write_text(
+        "import __main__, time\n__main__.began.set()\ntime.sleep(0.3)\nvalue = 7\n"
+    )
+    result = new_store("local").run(f"""
+        import os, signal, sys, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        sys.path.append({str(tmp_path)!r})
+        asked, began = threading.Event(), threading.Event()
+
+        def begin():
+            asked.set()
+            began.wait()
+
+        if {is_late}:
+            os.register_at_fork(before=begin)  # An earlier hook runs later.
+
+        class Late(tfvfs.Env):
+            def publish(self, *arguments):
+                asked.wait()
+                import slow
+                super().publish(*arguments)
+
+        with tfvfs.Run(root, env=Late()) as run:
+            run.save(1, {{}})
+            if not {is_late}:
+                begin()
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                import slow
+                os._exit(slow.value)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """)
+    assert_clean(result, ["7"])
