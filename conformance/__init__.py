@@ -2,7 +2,8 @@
 
 from tfvfs.conformance._exported import export
 from tfvfs.conformance._pytest_suite import Suite
-from tfvfs.conformance._report import Report, Result
+from tfvfs.conformance._report import Report
+from tfvfs.conformance._result import Result
 from tfvfs.conformance._runner import run
 from tfvfs.conformance._selection import list_cases
 from tfvfs.conformance._target import Hooks, Target

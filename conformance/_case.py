@@ -1,5 +1,6 @@
 """Case: one situation, the rule that governs it, and what a driver needs to be put in it."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ CHANGES = "changes"
 THOROUGH = "thorough"
 LINKS = "make_link"
 OUTAGE = "stop"
+OTHER_STORE = "other_store"
+EMPTY_DIRECTORIES = "empty_directories"
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,12 @@ class Case:
 
     def lacks(self, capabilities: Capabilities) -> str:
         """The first capability that it needs and the driver lacks, if any."""
-        for need in self.needs:
-            if capabilities.read_only if need == WRITES else not getattr(capabilities, need, True):
-                return need
-        return ""
+        has = {
+            WRITES: not capabilities.read_only,
+            EMPTY_DIRECTORIES: not capabilities.no_empty_directories,
+            **dataclasses.asdict(capabilities),
+        }
+        return next((need for need in self.needs if not has.get(need, True)), "")
 
 
 class Cases(list[Case]):

@@ -11,10 +11,10 @@ import json
 from dataclasses import dataclass
 
 from tfvfs._system import Uri, paths, redact, uri_text
-from tfvfs.conformance._case import CHANGES, LINKS, OUTAGE, THOROUGH, WRITES, Case
+from tfvfs.conformance._case import CHANGES, LINKS, OTHER_STORE, OUTAGE, THOROUGH, WRITES, Case
 from tfvfs.conformance._cases import CASES
 from tfvfs.conformance._journal import Journal, describe
-from tfvfs.conformance._trial import LeftOut, Mismatch, Setting, SetUpFailed, Tree, Trial
+from tfvfs.conformance._trial import Lacks, LeftOut, Mismatch, Setting, SetUpFailed, Tree, Trial
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import FailedPreconditionError, NotFoundError
 
@@ -39,7 +39,7 @@ def export(folder: Uri, *, env: Env | None = None, seed: int = 0, thorough: bool
             trial = _Exporting(Setting(env=env), Journal(), place, None, True, _seed(seed, case))
             try:
                 trial.create("", None)
-                with contextlib.suppress(_Written):
+                with contextlib.suppress(_Written, Lacks):
                     case.body(trial)
             except SetUpFailed as failure:
                 raise failure.__cause__ or failure from None
@@ -49,7 +49,7 @@ def export(folder: Uri, *, env: Env | None = None, seed: int = 0, thorough: bool
 
 
 def only_reads(case: Case) -> bool:
-    return not {WRITES, CHANGES, LINKS, OUTAGE} & set(case.needs)
+    return not {WRITES, CHANGES, LINKS, OUTAGE, OTHER_STORE} & set(case.needs)
 
 
 @dataclass(frozen=True)

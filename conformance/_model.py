@@ -22,6 +22,12 @@ class Model:
     def __init__(self) -> None:
         self.tree: dict[str, bytes | None] = {"": DIRECTORY}
 
+    def drop_empty_directories(self) -> None:
+        files = [path for path, data in self.tree.items() if data is not DIRECTORY]
+        for path in [path for path, data in self.tree.items() if path and data is DIRECTORY]:
+            if not any(file.startswith(path + "/") for file in files):
+                del self.tree[path]
+
     def has_parent(self, path: str) -> bool:
         return self.tree.get(parent(path), b"") is DIRECTORY
 

@@ -4,72 +4,28 @@ import collections
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
+from tfvfs.conformance._evidence import Evidence
+from tfvfs.conformance._result import CUTS, Result, reason, title
 from tfvfs.filesystems import Capabilities
 
-_CALLS_SHOWN = 20
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """The outcome of one case. ``str`` gives it as the command prints it.
-
-    ``rule`` is the part of the contract that the case tests, or the one that broke. On an object
-    store a case runs twice, with ``mode`` "default" and "strict"; elsewhere that is empty.
-
-    After a failure, ``expected`` and ``seen`` differ, and ``calls`` are those that led to it.
-    ``trace`` adds the driver's own calls and replies, indented. ``where`` is the file and line at
-    which an exception began, and ``excuse`` the reason that was given with ``expect_failure``.
-
-    After a skip, ``lacks`` is the capability that the driver lacks: "writes" if it is read-only.
-    """
-
-    case: str
-    rule: str
-    outcome: Literal["passed", "failed", "skipped", "expected_failure"]
-    mode: str = ""
-    expected: str = ""
-    seen: str = ""
-    calls: tuple[str, ...] = ()
-    lacks: str = ""
-    seconds: float = 0
-    trace: tuple[str, ...] = ()
-    where: str = ""
-    excuse: str = ""
-
-    def __str__(self) -> str:
-        lines = [
-            f"{self.outcome.upper().replace('_', ' ')} {_title(self)}",
-            f"  rule:     {self.rule}",
-        ]
-        if self.outcome == "skipped":
-            lines.append(f"  reason:   {reason(self.lacks)}")
-        if self.excuse:
-            lines.append(f"  excuse:   {self.excuse}")
-        if self.outcome in ("failed", "expected_failure"):
-            lines += [f"  expected: {self.expected}", f"  seen:     {self.seen}"]
-        if self.where:
-            lines.append(f"  raised:   {self.where}")
-        if self.calls and self.outcome != "expected_failure":
-            trace = self.trace or self.calls
-            starts = [index for index, line in enumerate(trace) if not line.startswith(" ")]
-            earlier = max(len(starts) - _CALLS_SHOWN, 0)
-            lines.append(f"  calls, after {earlier} earlier ones:" if earlier else "  calls:")
-            lines += [f"    {line}" for line in trace[starts[earlier] :]]
-        return "\n".join(lines)
+_WIDTH = 100
+_ONE_ON_A_LINE = 12
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """Every result of a run. ``str`` gives the failures, what was not run, and the totals.
+    """Every result of a run. ``str`` gives the failures, and then the ``summary``.
 
-    ``capabilities`` is None if the driver did not start. ``left_out`` names each case that the
-    run's settings left out, with the reason.
+    ``capabilities`` is None if the driver did not start, and ``methods`` are the optional ones that
+    it has. ``left_out`` names each case that the run's settings left out, with the reason.
+    ``versions`` has those of "tfvfs", "python" and the "plugin", and the name of the "driver".
+    ``finished`` is false in a report from the middle of a run.
     """
 
     uri: str
@@ -77,11 +33,36 @@ class Report:
     seed: int
     results: tuple[Result, ...]
     left_out: tuple[tuple[str, str], ...] = ()
+    date: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict, hash=False)
+    methods: tuple[str, ...] = ()
+    thorough: bool = False
+    finished: bool = True
 
     @property
     def passed(self) -> bool:
-        """Whether no case failed, and at least one ran."""
-        return not self.failures and len(self.skipped) < len(self.results)
+        """Whether the run has finished, no case failed, and at least one ran."""
+        return self.finished and not self.failures and len(self.skipped) < len(self.results)
+
+    @property
+    def whole(self) -> bool:
+        """Whether no case was left out by ``only``, by ``skip`` or by an early end."""
+        return self.finished and not any(why in CUTS for _, why in self.left_out)
+
+    @property
+    def proven(self) -> list[str]:
+        """The capabilities and optional methods of the driver's whose cases all passed."""
+        return [name for name, doubt in self._evidence().claims().items() if not doubt]
+
+    @property
+    def not_proven(self) -> dict[str, str]:
+        """Each other capability and optional method, with the reason."""
+        return {name: doubt for name, doubt in self._evidence().claims().items() if doubt}
+
+    @property
+    def safety(self) -> dict[str, str]:
+        """For each use of the store, such as "Several writers", whether it is safe, or why not."""
+        return self._evidence().uses()
 
     @property
     def failures(self) -> list[Result]:
@@ -98,26 +79,44 @@ class Report:
         """The results that failed, and that ``expect_failure`` excuses."""
         return [result for result in self.results if result.outcome == "expected_failure"]
 
+    def summary(self) -> str:
+        """The text without the failures: what was not run, what was proven, and what is safe."""
+        facts = [_filled(f"{name}: ", text) for name, text in self._facts().items()]
+        safety = [_filled(f"  {use}: ", text) for use, text in self.safety.items()]
+        verdict = [self._totals(), "On this store:", *safety]
+        return "\n\n".join([*self._not_run(), "\n".join(facts), "\n".join(verdict)])
+
     def to_json(self) -> str:
-        """One object: ``passed``, ``counts``, and the fields of the report and its results."""
-        fields = {"passed": self.passed, "counts": self._counts(), **dataclasses.asdict(self)}
-        return json.dumps(fields | {"left_out": dict(self.left_out)}, indent=2)
+        """One object: ``counts``, and the members of the report and of its results."""
+        names = ("passed", "whole", "proven", "not_proven", "safety")
+        found = {name: getattr(self, name) for name in names} | {"counts": self._counts()}
+        found |= dataclasses.asdict(self) | {"left_out": dict(self.left_out)}
+        return json.dumps(found, indent=2)
 
     def to_junit(self) -> str:
-        """JUnit XML, with a test case for each result, and a skipped one for each left out."""
+        """JUnit XML, with a test case for each result, and a skipped one for each left out. A run
+        that has not finished has an error too."""
         suites = ElementTree.Element("testsuites")
+        errors = 0 if self.finished else 1
         suite = ElementTree.SubElement(
             suites,
             "testsuite",
-            name=f"tfvfs conformance {self.uri}",
-            tests=str(len(self.results) + len(self.left_out)),
+            name=f"tfvfs conformance {self.uri}" + ("" if self.whole else " (partial)"),
+            tests=str(len(self.results) + len(self.left_out) + errors),
             failures=str(len(self.failures)),
-            errors="0",
+            errors=str(errors),
             skipped=str(len(self.skipped) + len(self.expected_failures) + len(self.left_out)),
             time=f"{sum(result.seconds for result in self.results):.3f}",
+            timestamp=self.date.removesuffix("+00:00"),
         )
+        properties = ElementTree.SubElement(suite, "properties")
+        for name, value in (self._facts() | {"verdict": self._totals()} | self.safety).items():
+            ElementTree.SubElement(properties, "property", name=name, value=value)
+        if not self.finished:
+            unfinished = _test_case(suite, "suite/finished", 0)
+            ElementTree.SubElement(unfinished, "error", message="the run has not finished")
         for result in self.results:
-            case = _test_case(suite, _title(result), result.seconds)
+            case = _test_case(suite, title(result), result.seconds)
             if result.outcome == "failed":
                 ElementTree.SubElement(case, "failure", message=result.rule).text = str(result)
             elif result.outcome == "skipped":
@@ -136,12 +135,22 @@ class Report:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n\n".join(
-            [*map(str, self.expected_failures + self.failures), *self._not_run(), self._totals()]
-        )
+        return "\n\n".join([*map(str, self.expected_failures + self.failures), self.summary()])
 
     def __repr__(self) -> str:
         return f"<Report {self._totals()}>"
+
+    def _evidence(self) -> Evidence:
+        return Evidence(self.results, dict(self.left_out), self.capabilities, self.methods)
+
+    def _facts(self) -> dict[str, str]:
+        depth = "thorough" if self.thorough else "plain"
+        facts = {**self.versions, "date": self.date, "seed": str(self.seed), "depth": depth}
+        facts["proven"] = ", ".join(self.proven) or "nothing"
+        doubts = self.not_proven
+        for why in dict.fromkeys(doubts.values()):
+            facts[f"not proven ({why})"] = ", ".join(n for n in doubts if doubts[n] == why)
+        return facts
 
     def _counts(self) -> dict[str, int]:
         counts = collections.Counter(result.outcome for result in self.results)
@@ -152,26 +161,39 @@ class Report:
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self._counts().items())
         counts = counts.replace("expected_failure", "failed as expected")
         counts += f", {len(self.left_out)} left out" if self.left_out else ""
-        counts += "" if self.passed or self.failures else "; no case ran"
-        return f"{'PASSED' if self.passed else 'FAILED'} {self.uri}: {counts}"
+        if not self.finished:
+            return f"STOPPED {self.uri}: {counts}"
+        if not self.passed:
+            return f"FAILED {self.uri}: {counts}" + ("" if self.failures else "; no case ran")
+        return f"{'PASSED' if self.whole else 'PASSED IN PART'} {self.uri}: {counts}"
 
     def _not_run(self) -> Iterator[str]:
         for lacks in sorted({result.lacks for result in self.skipped}):
             names = dict.fromkeys(result.case for result in self.skipped if result.lacks == lacks)
-            yield "\n  ".join([f"SKIPPED because {reason(lacks)}:", *names])
+            yield _listed(f"SKIPPED because {reason(lacks)}:", names)
         for why in dict.fromkeys(why for _, why in self.left_out):
             cases = [name for name, other in self.left_out if other == why]
-            yield "\n  ".join([f"LEFT OUT because {why}:", *cases])
+            yield _listed(f"LEFT OUT because {why}:", cases)
+
+
+def _filled(start: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=start,
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _listed(heading: str, cases: Iterable[str]) -> str:
+    names = list(cases)
+    if len(names) > _ONE_ON_A_LINE:
+        names = textwrap.wrap(" ".join(names), _WIDTH - 2)
+    return "\n  ".join([heading, *names])
 
 
 def _test_case(suite: ElementTree.Element, name: str, seconds: float) -> ElementTree.Element:
     names = {"classname": f"tfvfs.conformance.{name.partition('/')[0]}", "name": name}
     return ElementTree.SubElement(suite, "testcase", names, time=f"{seconds:.3f}")
-
-
-def _title(result: Result) -> str:
-    return f"{result.case} [{result.mode}]" if result.mode else result.case
-
-
-def reason(lacks: str) -> str:
-    return "the driver is read-only" if lacks == "writes" else f"{lacks} is not declared"

@@ -1,23 +1,28 @@
 """Runs cases in a scratch folder, each under a watchdog, and turns what happens into results."""
 
 import dataclasses
+import datetime
 import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tfvfs._system import Uri, paths, redact, scheme_of, uri_text
-from tfvfs.conformance._case import LINKS, MAY_WRITE, OUTAGE, THOROUGH, Case
+from tfvfs.conformance._case import LINKS, MAY_WRITE, OTHER_STORE, OUTAGE, THOROUGH, Case
+from tfvfs.conformance._cases import CASES
+from tfvfs.conformance._claims import offered
 from tfvfs.conformance._exported import ExportedTree, only_reads
 from tfvfs.conformance._journal import Journal, describe
-from tfvfs.conformance._report import Report, Result
+from tfvfs.conformance._report import Report
+from tfvfs.conformance._result import NOT_CHOSEN, NOT_THOROUGH, SKIPPED, STOPPED, Result
 from tfvfs.conformance._scratch import Scratch
 from tfvfs.conformance._selection import excuses, matching, select
 from tfvfs.conformance._target import TIMEOUT, Hooks, Target, load_hooks
 from tfvfs.conformance._tracing import origin, traced
-from tfvfs.conformance._trial import LeftOut, Mismatch, Setting, SetUpFailed, Trial
+from tfvfs.conformance._trial import Lacks, LeftOut, Mismatch, Setting, SetUpFailed, Trial
+from tfvfs.conformance._versions import versions
 from tfvfs.conformance._watchdog import Hung, supervise
-from tfvfs.filesystems import Capabilities
+from tfvfs.filesystems import Capabilities, Driver
 from tfvfs.plugins import Env, default_env
 from tfvfs.plugins._internal import scheme_at
 from tfvfs.status import DeadlineExceededError, InvalidArgumentError, UnavailableError
@@ -44,6 +49,7 @@ def run(
     expect_failure: Mapping[str, str] | None = None,
     hooks: Hooks | Uri | None = None,
     exported: bool = False,
+    so_far: Callable[[Report], object] | None = None,
 ) -> Report:
     """Tests the driver of ``uri`` in a new folder under it, which is removed afterwards.
 
@@ -56,7 +62,8 @@ def run(
     module's name or a ``.py`` file that has its functions.
 
     A call that is not answered within ``timeout`` seconds fails its case. ``progress`` gets each
-    result. Whatever the driver does wrong is in the report, and is not raised.
+    result, and ``so_far`` the report as it then stands, for a run that may be stopped. Whatever
+    the driver does wrong is in the report, and is not raised.
     """
     target = Target(
         uri,
@@ -70,7 +77,7 @@ def run(
         hooks=hooks,
         exported=exported,
     )
-    return Runner(target).run(select(only), fail_fast, progress)
+    return Runner(target, select(only)).run(fail_fast, progress, so_far)
 
 
 def _symlink(link: str, target: str) -> None:
@@ -80,7 +87,7 @@ def _symlink(link: str, target: str) -> None:
 class Runner:
     """One run."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, cases: Sequence[Case]) -> None:
         if not target.timeout > 0:
             raise InvalidArgumentError(f"timeout must be above 0 seconds, not {target.timeout}")
         self._uri = uri_text(target.uri)
@@ -88,7 +95,8 @@ class Runner:
             raise InvalidArgumentError("the URI is empty; name a folder to work under")
         if target.exported and target.mirror is not None:
             raise InvalidArgumentError("an exported tree takes the place of a mirror; give one")
-        self._target = target
+        self._target, self._cases = target, cases
+        self._date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         self._skipped = matching(target.skip)
         self._excuses = excuses(target.expect_failure or {})
         self._hooks = hooks = load_hooks(target.hooks)
@@ -106,26 +114,33 @@ class Runner:
         self._scratch = Scratch(self._uri, mirror)
         self._exported: ExportedTree | None = None
         self._capabilities: Capabilities | None = None
-        self._left_out: dict[str, str] = {}
+        self._driver: Driver | None = None
+        self._versions = versions(None, "")
+        self._found: list[Result] = []
+        chosen = {case.name for case in cases}
+        self._left_out = {c.name: STOPPED if c.name in chosen else NOT_CHOSEN for c in CASES}
         self._numbers = itertools.count()
         self._silences = 0
         self._down = False
 
     def run(
         self,
-        cases: Sequence[Case],
         fail_fast: bool = False,
         progress: Callable[[Result], object] | None = None,
+        so_far: Callable[[Report], object] | None = None,
     ) -> Report:
-        results = []
-
         def note(result: Result) -> None:
-            results.append(result)
+            self._found.append(result)
+            self._left_out.pop(result.case, None)
             if progress is not None:
                 progress(result)
+            if so_far is not None:
+                so_far(self._report(finished=False))
 
+        if so_far is not None:
+            so_far(self._report(finished=False))
         try:
-            for result in self._results(cases):
+            for result in self._results():
                 note(result)
                 if fail_fast and result.outcome == "failed":
                     break
@@ -133,23 +148,31 @@ class Runner:
             cleaned = self._attempt("suite/clean_up", _CLEAN_UP, "", self._clean_up)
         if cleaned.outcome == "failed":
             note(cleaned)
+        return self._report(finished=True)
+
+    def _report(self, finished: bool) -> Report:
         return Report(
             uri=redact(self._uri),
             capabilities=self._capabilities,
             seed=self._exported.seed if self._exported else self._target.seed,
-            results=tuple(results),
+            results=tuple(self._found),
             left_out=tuple(self._left_out.items()),
+            date=self._date,
+            versions=self._versions,
+            methods=offered(self._driver) if self._driver else (),
+            thorough=self._target.thorough,
+            finished=finished,
         )
 
-    def _results(self, cases: Sequence[Case]) -> Iterator[Result]:
+    def _results(self) -> Iterator[Result]:
         ready = self._attempt("suite/set_up", _SET_UP, "", self._set_up)
         if ready.outcome == "failed" or self._capabilities is None:
             yield ready
             return
         modes = ["default", "strict"] if self._capabilities.object_store else [""]
-        if self._declared().no_empty_directories:  # No parent could be made for a strict write.
+        if self._declared().no_empty_directories:  # There, strict cannot require a parent.
             modes = modes[:1]
-        for case in cases:
+        for case in self._cases:
             if why := self._why_left_out(case, self._capabilities):
                 self._left_out[case.name] = why
                 continue
@@ -179,13 +202,15 @@ class Runner:
         hooks = self._setting.hooks
         writes = MAY_WRITE in case.needs and not capabilities.read_only
         if case.name in self._skipped:
-            return "of --skip"
+            return SKIPPED
         if THOROUGH in case.needs and not self._target.thorough:
-            return "the run is not --thorough"
+            return NOT_THOROUGH
         if LINKS in case.needs and hooks.make_link is None:
             return "there is no hook make_link"
         if OUTAGE in case.needs and hooks.stop is None:
             return "there are no hooks stop and start"
+        if OTHER_STORE in case.needs and hooks.other_store is None:
+            return "there is no hook other_store"
         if self._exported and (writes or not only_reads(case)) and not case.lacks(capabilities):
             return "an exported tree is never changed"
         return ""
@@ -201,9 +226,13 @@ class Runner:
             self._down = False
 
     def _client(self, journal: Journal) -> Env:
+        def wrap(driver: Driver) -> Driver:
+            self._driver = driver
+            return traced(journal, driver)
+
         client = self._setting.env.new_client(strict=False)
         scheme = scheme_at(client, self._uri)
-        scheme.wrap, journal.secrets = lambda driver: traced(journal, driver), scheme.secrets
+        scheme.wrap, journal.secrets = wrap, scheme.secrets
         return journal.watch(client, "env")
 
     def _declared(self) -> Capabilities:
@@ -213,10 +242,14 @@ class Runner:
 
     def _set_up(self, journal: Journal) -> None:
         self._declared()
+        client = self._client(journal)
+        scheme = scheme_at(client, self._uri)
+        scheme.filesystem()
+        self._versions = versions(self._driver, scheme.origin)
         if self._target.exported:
-            self._exported = ExportedTree.find(self._client(journal), self._uri)
+            self._exported = ExportedTree.find(client, self._uri)
         else:
-            self._scratch.create(self._client(journal))
+            self._scratch.create(client)
 
     def _clean_up(self, journal: Journal) -> None:
         self._start()
@@ -227,9 +260,12 @@ class Runner:
         def work(journal: Journal) -> None:
             case.body(self._trial(journal, case, mode))
 
-        if not case.lacks(self._declared()):
-            result = self._attempt(case.name, case.rule, mode, work, THOROUGH in case.needs)
-        if lacks := case.lacks(self._declared()):
+        if not (lacks := case.lacks(self._declared())):
+            try:
+                result = self._attempt(case.name, case.rule, mode, work, THOROUGH in case.needs)
+            except Lacks as method:
+                lacks = str(method)
+        if lacks := case.lacks(self._declared()) or lacks:
             return Result(case=case.name, rule=case.rule, outcome="skipped", mode=mode, lacks=lacks)
         return result
 
@@ -254,7 +290,7 @@ class Runner:
         start = time.monotonic()
         error = supervise(lambda: work(journal), journal, timeout)
         seconds = round(time.monotonic() - start, 3)
-        if isinstance(error, LeftOut):
+        if isinstance(error, LeftOut | Lacks):
             raise error
         if isinstance(error, SetUpFailed):
             rule, error = _SET_UP, error.__cause__

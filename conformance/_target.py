@@ -15,8 +15,8 @@ TIMEOUT = 60.0
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
     """Functions that do to a store what no operation can: ``make_link(link, target)`` makes a
-    symbolic link, and ``stop()`` and ``start()`` make an outage. A case is left out without the
-    hook that it needs."""
+    symbolic link, ``stop()`` and ``start()`` make an outage, and ``other_store()`` gives the
+    options for a second store. A case is left out without the hook that it needs."""
 
     make_link: Callable[[str, str], object] | None = None
     """``make_link(link, target)`` makes a symbolic link. Both are URIs; the target may be
@@ -25,6 +25,9 @@ class Hooks:
     """Takes the store down, so that its open connections break and new ones are refused."""
     start: Callable[[], object] | None = None
     """Brings it back with all its data, and returns once it answers."""
+    other_store: Callable[[], Mapping[str, object]] | None = None
+    """The options that, over the others, lead the driver to another store. It is only asked for
+    its ``store_id``."""
 
     def __post_init__(self) -> None:
         if (self.stop is None) != (self.start is None):
@@ -57,5 +60,6 @@ def load_hooks(source: Hooks | Uri | None) -> Hooks:
     module, origin = import_plugin(source)
     found = {field.name: getattr(module, field.name, None) for field in fields(Hooks)}
     if not any(found.values()):
-        raise InvalidArgumentError(f"the {origin} has no hook; define make_link, or stop and start")
+        advice = "define make_link, other_store, or stop and start"
+        raise InvalidArgumentError(f"the {origin} has no hook; {advice}")
     return Hooks(**found)

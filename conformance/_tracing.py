@@ -25,13 +25,13 @@ from tfvfs.filesystems import (
 _INTERFACE = {*ObjectStoreDriver.__mro__, Reader, Writer, SpooledWriter}
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 _NO_REQUEST = {"classify", "resolve", "store_id", "is_root", "same_file", "server", "available"}
-_NO_REQUEST |= {"os_path", "checks_transfers", "download_checker"}
+_NO_REQUEST |= {"os_path", "checks_transfers", "download_checker", "describe"}
 _VALUES = (Chunk, Condition, Entry, FileStatistics, Page)
 
 
-def traced(journal: Journal, driver: Driver) -> Driver:
+def traced(journal: Journal, driver: Driver, label: str = "driver") -> Driver:
     """A stand-in for the driver, whose calls go to the journal."""
-    stand_in: Any = _Traced(journal, driver, "driver")
+    stand_in: Any = _Traced(journal, driver, label)
     return stand_in  # type: ignore[no-any-return]
 
 
@@ -87,10 +87,11 @@ class _Traced:
             entry = self._journal.driver_call(f"{self._label}.{name}({shown})")
             with self._noting_errors(entry):
                 value = member(*arguments)
-            entry.outcome = "OK" if value is None else _shown(value)
+            # A report is handed on, and a signed URL is as good as a password.
+            entry.outcome = "OK" if value is None or name == "signed_url" else _shown(value)
             if value is not None and name.startswith("open_"):
                 return _Traced(self._journal, value, "reader" if name == "open_read" else "writer")
-            lazy = name.startswith("list") and isinstance(value, Iterator)
+            lazy = name == "list" and isinstance(value, Iterator)
             return self._items(entry, value) if lazy else value
 
         return call

@@ -6,21 +6,23 @@ import functools
 import os
 import random
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tfvfs._system import parallel_map, paths, place_for_options
 from tfvfs.cache import CacheConfig
+from tfvfs.conformance._claims import offers
 from tfvfs.conformance._journal import Call, Journal, describe
 from tfvfs.conformance._target import TIMEOUT, Hooks
 from tfvfs.conformance._tracing import traced
-from tfvfs.filesystems import Capabilities, Condition, Driver, Writer, discard
+from tfvfs.filesystems import Capabilities, Condition, Driver, FileStatistics, Writer, discard
 from tfvfs.filesystems._internal import Backend, Unfolded
 from tfvfs.plugins import Env
 from tfvfs.plugins._internal import scheme_at
-from tfvfs.status import Code, StatusError
+from tfvfs.status import Code, StatusError, UnimplementedError, builtin_code, error_class
 
 T = TypeVar("T")
 
@@ -47,9 +49,19 @@ class LeftOut(Exception):
     """The case cannot be run here, for the reason in its argument."""
 
 
+class Lacks(BaseException):
+    """The driver does not offer the method in its argument. No layer takes this for a failure."""
+
+
 @dataclass
 class Caught:
     error: StatusError
+
+
+@dataclass(frozen=True)
+class Instance:
+    driver: Driver
+    close: Callable[[], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,16 +109,45 @@ class Trial:
         journal.abbreviate(self._outside, "<mirror>")
         journal.abbreviate(folder, "<folder>")
 
-    def _client(self) -> Env:
+    def _client(self, cache: CacheConfig | None = None) -> Env:
         def wrap(driver: Driver) -> Driver:
+            self.own = driver
             self.bare = traced(self.journal, driver)
             """The driver itself, with none of the layers that may mask what it does."""
             return self.bare
 
-        client = self._setting.env.new_client(strict=self.strict)
+        client = self._setting.env.new_client(cache, strict=self.strict)
         scheme = scheme_at(client, self.folder)
         scheme.wrap, self.journal.secrets = wrap, scheme.secrets
         return client
+
+    def job(self, disk: str | None = None) -> Env:
+        """A client as a job on a machine of its own has: all that it keeps is in ``disk``."""
+        return self._client(CacheConfig(disk_dir=disk or self.local_folder()))
+
+    def local_folder(self) -> str:
+        """An empty one, which is removed when the case ends."""
+        stack = contextlib.ExitStack()
+        self.journal.opened(stack)
+        return stack.enter_context(tempfile.TemporaryDirectory(prefix="tfvfs-conformance-"))
+
+    def instance(self, options: Mapping[str, object] | None = None) -> Instance:
+        """A second instance of the driver, as another process has. The case's end closes it."""
+        scheme = scheme_at(self._env, self.folder).unstarted_copy(self.own, options or {})
+        scheme.wrap = lambda driver: traced(self.journal, driver, "second")
+        self.journal.opened(contextlib.closing(scheme))
+        try:
+            started = self.journal.call(
+                "start a second instance", scheme.filesystem, lambda _: "OK"
+            )
+        except StatusError as error:
+            if options:
+                raise
+            # A store may admit one driver at a time.
+            cause = self.journal.shorten(error.message)
+            raise LeftOut(f"the driver has no second instance: {cause}") from None
+        started.path(self.folder)  # A driver may take its login from there.
+        return Instance(Unfolded(lambda path: started.backend), scheme.close)
 
     @functools.cached_property
     def onlooker(self) -> Env:
@@ -120,6 +161,10 @@ class Trial:
     @property
     def may_write(self) -> bool:
         return not (self.immutable or self.capabilities.read_only)
+
+    @property
+    def keeps_empty_directories(self) -> bool:
+        return not self.capabilities.no_empty_directories
 
     def uri(self, name: str) -> str:
         return f"{self.folder}/{name}" if name else self.folder
@@ -136,6 +181,44 @@ class Trial:
         """The driver under ``env`` and its path for a name, to test what Env would mask."""
         filesystem = scheme_at(self._env, self.folder).filesystem()
         return Unfolded(lambda path: filesystem.backend), filesystem.path(self.uri(name))
+
+    def path(self, name: str) -> str:
+        return self.driver(name)[1]
+
+    def bare_path(self, name: str) -> str:
+        """The path as ``bare`` takes it, which differs under a mount."""
+        return str(self.backend.facts.unmounted(self.path(name))[1])
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Calls an optional method. The case is skipped if the driver does not offer it."""
+        with self.needing(method):
+            call = functools.partial(getattr(self.driver("")[0], method), *arguments)
+            return self.direct(f"call {method}", call, lambda _: "OK")
+
+    def ask_bare(self, method: str, *arguments: object) -> Any:
+        """``ask``, with no layer in between."""
+
+        def call() -> Any:
+            try:
+                return getattr(self.bare, method)(*arguments)
+            except StatusError:
+                raise
+            except Exception as error:
+                code = self.own.classify(error) or builtin_code(error) or Code.UNKNOWN
+                raise error_class(code)(describe(error)) from error
+
+        with self.needing(method):
+            return self.direct(f"call {method}", call, lambda _: "OK")
+
+    @contextlib.contextmanager
+    def needing(self, method: str) -> Iterator[None]:
+        """Skips the case if the driver has no such method, or the block is UNIMPLEMENTED."""
+        if not offers(self.own, method):
+            raise Lacks(method)
+        try:
+            yield
+        except UnimplementedError:
+            raise Lacks(method) from None
 
     def direct(self, text: str, call: Callable[[], T], show: Callable[[T], str] = describe) -> T:
         """Records a call on the driver, and classifies its failure as Env would."""
@@ -157,22 +240,30 @@ class Trial:
     def stage(self, name: str, data: bytes, condition: Condition = _ALWAYS) -> Writer:
         """A writer of the driver's that has taken the data. It is aborted when the case ends."""
         driver, path = self.driver(name)
+        return self.filled(f"for {name!r}", lambda: driver.open_write(path, condition), data)
+
+    def filled(self, how: str, opened: Callable[[], Writer], data: bytes) -> Writer:
+        """``stage``, for any way to open a writer."""
 
         def staged() -> Writer:
-            writer = driver.open_write(path, condition)
+            writer = opened()
             self.journal.opened(_aborting(writer))
             writer.write(memoryview(data))
             return writer
 
-        return self.direct(f"stage {describe(data)} for {name!r}", staged, lambda _: "OK")
+        return self.direct(f"stage {describe(data)} {how}", staged, lambda _: "OK")
 
     # Putting files in place.
 
+    def kept(self, tree: Tree) -> dict[str, bytes | None]:
+        """All that the store has of a tree: with the parents, and perhaps no empty directory."""
+        if self.capabilities.no_empty_directories:
+            tree = {name: data for name, data in tree.items() if data is not None}
+        return _with_parents(tree)
+
     def given(self, tree: Tree) -> None:
         """Fills the case's empty folder. It skips Env's guards, which would triple the requests."""
-        entries = with_parents(tree)
-        if self.capabilities.no_empty_directories and entries != _without_empty(entries):
-            raise LeftOut("the store keeps no empty directories")
+        entries = self.kept(tree)
         for name in sorted(name for name, data in entries.items() if data is None):
             self.create(name, None)
         files = [name for name, data in entries.items() if data is not None]
@@ -210,6 +301,13 @@ class Trial:
     def put(self, name: str, data: bytes) -> None:
         self.other.write_bytes(self.outside(name), data)
 
+    def append(self, name: str, data: bytes) -> None:
+        with self.other.new_appendable_file(self.outside(name)) as file:
+            file.append(data)
+
+    def stat(self, name: str) -> FileStatistics:
+        return self.env.stat(self.uri(name))
+
     def remove(self, name: str) -> None:
         self.other.delete_file(self.outside(name))
 
@@ -241,12 +339,11 @@ class Trial:
 
     def expect_tree(self, tree: Tree) -> None:
         """The folder holds this and nothing else."""
-        entries = {"": None, **with_parents(tree)}
-        if self.capabilities.no_empty_directories:
-            entries = _without_empty(entries)
-            self.expect(self.env.path_exists(self.folder), bool(entries), "that the folder exists")
-            entries |= {"": None} if entries else {}
-        for name, data in sorted(entries.items()):
+        entries = self.kept(tree)
+        if self.capabilities.no_empty_directories and not entries:
+            self.expect(self.env.path_exists(self.folder), False, "that the folder exists")
+            return
+        for name, data in sorted({"": None, **entries}.items()):
             if data is not None:
                 self.expect(self.env.read_bytes(self.uri(name)), data, f"the content of {name!r}")
                 continue
@@ -291,16 +388,12 @@ def _aborting(writer: Writer) -> contextlib.ExitStack:
     return stack
 
 
-def with_parents(tree: Tree) -> dict[str, bytes | None]:
+def _with_parents(tree: Tree) -> dict[str, bytes | None]:
     entries = dict(tree)
     for name in tree:
         while name := name.rpartition("/")[0]:
             entries.setdefault(name, None)
     return entries
-
-
-def _without_empty(tree: Tree) -> dict[str, bytes | None]:
-    return with_parents({name: data for name, data in tree.items() if data is not None})
 
 
 def _contrast(seen: object, expected: object) -> str:

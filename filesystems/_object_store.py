@@ -125,9 +125,13 @@ class ObjectStoreDriver(Driver):
 
     def open_write(self, path: str, condition: Condition) -> Writer:
         once = CommitOnce(self, path, condition)
-        return SpooledWriter(
-            lambda content: once.run(lambda: self.put(path, content, condition, once.write_id))
-        )
+
+        def publish(content: IO[bytes]) -> str | None:
+            once.length = content.seek(0, io.SEEK_END)
+            content.seek(0)
+            return once.run(lambda: self.put(path, content, condition, once.write_id))
+
+        return SpooledWriter(publish)
 
     def make_dir(self, path: str) -> None:
         if not self.capabilities.no_empty_directories:
@@ -143,7 +147,12 @@ def _folder(path: str) -> str:
 
 
 class CommitOnce:
-    """Makes a commit safe to repeat, for an ObjectStoreDriver that has a Writer of its own."""
+    """Makes a commit safe to repeat, for an ObjectStoreDriver that has a Writer of its own.
+
+    Set ``length`` if you know it: an object of another length is then never taken for this write.
+    """
+
+    length: int | None = None
 
     def __init__(self, driver: ObjectStoreDriver, path: str, condition: Condition) -> None:
         self.write_id = os.urandom(16).hex()
@@ -162,7 +171,11 @@ class CommitOnce:
                 raise
             found, self._may_look = None, False
         self._found = found[0] if found else None
-        self._is_ours = found is not None and found[1] == self.write_id
+        self._is_ours = (
+            found is not None
+            and found[1] == self.write_id
+            and self.length in (None, found[0].length)
+        )
         return self._found.signature if self._found and self._is_ours else None
 
     def run(self, publish: Callable[[], str | None]) -> str | None:

@@ -105,6 +105,7 @@ class Scheme:
         self._client_of: tuple[Scheme, Mapping[str, object], bool] | None = None
         self._loaded: tuple[Factory, Schema] | None = None
         self._own: RunningDriver | None = None
+        self._unlike: Driver | None = None
         self._closers: list[tuple[weakref.ref[Driver], Callable[[Driver], None]]] = []
         """For the drivers that were started here. An open file may still use an earlier one."""
         self._filesystem: FileSystem | None = None
@@ -197,12 +198,17 @@ class Scheme:
             other.metrics = self._counted_in()
         return other
 
-    def unstarted_copy(self) -> "Scheme":
-        """The same factory and options, with no driver yet."""
-        settings = Settings(self._values())
+    def unstarted_copy(self, unlike: Driver, options: Mapping[str, object]) -> "Scheme":
+        """The same factory, with no driver yet. It fails to start if that gives only ``unlike``."""
+        settings = Settings(overlaid(self._values(), dict(options)))
         other = Scheme(self.name, self.origin, self.factory, self._around, settings)
-        other.place, other._reads_variables = self.place, False
+        other.place, other._reads_variables, other._unlike = self.place, False, unlike
         return other
+
+    def chosen_options(self) -> dict[str, object]:
+        """The driver's own that have been set, but for the secret ones."""
+        values = self._values().items()
+        return {key: one for key, one in values if not (key in STACK_OPTIONS or is_secret(key))}
 
     def _derived(self, around: Surroundings, settings: Settings) -> "Scheme":
         return Scheme(self.name, self.origin, self.factory, around, settings, lambda: self)
@@ -379,6 +385,8 @@ class Scheme:
             raise InvalidArgumentError(
                 f"{self.origin} made a {type(driver).__name__} for {self.name}://, not a Driver"
             )
+        if driver is self._unlike:
+            raise FailedPreconditionError("it is registered as one object, and not as a class")
         self._validate(driver)
         if not driver.capabilities.survives_fork:
             _first_started_in[kind] = process.generation

@@ -1,6 +1,7 @@
 """``tfvfs conformance``: whether a scheme's driver keeps the contract."""
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -10,7 +11,7 @@ from tfvfs.cli._output import printable
 from tfvfs.plugins import Env
 
 if TYPE_CHECKING:
-    from tfvfs.conformance import Result
+    from tfvfs.conformance import Report, Result
 
 _MARKS = {"passed": ".", "failed": "F", "skipped": "s", "expected_failure": "x"}
 
@@ -43,7 +44,7 @@ def _excuses(context: click.Context, option: click.Parameter, given: list[str]) 
 @click.option(
     "--hooks",
     metavar="FILE",
-    help="A .py file or a module with make_link(link, target), or with stop() and start().",
+    help="A .py file or a module with make_link, other_store, or stop and start.",
 )
 @click.option("--list", "listing", is_flag=True, help="Print the cases, and run none.")
 @click.option(
@@ -111,28 +112,29 @@ def conformance(
     if uri is None:
         raise click.UsageError("Missing argument 'URI'.")
 
-    watched = sys.stderr.isatty()
-    report = run(
-        uri,
-        env=env,
-        mirror=mirror,
-        only=only,
-        fail_fast=fail_fast,
-        seed=seed,
-        timeout=timeout,
-        progress=_mark if watched else None,
-        thorough=thorough,
-        skip=skip,
-        expect_failure=expect_failure,
-        hooks=hooks,
-        exported=exported,
-    )
-    if watched:
-        click.echo("\n", err=True)
-    if junit is not None:
-        junit.write(report.to_junit())
-        junit.flush()
-    click.echo(report.to_json() if as_json else "\n".join(map(printable, str(report).split("\n"))))
+    output = _Output(as_json, junit)
+    try:
+        report = run(
+            uri,
+            env=env,
+            mirror=mirror,
+            only=only,
+            fail_fast=fail_fast,
+            seed=seed,
+            timeout=timeout,
+            progress=output.result,
+            thorough=thorough,
+            skip=skip,
+            expect_failure=expect_failure,
+            hooks=hooks,
+            exported=exported,
+            so_far=output.so_far,
+        )
+    except KeyboardInterrupt:
+        if output.latest is not None:
+            output.end(output.latest)
+        raise
+    output.end(report)
     if not report.passed:
         click.get_current_context().exit(1)
 
@@ -142,5 +144,45 @@ def _line(case: dict[str, Any]) -> str:
     return f"{case['case']:<48} {case['rule']}{needs}"
 
 
-def _mark(result: "Result") -> None:
-    click.echo(_MARKS[result.outcome], nl=False, err=True)
+class _Output:
+    """Each failure is written as it comes, since the run may be killed."""
+
+    def __init__(self, as_json: bool, junit: TextIO | None) -> None:
+        self._as_json, self._junit = as_json, junit
+        self._is_watched = sys.stderr.isatty()
+        self._is_a_file = junit is not None and os.path.isfile(junit.name)
+        self.latest: Report | None = None
+
+    def result(self, result: "Result") -> None:
+        if self._is_watched:
+            click.echo(_MARKS[result.outcome], nl=False, err=True)
+        if result.outcome in ("failed", "expected_failure"):
+            if self._is_watched:
+                click.echo(err=True)
+            click.echo(_printable(f"{result}\n"), err=self._as_json)
+
+    def so_far(self, report: "Report") -> None:
+        self.latest = report
+        if self._is_a_file:  # A pipe takes one document.
+            self._write_junit(report)
+
+    def end(self, report: "Report") -> None:
+        if self._is_watched:
+            click.echo("\n", err=True)
+        self._write_junit(report)
+        click.echo(report.to_json() if self._as_json else _printable(report.summary()))
+
+    def _write_junit(self, report: "Report") -> None:
+        if self._junit is None:
+            return
+        text = report.to_junit()
+        if self._is_a_file:
+            self._junit.seek(0)
+        self._junit.write(text)
+        self._junit.flush()
+        if self._is_a_file:
+            self._junit.truncate()
+
+
+def _printable(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

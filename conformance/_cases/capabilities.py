@@ -32,11 +32,13 @@ def read_only(t: Trial) -> None:
         lambda: t.env.copy_file(t.uri("file"), t.uri("new")),
         lambda: t.env.rename_file(t.uri("file"), t.uri("new")),
         lambda: t.env.delete_file(t.uri("new")),
-        lambda: t.env.delete_dir(t.uri("d")),
         lambda: t.env.create_dir(t.uri("e")),
         lambda: t.env.recursively_create_dir(t.uri("e/f")),
+        lambda: t.env.write_bytes(t.uri("e/file"), b""),
         lambda: t.env.delete_recursively(t.uri("e")),
     ]
+    if t.keeps_empty_directories:
+        changes.append(lambda: t.env.delete_dir(t.uri("d")))
     for change in changes:
         with t.raises(Code.UNIMPLEMENTED if t.capabilities.read_only else Code.OK):
             change()
@@ -160,6 +162,39 @@ def overlapping_appends(t: Trial) -> None:
     overtake("commit", "")  # A file that is written in place has no commit to wait for.
     content = t.env.read_bytes(t.uri("log"))
     t.require(content in allowed, " or ".join(map(repr, allowed)), content)
+
+
+def _refused_after_a_rival(t: Trial, condition: Condition) -> None:
+    writer = t.stage("file", b"ours", condition)
+    t.put("file", b"their file")
+    with t.raises(Code.ALREADY_EXISTS if condition.if_absent else Code.ABORTED):
+        t.direct("commit", writer.commit)
+    t.attempt("abort", writer.abort)
+    t.expect_tree({"file": b"their file"})
+
+
+@cases.add("capabilities", "A commit keeps each condition that it honours.", WRITES, once=True)
+def honours(t: Trial) -> None:
+    if t.ask("honours", t.path("file"), condition := Condition(if_absent=True)):
+        _refused_after_a_rival(t, condition)
+    t.put("file", b"before")
+    condition = Condition(if_match=t.stat("file").signature)
+    if condition.if_match and t.ask("honours", t.path("file"), condition):
+        _refused_after_a_rival(t, condition)
+
+
+@cases.add(
+    "capabilities",
+    "best_effort_conditions: a commit looks at the file before it writes.",
+    WRITES,
+    "best_effort_conditions",
+    once=True,
+)
+def best_effort_conditions(t: Trial) -> None:
+    _refused_after_a_rival(t, Condition(if_absent=True))
+    t.put("file", b"before")
+    if signature := t.stat("file").signature:
+        _refused_after_a_rival(t, Condition(if_match=signature))
 
 
 @cases.add(

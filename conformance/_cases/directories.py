@@ -3,13 +3,13 @@
 import os
 
 from tfvfs._system import paths
-from tfvfs.conformance._case import WRITES, Cases
+from tfvfs.conformance._case import EMPTY_DIRECTORIES, WRITES, Cases
 from tfvfs.conformance._trial import Trial
 
 cases = Cases()
 
 
-@cases.add("create_dir", "create_dir makes an empty directory.", WRITES)
+@cases.add("create_dir", "create_dir makes an empty directory.", WRITES, EMPTY_DIRECTORIES)
 def creates(t: Trial) -> None:
     t.env.create_dir(t.uri("d"))
     t.env.create_dir(t.uri("d/e/"))
@@ -46,7 +46,12 @@ def last_in_a_directory(t: Trial) -> None:
     t.expect_tree({"d": None})
 
 
-@cases.add("delete_dir", "delete_dir removes an empty directory and nothing else.", WRITES)
+@cases.add(
+    "delete_dir",
+    "delete_dir removes an empty directory and nothing else.",
+    WRITES,
+    EMPTY_DIRECTORIES,
+)
 def removes(t: Trial) -> None:
     t.given({"d": None, "d2": None, "outer/inner": None})
     t.env.delete_dir(t.uri("d"))
@@ -64,8 +69,8 @@ def tree(t: Trial) -> None:
 
 @cases.add("delete_recursively", "delete_recursively takes a file or an empty directory.", WRITES)
 def leaves(t: Trial) -> None:
-    t.given({"file": b"1", "empty": None, "d/file": b"2"})
-    for name in ("file", "empty", "d/file"):
+    t.given(tree := {"file": b"1", "empty": None, "d/file": b"2"})
+    for name in sorted(t.kept(tree).keys() - {"d"}):
         t.env.delete_recursively(t.uri(name))
     t.expect_tree({"d": None})
 

@@ -24,6 +24,8 @@ def shape(t: Trial) -> None:
         (t.env.read_bytes, "directory", Code.FAILED_PRECONDITION, IsADirectoryError),
         (t.env.get_children, "file", Code.FAILED_PRECONDITION, NotADirectoryError),
     ):
+        if name == "directory" and not t.keeps_empty_directories:
+            continue
         with t.raises(code) as caught:
             call(t.uri(name))
         error = caught.error

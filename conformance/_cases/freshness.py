@@ -119,16 +119,20 @@ def readers_race_a_writer(t: Trial) -> None:
     t.expect(t.env.read_bytes(t.uri("file")), versions[-1])
 
 
+def _calls(t: Trial) -> list[object]:
+    return [(one["calls"], one["requests"]) for one in t.env.stats()["schemes"].values()]
+
+
 @cases.add("freshness", _KEPT, CHANGES, once=True)
 def reader_keeps_its_end(t: Trial) -> None:
     t.given({"file": b"start"})
     with t.env.new_random_access_file(t.uri("file")) as file:
         t.expect(file.read(0, 5), b"start")
         t.put("file", b"start and more")
-        before = t.env.stats()["schemes"]
+        before = _calls(t)
         with t.raises(Code.OUT_OF_RANGE):
             file.read(5, 1)
-        t.expect(t.env.stats()["schemes"], before, "the counts of calls")
+        t.expect(_calls(t), before, "the counts of calls")
 
 
 @cases.add("freshness", _FOLLOWED, CHANGES, once=True)
@@ -163,7 +167,8 @@ def own_changes(t: Trial) -> None:
 @cases.add("freshness", _MISSING, CHANGES)
 def missing_then_present(t: Trial) -> None:
     t.expect(t.env.path_exists(t.uri("file")), False)
-    t.expect(t.env.get_children(t.folder), [])
+    with t.raises(Code.OK if t.keeps_empty_directories else Code.NOT_FOUND):
+        t.expect(t.env.get_children(t.folder), [])
     with t.raises(Code.NOT_FOUND):
         t.env.read_bytes(t.uri("file"))
     t.put("file", b"content")

@@ -3,7 +3,7 @@
 import time
 
 from tfvfs._system import escape
-from tfvfs.conformance._case import Cases
+from tfvfs.conformance._case import EMPTY_DIRECTORIES, Cases
 from tfvfs.conformance._faults import SCHEME, Faulty
 from tfvfs.conformance._trial import Trial
 from tfvfs.status import Code
@@ -17,7 +17,7 @@ _DAY_NSEC = 86_400 * 10**9
 def present(t: Trial) -> None:
     t.given({"file": b"content", "empty": b"", "directory": None})
     for name in ("file", "empty", "directory", "directory/"):
-        t.expect(t.env.path_exists(t.uri(name)), True)
+        t.expect(t.env.path_exists(t.uri(name)), t.keeps_empty_directories or "dir" not in name)
 
 
 @cases.add("path_exists", "path_exists is False for a missing path, and for one under a file.")
@@ -38,8 +38,8 @@ def start_of_a_name(t: Trial) -> None:
 def each_in_order(t: Trial) -> None:
     t.given({"file": b"content", "directory": None})
     uris = [t.uri(name) for name in ("directory", "missing", "file", "file/below")]
-    t.expect(t.env.paths_exist(uris), [True, False, True, False])
-    t.expect(t.env.paths_exist(uris[::2]), [True, True])
+    t.expect(t.env.paths_exist(uris), [t.keeps_empty_directories, False, True, False])
+    t.expect(t.env.paths_exist(uris[::2]), [t.keeps_empty_directories, True])
     t.expect(t.env.paths_exist([]), [])
 
 
@@ -54,7 +54,7 @@ def files(t: Trial) -> None:
 @cases.add("stat", "stat says that a directory is one, and gives it no signature.")
 def directories(t: Trial) -> None:
     t.given({"empty": None, "full/file": b"content"})
-    for name in ("empty", "full"):
+    for name in ("empty", "full") if t.keeps_empty_directories else ["full"]:
         stat = t.env.stat(t.uri(name))
         t.expect((stat.is_directory, stat.signature), (True, None), "is_directory and signature")
 
@@ -73,8 +73,8 @@ def modification_time(t: Trial) -> None:
 
 @cases.add("is_directory", "is_directory is True for a directory and False for a file.")
 def either_kind(t: Trial) -> None:
-    t.given({"directory": None, "file": b"content", "empty": b""})
-    for name in ("directory", "file", "empty"):
+    t.given(tree := {"directory": None, "file": b"content", "empty": b""})
+    for name in t.kept(tree):
         t.expect(t.env.is_directory(t.uri(name)), name == "directory")
 
 
@@ -88,11 +88,12 @@ def counts_bytes(t: Trial) -> None:
 @cases.add("get_children", "get_children gives sorted names, with no prefix or trailing slash.")
 def files_and_directories(t: Trial) -> None:
     t.given({"d/z": b"z", "d/b": b"", "d/m": None, "d/a/deep/er": b"deep"})
-    t.expect(t.env.get_children(t.uri("d")), ["a", "b", "m", "z"])
-    t.expect(t.env.get_children(t.uri("d/")), ["a", "b", "m", "z"])
+    children = ["a", "b", "m", "z"] if t.keeps_empty_directories else ["a", "b", "z"]
+    t.expect(t.env.get_children(t.uri("d")), children)
+    t.expect(t.env.get_children(t.uri("d/")), children)
 
 
-@cases.add("get_children", "An empty directory has no children.")
+@cases.add("get_children", "An empty directory has no children.", EMPTY_DIRECTORIES)
 def empty(t: Trial) -> None:
     t.given({"d": None})
     t.expect(t.env.get_children(t.uri("d")), [])
@@ -113,7 +114,7 @@ def _matches(t: Trial, pattern: str, names: list[str]) -> None:
 @cases.add("get_matching_paths", "A pattern takes *, ?, [a-z], [^a-z] and \\c; matches are sorted.")
 def wildcards(t: Trial) -> None:
     t.given({"ab": b"", "a1": b"", "a*": b"", "abc": None, "ba": b""})
-    _matches(t, "a*", ["a*", "a1", "ab", "abc"])
+    _matches(t, "a*", ["a*", "a1", "ab", *(["abc"] if t.keeps_empty_directories else [])])
     _matches(t, "a?", ["a*", "a1", "ab"])
     _matches(t, "a[a-z]", ["ab"])
     _matches(t, "a[^a-z]", ["a*", "a1"])

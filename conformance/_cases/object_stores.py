@@ -58,3 +58,19 @@ def doubled_slash(t: Trial) -> None:
     t.expect_tree({"d/file": b"plain"})
     t.env.delete_recursively(t.uri("d"))
     t.expect_tree({})
+
+
+@cases.add(
+    "object_store",
+    "no_empty_directories: a directory exists while it has a file, and making one stores nothing.",
+    *_NEEDS,
+    "no_empty_directories",
+    once=True,
+)
+def without_markers(t: Trial) -> None:
+    t.env.recursively_create_dir(t.uri("a/b"))
+    t.expect_tree({})
+    t.env.write_bytes(t.uri("a/b/file"), b"content")
+    t.expect_tree({"a/b/file": b"content"})
+    t.env.delete_file(t.uri("a/b/file"))
+    t.expect_tree({})

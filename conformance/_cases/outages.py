@@ -173,6 +173,7 @@ def changing(t: Trial) -> None:
         ("made", True, lambda: driver.make_dir(path("made"))),
         ("removed", False, lambda: driver.remove_dir(path("removed"))),
     ]
+    changes = changes if t.keeps_empty_directories else changes[:-2]
     with _stopped(t):
         wrote = t.attempt("write more", lambda: writer.write(memoryview(data)))
         codes = {name: t.attempt(f"change {name!r}", call) for name, _, call in changes}

@@ -8,6 +8,7 @@ import pickle
 import resource
 import select
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -94,7 +95,7 @@ def close(t: Trial) -> None:
     scheme, closed = scheme_at(t.onlooker, t.folder), []
 
     def use_another() -> None:
-        another = scheme.unstarted_copy()
+        another = scheme.unstarted_copy(t.own, {})
         with contextlib.suppress(StatusError):  # A store may admit one driver at a time.
             another.filesystem().read_bytes(t.uri("d/file"))
         t.journal.call("close another instance of the driver", another.close)
@@ -213,6 +214,29 @@ def fork(t: Trial) -> None:
             use("file0")
             time.sleep(0.001)
     use("file0")
+
+
+@cases.add(
+    "capabilities",
+    "local: no call goes over a network, where it would need retries.",
+    "local",
+    "survives_fork",
+    once=True,
+)
+def local(t: Trial) -> None:
+    def work() -> None:
+        def note(event: str, arguments: tuple[object, ...]) -> None:
+            if event == "socket.connect" and isinstance(arguments[1], tuple):
+                addresses.append(arguments[1])
+
+        addresses: list[object] = []
+        sys.addaudithook(note)  # It cannot be taken away, so this is done in a child.
+        t.expect_tree(TREE)
+        t.expect(addresses, [], "the connections")
+
+    t.given(TREE)
+    with _forked(t, work):
+        pass
 
 
 @contextlib.contextmanager

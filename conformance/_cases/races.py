@@ -19,8 +19,8 @@ _SIZE = 320_000  # More than an open fetches, so a reader makes two requests.
 _ATOMIC = (WRITES, "atomic_writes")
 
 
-def _commit(t: Trial, writer: Writer, refusal: Code) -> bool:
-    """Whether it won."""
+def has_won(t: Trial, writer: Writer, refusal: Code) -> bool:
+    """Commits, in a race."""
     with t.raises(Code.OK, refusal):
         try:
             t.direct("commit", writer.commit)
@@ -45,7 +45,7 @@ def if_match(t: Trial) -> None:
         t.require(condition.if_match is not None, "a signature to make the condition of", None)
         versions = [b"%d by %d" % (number, rival) for rival in range(_RIVALS)]
         writers = [t.stage("file", version, condition) for version in versions]
-        won = race(t, [functools.partial(_commit, t, w, Code.ABORTED) for w in writers], number)
+        won = race(t, [functools.partial(has_won, t, w, Code.ABORTED) for w in writers], number)
         winners = [version for version, has in zip(versions, won, strict=True) if has]
         # S3 may turn all of them away, for they conflict.
         t.require(len(winners) <= 1, "one winner", winners)
@@ -66,7 +66,7 @@ def if_absent(t: Trial) -> None:
         for version in (b"rival %d" % rival for rival in range(_RIVALS)):
             with contextlib.suppress(AlreadyExistsError):  # The name may go to the first to ask.
                 writers[version] = t.stage(name, version, Condition(if_absent=True))
-        commits = [functools.partial(_commit, t, w, Code.ALREADY_EXISTS) for w in writers.values()]
+        commits = [functools.partial(has_won, t, w, Code.ALREADY_EXISTS) for w in writers.values()]
         won = race(t, commits, number) if commits else []
         winners = [version for version, has in zip(writers, won, strict=True) if has]
         t.require(len(winners) == 1, "one winner", winners)
@@ -138,7 +138,7 @@ def if_match_and_a_plain_write(t: Trial) -> None:
         # The plain write comes at any moment of the other, judging by how long a round takes.
         t.together(
             [
-                functools.partial(slowly, t, _commit, t, careful, Code.ABORTED),
+                functools.partial(slowly, t, has_won, t, careful, Code.ABORTED),
                 functools.partial(commit_after, t.random.uniform(0, took), plain),
             ]
         )

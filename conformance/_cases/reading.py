@@ -51,7 +51,7 @@ def offsets_of_64_bits(t: Trial) -> None:
         if handle := driver.open_read(path):
             with contextlib.closing(handle):
                 return bytes(handle.read_into(offset, memoryview(bytearray(4))))
-        chunk = t.bare.read(path, offset, 4, Condition())
+        chunk = t.bare.read(t.bare_path("file"), offset, 4, Condition())
         with contextlib.closing(as_body(chunk.data if chunk else b"")) as body:
             return read_up_to(body, 4)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tfvfs.conformance._case import WRITES, Case, Cases
+from tfvfs.conformance._case import EMPTY_DIRECTORIES, WRITES, Case, Cases
 from tfvfs.conformance._trial import Tree, Trial
 from tfvfs.status import Code
 
@@ -115,7 +115,11 @@ def _case(row: str, situation: str, code: Code) -> Case:
         rule += " An object store checks parents only in strict mode."
     title = f"{name}/{role}_{situation}" if role else f"{name}/{situation}"
     body = functools.partial(_check, row, situation, code)
-    return Case(title, rule, body, () if row in _LOOKING else (WRITES,))
+    needs: tuple[str, ...] = () if row in _LOOKING else (WRITES,)
+    makes_one = row == "create_dir" and situation == "missing_parent"
+    if makes_one or None in _SITUATIONS[situation].tree.values():
+        needs += (EMPTY_DIRECTORIES,)
+    return Case(title, rule, body, needs)
 
 
 cases.extend(

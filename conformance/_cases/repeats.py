@@ -7,7 +7,7 @@ checks and a change, another client may act. These cases call the driver as it i
 import functools
 from collections.abc import Callable
 
-from tfvfs.conformance._case import THOROUGH, WRITES, Cases
+from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._cases.writing import UNBUFFERED
 from tfvfs.conformance._trial import Trial
 from tfvfs.filesystems import Condition, Writer
@@ -85,7 +85,6 @@ def writers_of_one_file(t: Trial) -> None:
     "conditional_writes: a condition holds for a file of many parts too.",
     WRITES,
     "conditional_writes",
-    THOROUGH,
     once=True,
 )
 def condition_on_many_parts(t: Trial) -> None:
@@ -129,6 +128,14 @@ def rename_dir_onto_content(t: Trial) -> None:
         (driver, source), target = t.driver(name), t.driver("target")[1]
         t.attempt(f"move {name!r} there", functools.partial(driver.rename_dir, source, target))
         t.expect(t.env.read_bytes(t.uri("target/file")), b"content")
+
+
+@cases.add("repeats", "A late delete never takes a directory's content with it.", WRITES, once=True)
+def delete_of_a_directory(t: Trial) -> None:
+    t.given({"d/file": b"content"})
+    driver, path = t.driver("d")
+    t.attempt("delete 'd'", lambda: driver.delete(path))
+    t.expect(t.env.read_bytes(t.uri("d/file")), b"content")
 
 
 @cases.add("repeats", "make_dir of a directory that exists keeps its content.", WRITES, once=True)

@@ -1,9 +1,8 @@
-"""What works in the small and breaks in the large: long listings, many parts, many threads."""
+"""What works in the small and breaks in the large: many parts, and many threads."""
 
 import contextlib
 import functools
 
-from tfvfs._system import escape
 from tfvfs.conformance._case import THOROUGH, WRITES, Cases
 from tfvfs.conformance._cases.freshness import Interruption
 from tfvfs.conformance._cases.racing import slowly
@@ -13,39 +12,6 @@ cases = Cases()
 
 _MIB = 1 << 20
 _THREADS = 8
-
-
-def _listing(t: Trial, count: int) -> None:
-    names = [f"n{number:05}" for number in range(count)]
-    t.given({**{f"d/{name}": b"" for name in names}, "d/z/file": b""})
-    t.expect(t.env.get_children(t.uri("d")), [*names, "z"])
-    matches = t.env.get_matching_paths(f"{escape(t.folder)}/d/n*2")
-    t.expect(matches, [t.uri(f"d/{name}") for name in names if name.endswith("2")])
-    walked = sorted(entry.name for entry in t.env.scan(t.uri("d"), True, stats=False))
-    t.expect(walked, [*names, "z", "z/file"])
-    if t.immutable:
-        return
-    # A driver that pages by position skips as many entries as were deleted before it.
-    scan = t.env.scan(t.uri("d"), stats=False)
-    start = [next(scan).name for _ in range(3)]
-    for name in start:
-        t.other.delete_recursively(t.outside(f"d/{name}"))
-    listed = sorted([*start, *(entry.name for entry in scan)])
-    t.expect(listed, [*names, "z"], "though its first entries were deleted meanwhile, a listing of")
-    t.other.delete_recursively(t.outside("d"))
-    t.expect_tree({})
-
-
-@cases.add("scale", "Listing, matching and deleting go on past 1,000 entries.", once=True)
-def long_listing(t: Trial) -> None:
-    _listing(t, 1003)
-
-
-@cases.add(
-    "scale", "Listing, matching and deleting go on past 10,000 entries.", THOROUGH, once=True
-)
-def very_long_listing(t: Trial) -> None:
-    _listing(t, 10_050)
 
 
 def _parts(t: Trial, size: int) -> None:

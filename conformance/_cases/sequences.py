@@ -13,6 +13,7 @@ from tfvfs.status import Code, StatusError
 cases = Cases()
 
 _STEPS = 40
+_KEEPER = "keeper"  # It keeps the folder itself, where an empty one would vanish.
 _NAMES = ["a", "ab", "b"]
 _LOOKS = ["read_bytes", "get_file_size", "is_directory", "path_exists", "get_children"]
 _CHANGES = [
@@ -24,7 +25,7 @@ _CHANGES = [
 def _path(t: Trial, model: Model) -> str:
     """Mostly one that exists or could be made, since all others are refused alike."""
     while True:
-        known = t.random.choice(sorted(model.tree))
+        known = t.random.choice(sorted(model.tree.keys() - {_KEEPER}))
         deeper = t.random.choices(_NAMES, k=t.random.choice([0, 0, 0, 1, 1, 1, 2]))
         path = "/".join([known, *deeper]).lstrip("/")
         # The model checks parents, which an object store in its default mode does not.
@@ -78,10 +79,14 @@ def _look(t: Trial, model: Model) -> None:
 def _sequence(t: Trial) -> None:
     model = Model()
     start = {"a": None, "a/a": b"1234", "ab": b"5678"}
+    if t.capabilities.no_empty_directories:
+        start[_KEEPER] = b""
     t.given(start)
     model.tree.update(start)
     for _ in range(_STEPS):
         _change(t, model)
+        if t.capabilities.no_empty_directories:
+            model.drop_empty_directories()
         _look(t, model)
     t.expect_tree({path: data for path, data in model.tree.items() if path})
 

@@ -165,8 +165,8 @@ class Folded(Backend):
             label, name = ("walk", "walk_page") if flat else ("list", "list_page")
             page: Page = self._request(label, name, path, prefix, token)
             return page
-        paging = token if isinstance(token, _Paging) else _Paging()
-        return self._guard.request("list", paging.next, lambda: self._driver.list(path, prefix))
+        place = token if isinstance(token, _Token) else _Token(_Paging())
+        return self._guard.request("list", place.fetch, lambda: self._driver.list(path, prefix))
 
     def access(self, path: str) -> Access | None:
         found: Access | None = self._guard.call(_optional(self._driver, "access_rights"), path)
@@ -268,6 +268,18 @@ def _is_the_answer(chunk: object, piece: Piece) -> bool:
     return len(chunk.data) == due and same_version(piece.stat or chunk.stat, chunk.stat)
 
 
+@dataclasses.dataclass(eq=False)
+class _Token:
+    """Stands for one page of a plain listing, however often it is asked for."""
+
+    paging: "_Paging"
+    page: Page | None = None
+
+    def fetch(self, start: Callable[[], Iterable[Entry]]) -> Page:
+        self.page = self.page or self.paging.next(start)
+        return self.page
+
+
 class _Paging:
     """Cuts a plain listing into pages. One that breaks starts again, and skips what it gave."""
 
@@ -291,6 +303,6 @@ class _Paging:
             if not page:
                 raise
             self._failure = error  # The entries before it are given first.
-            return Page(page, self)
+            return Page(page, _Token(self))
         self._entries = entries
-        return Page(page, self if len(page) == _PAGE_ENTRIES else None)
+        return Page(page, _Token(self) if len(page) == _PAGE_ENTRIES else None)

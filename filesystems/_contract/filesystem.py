@@ -143,6 +143,7 @@ class FileSystem:
             if stat.signature is None:
                 reader = self.reader(path, True, False)
             else:
+                self.guards.confirm_if_empty(path, stat)
                 reader = self._open(path, Opening(version=stat, or_older=or_older))
         except (*ABSENT, IsDirectoryError):
             raise changed() from None

@@ -10,6 +10,7 @@ from tfvfs.filesystems._contract.errors import fast_path
 from tfvfs.filesystems._driver import Entry, FileStatistics, Page
 from tfvfs.filesystems._toolkit import fill
 from tfvfs.status import (
+    AbortedError,
     FailedPreconditionError,
     IsDirectoryError,
     NotDirectoryError,
@@ -19,6 +20,8 @@ from tfvfs.status import (
     UnimplementedError,
 )
 from tfvfs.status._internal import ABSENT
+
+_MD5_OF_NOTHING = "d41d8cd98f00b204e9800998ecf8427e"
 
 
 class Guards:
@@ -87,6 +90,14 @@ class Guards:
         stat = self.find(path)
         return stat is not None and stat.is_directory
 
+    def confirm_if_empty(self, path: str, listed: FileStatistics) -> None:
+        """A read shows up any other wrong size in a listing, but an empty file is never read."""
+        if listed.length or self.backend.facts.checksum(listed) == _MD5_OF_NOTHING:
+            return
+        now = self.find(path)
+        if now and now.length and listed.signature in (None, now.signature):
+            raise AbortedError(f"it was listed as empty, and has {now.length} bytes")
+
     def writable(self) -> None:
         if self.backend.facts.capabilities.read_only:
             raise UnimplementedError("this scheme is read-only")
@@ -121,6 +132,9 @@ class Guards:
             return
         with self._unless_listing_is_denied():
             stat = self.find(parent)
+            if stat is None and self.backend.facts.capabilities.no_empty_directories:
+                self.missing_ancestors(parent)  # Only this write can make the directory.
+                return
             if stat is None:
                 advice = f"its directory {redact(parent)} does not exist; create that first"
                 raise self.why_missing(parent, NotFoundError(advice))

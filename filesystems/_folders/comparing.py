@@ -138,8 +138,13 @@ class Side:
 
 def are_equal(source: Side, target: Side, record: SyncRecord) -> bool:
     """True only if that is proven. It reads a file only where what is known cannot decide."""
-    if source.stat.length != target.stat.length or not source.stat.length:
-        return source.stat.length == target.stat.length
+    if source.stat.length != target.stat.length:
+        return False
+    if not source.stat.length:
+        for side in (source, target):
+            with side.filesystem.operation("compare", side.uri):
+                side.filesystem.guards.confirm_if_empty(side.filesystem.path(side.uri), side.stat)
+        return True
     sides = sorted((source, target), key=Side.is_remote)
     versions = [side.version() for side in sides]
     marks = [

@@ -14,7 +14,7 @@ from tests.requirements import ROOT
 
 FOLDERS = [
     *("status", "system", "monitoring", "filesystems", "cache", "plugins"),
-    *("formats", "runtime", "conformance", "bridge", "api", "cli"),
+    *("formats", "runtime", "bridge", "api", "conformance", "cli"),
 ]
 
 

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Versioned, serving
+from tests.fakes import Versioned, serving
 from tests.stores import Store
 
 FILES = {"a/1.jpg": b"one", "a/2.txt": b"two", "a.jpg": b"", "b/c/é 3.jpg": bytes(300_000)}

@@ -13,7 +13,7 @@ import pytest
 import tfvfs
 from tests.api.test_file_set import fill
 from tests.api.test_local_path import content
-from tests.conformance.drivers import Bucket, Plain, serving
+from tests.fakes import Bucket, Plain, serving
 from tfvfs import gfile
 
 SHARDED = {

@@ -17,7 +17,7 @@ import tfvfs
 import tfvfs.bridge
 
 sys.path.insert(0, os.getcwd())
-from tests.conformance.drivers import Versioned, serving
+from tests.fakes import Versioned, serving
 
 gfile = tf.io.gfile
 ALIVE = []  # What the interpreter still holds when it exits.

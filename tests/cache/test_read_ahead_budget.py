@@ -5,7 +5,7 @@ import random
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Versioned
+from tests.fakes import Versioned
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(24 * MIB)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Versioned
+from tests.fakes import Versioned
 from tfvfs.cache._spare import SpareBuffers
 
 KIB, MIB = 1 << 10, 1 << 20

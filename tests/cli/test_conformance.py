@@ -12,9 +12,9 @@ from tfvfs.cli import main
 
 PLUGIN = """
 import pathlib
-from tests.conformance import drivers
+from tests import fakes
 
-class Lab(drivers.Served):
+class Lab(fakes.Served):
     schemes = ("lab",)
 
     def __init__(self, folder: str):
@@ -34,7 +34,8 @@ def conformance(capsys):
 
 def test_a_pass_exits_with_0_and_prints_the_totals(conformance, tmp_path):
     status, out, err = conformance(tmp_path, "--only", "copy_file/replaces", "--only", "stat/files")
-    assert (status, out, err) == (0, f"PASSED {tmp_path}: 2 passed, 0 failed, 0 skipped\n", "")
+    assert (status, err) == (0, "")
+    assert f"\nPASSED IN PART {tmp_path}: 2 passed, 0 failed, 0 skipped, " in out
     assert list(tmp_path.iterdir()) == []
 
 
@@ -67,7 +68,7 @@ def test_a_read_only_plugin_passes_with_its_mirror_and_fails_without(tmp_path):
     command = [sys.executable, "-m", "tfvfs.cli", "conformance", "lab://", "--only", "stat/*"]
     command += ["--plugin", tmp_path / "lab.py", "-o", f"lab.folder={tmp_path / 'served'}"]
     for mirror, status, words in [
-        (["--mirror", tmp_path / "served"], 0, "PASSED lab://"),
+        (["--mirror", tmp_path / "served"], 0, "PASSED IN PART lab://"),
         ([], 1, "a mirror"),
     ]:
         ended = subprocess.run([*command, *mirror], cwd=ROOT, capture_output=True, text=True)
@@ -103,11 +104,11 @@ def test_hooks_skips_and_expected_failures_reach_the_suite(conformance, tmp_path
     excuse = "links/*=links are a=b to it"
     status, out, _ = conformance(*common, "--only", "stat/files", "--expect-failure", excuse)
     assert status == 0 and "links are a=b to it" in out
-    assert out.endswith("1 passed, 0 failed, 0 skipped, 4 failed as expected, 2 left out\n")
+    assert "1 passed, 0 failed, 0 skipped, 4 failed as expected, " in out
 
 
 @pytest.mark.slow
 def test_a_tree_is_exported_and_then_tested(conformance, tmp_path):
     assert conformance("--export", tmp_path / "tree")[0] == 0
     status, out, _ = conformance(tmp_path / "tree", "--exported", "--only", "read/*")
-    assert status == 0 and "left out" not in out
+    assert status == 0 and "exported tree" not in out

@@ -4,12 +4,9 @@ import pytest
 
 from tfvfs import conformance
 
-UNDECLARED = {
-    "local": {"object_store"},
-    "memory": {"object_store"},
-    "moto": set(),
-    "minio": set(),
-}
+PROVEN = {"conditional_reads", "survives_fork"}
+RACED = {"consistent_reads", "atomic_writes", "exclusive_create", "conditional_writes"}
+OWN = {"local": RACED, "memory": RACED, "moto": {"object_store"}, "minio": RACED | {"object_store"}}
 
 
 @pytest.mark.usefixtures("batch")
@@ -21,12 +18,12 @@ def test_a_built_in_driver_passes_and_bystanders_are_untouched(store):
     before = {name: store.env.stat(store.uri(name)) for name in bystanders}
 
     # moto checks a condition and writes in two steps, and under load the suite finds that out.
-    skip = "races/*" if store.kind == "moto" else ()
+    skip = ["races/*", "jobs/rival_*", "instances/conditions"] if store.kind == "moto" else ()
     report = conformance.run(store.root, env=store.env, skip=skip)
 
     if not report.passed:
         pytest.fail(str(report), pytrace=False)
-    assert {result.lacks for result in report.skipped} == UNDECLARED[store.kind]
+    assert PROVEN | OWN[store.kind] <= set(report.proven)
     assert store.env.get_children(store.root) == ["0000", "tfvfs-conformance-"]
     assert {name: store.env.stat(store.uri(name)) for name in bystanders} == before
     modes = {result.mode for result in report.results}

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import DIRECTORY, Bucket, Plain, Versioned, serving
+from tests.fakes import DIRECTORY, Bucket, Plain, Versioned, serving
 from tfvfs import conformance
 from tfvfs.filesystems import Chunk, Driver, Entry, FileStatistics
 
@@ -38,15 +38,16 @@ def test_what_is_left_out_is_named_in_every_form_of_the_report():
     assert report.passed and [result.case for result in report.results] == ["names/hidden"]
     assert "LEFT OUT because of --skip:\n  names/case\n" in str(report)
     assert "LEFT OUT because the run is not --thorough:\n  scale/large_file\n" in str(report)
-    assert str(report).endswith("1 passed, 0 failed, 0 skipped, 3 left out")
+    cases = len(conformance.list_cases())
+    assert f"1 passed, 0 failed, 0 skipped, {cases - 1} left out" in str(report)
     assert "make_link" in json.loads(report.to_json())["left_out"]["links/are_flagged"]
     suite = ElementTree.fromstring(report.to_junit()).find("testsuite")
-    assert (suite.get("tests"), len(suite.findall("testcase/skipped"))) == ("4", 3)
+    assert (suite.get("tests"), len(suite.findall("testcase/skipped"))) == (str(cases), cases - 1)
 
 
 def test_skipping_everything_is_no_pass():
     report = run(Plain, only="stat/files", skip="stat/*")
-    assert not report.passed and str(report).endswith("no case ran")
+    assert not report.passed and "; no case ran" in str(report)
 
 
 def test_an_expected_failure_is_reported_with_its_reason_and_the_run_passes():
@@ -231,7 +232,10 @@ def test_a_tree_from_another_release_serves_the_cases_that_it_has_the_files_of(a
     driver.members["manifest.json"] = json.dumps(manifest).encode()
     report = on_archive(driver, only="stat/*")
     assert report.passed
-    assert [case for case, _ in report.left_out] == ["stat/files", "stat/directories"]
+    assert [case for case, why in report.left_out if "export" in why] == [
+        "stat/files",
+        "stat/directories",
+    ]
 
     del driver.members["manifest.json"]
     (failure,) = on_archive(driver).results

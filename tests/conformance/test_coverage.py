@@ -1,6 +1,12 @@
 """The suite has a case for each situation of TensorFlow's modular_filesystem_test.cc."""
 
+import dataclasses
+
+from tests.conformance.planting import all_bugs
 from tfvfs.conformance._cases import CASES
+from tfvfs.conformance._claims import CAPABILITIES, METHODS, USES
+from tfvfs.conformance._evidence import cases_for
+from tfvfs.filesystems import BufferBody, Capabilities, Driver, Reader, Writer
 
 # Each line: the name of TensorFlow's test without "Test", and our case for that situation.
 TENSORFLOW = """
@@ -114,7 +120,7 @@ ReadOutOfRange read/past_the_end
 def test_each_of_tensorflows_104_situations_has_a_case_that_no_driver_that_writes_can_skip():
     mapping = dict(line.split() for line in TENSORFLOW.strip().splitlines())
     assert len(mapping) == 104
-    always_run = {case.name for case in CASES if set(case.needs) <= {"writes"}}
+    always_run = {case.name for case in CASES if set(case.needs) <= {"writes", "empty_directories"}}
     assert set(mapping.values()) - always_run == set()
 
 
@@ -125,3 +131,34 @@ def test_each_case_has_a_name_of_its_own():
 def test_each_freshness_rule_has_a_case():
     rules = {case.rule.partition(":")[0] for case in CASES}
     assert rules >= {f"Freshness {number}" for number in range(1, 7)}
+
+
+def methods(kind):
+    return {name for name in vars(kind) if name[0] != "_" and callable(getattr(kind, name))}
+
+
+REQUIRED = {"stat", "list", "read", "open_write", "delete", "make_dir", "remove_dir"}
+
+
+def test_the_report_speaks_of_each_capability_and_optional_method():
+    assert set(CAPABILITIES) == {field.name for field in dataclasses.fields(Capabilities)}
+    assert set(METHODS) == methods(Driver) - REQUIRED
+    patterns = [*CAPABILITIES.values(), *METHODS.values(), *(use.cases for use in USES)]
+    assert [one for several in patterns for one in several if not cases_for((one,))] == []
+
+
+def test_each_capability_and_optional_method_has_a_bug_that_one_of_its_cases_finds():
+    proofs = {name: cases_for(cases, name) for name, cases in (CAPABILITIES | METHODS).items()}
+    shown = {name for bug in all_bugs() for name in bug.breaks if bug.case in proofs.get(name, ())}
+    assert set(proofs) - shown == set()
+
+
+def test_each_other_method_of_the_interface_has_a_planted_bug():
+    wanted = REQUIRED | {"head", "list_objects", "get", "put"}
+    for kind in (Reader, Writer, BufferBody):
+        wanted |= {f"{kind.__name__}.{name}" for name in methods(kind)}
+    assert wanted - {name for bug in all_bugs() for name in bug.breaks} == set()
+
+
+def test_each_job_has_a_planted_bug():
+    assert set(cases_for(("jobs/*",))) - {bug.case for bug in all_bugs()} == set()

@@ -7,7 +7,7 @@ from tests.requirements import ROOT
 
 AUTHORS_TESTS = """
 import pytest
-from tests.conformance.drivers import Plain, Served, serving
+from tests.fakes import Plain, Served, serving
 from tfvfs.conformance import Suite, Target
 
 class Forgetful(Plain):
@@ -72,4 +72,33 @@ def test_the_suite_runs_where_pytest_is_not_installed():
         "import sys; sys.modules['pytest'] = None; from tfvfs.cli import main; "
         "main(['conformance', 'memory://x', '--only', 'stat/*'])"
     )
-    assert subprocess.check_output([sys.executable, "-c", program]).startswith(b"PASSED")
+    assert b"\nPASSED" in subprocess.check_output([sys.executable, "-c", program])
+
+
+LEAKING = """
+import pytest
+from tests.fakes import Plain, serving
+from tfvfs.conformance import Suite, Target
+
+OPEN = set()
+
+class Connected(Plain):
+    def attach(self, context):
+        assert len(OPEN) < 2, "too many connections"
+        OPEN.add(self)
+
+    def close(self):
+        OPEN.remove(self)
+
+class TestOneEnvForEachCase(Suite):
+    @pytest.fixture
+    def target(self):
+        return Target("lab://x", env=serving(Connected))
+"""
+
+
+def test_a_fixture_that_closes_no_env_uses_up_no_connections(tmp_path):
+    (tmp_path / "test_lab.py").write_text(LEAKING)
+    command = [sys.executable, "-m", "pytest", "-o", f"pythonpath={ROOT}", "-k", "path_exists"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0 and "3 passed" in ended.stdout, ended.stdout

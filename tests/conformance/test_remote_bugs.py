@@ -11,10 +11,10 @@ import threading
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Served, Versioned, serving
 from tests.conformance.planting import Pieces, expect_failure
+from tests.fakes import Folder, Served, Versioned, serving
 from tfvfs import conformance
-from tfvfs.filesystems import Entry, FileStatistics, SpooledWriter
+from tfvfs.filesystems import FileStatistics
 
 pytestmark = pytest.mark.slow
 
@@ -214,7 +214,8 @@ def run(driver, echo, **options):
 
 def test_the_driver_passes_without_its_bugs(echo):
     report = run(Remote, echo, only=["outages/*", "processes/*"])
-    assert report.passed and not report.left_out, str(report)
+    assert report.safety["Forked workers"] == "safe"
+    assert report.passed and {why for _, why in report.left_out} == {"of --only"}, str(report)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +240,8 @@ def test_the_driver_passes_without_its_bugs(echo):
 )
 def test_the_bug_fails_its_case_and_the_store_is_up_afterwards(driver, case, words, echo):
     report = run(driver, echo, only=case, timeout=3 if "Thread" in driver.__name__ else 60)
-    assert [failure.case for failure in report.failures] == [case], str(report)
+    # A connection that a child has shared may spoil the clean-up too.
+    assert [f.case for f in report.failures if f.case != "suite/clean_up"] == [case], str(report)
     assert words in str(report)
     socket.create_connection(("127.0.0.1", echo.port)).close()
 
@@ -274,25 +276,6 @@ def test_a_start_that_fails_is_tried_again(echo):
     hooks = conformance.Hooks(stop=echo.stop, start=start)
     report = conformance.run("lab://x", env=env, hooks=hooks, only="outages/looking")
     assert [result.outcome for result in report.results] == ["failed", "passed"]
-
-
-class Folder(Served):
-    """Serves a local folder that may have links."""
-
-    def list(self, path, prefix):
-        return [Entry(e.name, e.is_dir(), e.is_symlink()) for e in os.scandir(self.folder / path)]
-
-    def open_write(self, path, condition):
-        return SpooledWriter(lambda file: (self.folder / path).write_bytes(file.read()))
-
-    def delete(self, path):
-        os.unlink(self.folder / path)
-
-    def make_dir(self, path):
-        os.mkdir(self.folder / path)
-
-    def remove_dir(self, path):
-        os.rmdir(self.folder / path)
 
 
 class FlagsNoLink(Folder):
@@ -347,5 +330,5 @@ def test_links_are_tested_through_the_hook(driver, failing, tmp_path):
     run = functools.partial(conformance.run, "lab://", env=serving(driver(tmp_path)))
     report = run(only=failing or "links/*", hooks=conformance.Hooks(make_link=make_link))
     assert [f.case for f in report.failures][:1] == ([failing] if failing else []), str(report)
-    assert report.results and not report.left_out
+    assert report.results and {why for _, why in report.left_out} == {"of --only"}
     assert "LEFT OUT because there is no hook make_link" in str(run(only="links/*"))

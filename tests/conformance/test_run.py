@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Bucket, Plain, Served, Versioned, serving
+from tests.fakes import Bucket, Plain, Served, Versioned, serving
 from tfvfs import conformance
 
 
@@ -24,9 +24,11 @@ class Shouting(Versioned):
 def test_a_failure_shows_the_rule_the_calls_and_what_was_expected_and_seen():
     report = conformance.run("lab://x", env=serving(Shouting), only="rename_file/over_a_file")
     assert not report
-    lines = str(report).splitlines()
-    assert lines[-3].startswith("      driver.read('<folder>/target', 0, 262144, Condition()) -> ")
-    assert "Chunk(data=b'NEW', stat=FileStatistics(length=3, signature=" in lines[-3]
+    assert str(report) == f"{report.failures[0]}\n\n{report.summary()}"
+    assert "\nFAILED lab://x: 0 passed, 1 failed, 0 skipped, " in report.summary()
+    lines = str(report.failures[0]).splitlines()
+    assert lines[-1].startswith("      driver.read('<folder>/target', 0, 262144, Condition()) -> ")
+    assert "Chunk(data=b'NEW', stat=FileStatistics(length=3, signature=" in lines[-1]
     assert [line for line in lines if not line.startswith(" " * 6)] == [
         "FAILED rename_file/over_a_file",
         "  rule:     rename_file replaces the target.",
@@ -39,8 +41,6 @@ def test_a_failure_shows_the_rule_the_calls_and_what_was_expected_and_seen():
         "    env.rename_file('<folder>/source', '<folder>/target') -> OK",
         "    env.get_children('<folder>') -> ['target']",
         "    env.read_bytes('<folder>/target') -> b'NEW'",
-        "",
-        "FAILED lab://x: 0 passed, 1 failed, 0 skipped",
     ]
 
 
@@ -81,7 +81,8 @@ def test_json_and_junit_hold_every_result_whatever_its_characters():
     assert (fields["passed"], fields["capabilities"]["atomic_writes"]) == (False, True)
     assert fields["results"][1]["calls"] == list(report.failures[0].calls)
     suite = ElementTree.fromstring(report.to_junit().encode()).find("testsuite")
-    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["3", "1", "1"]
+    counts = [int(suite.get(count)) for count in ("tests", "failures", "skipped")]
+    assert counts == [cases := len(conformance.list_cases()), 1, cases - 2]
     assert "\\x1b\\udcff<&>" in suite.find("testcase/failure").text
 
 

@@ -55,6 +55,7 @@ def test_the_example_keeps_the_contract(server):
         env.load_plugin(ROOT / "examples/valkey-plugin/tfvfs_valkey.py")
         hooks = conformance.Hooks(stop=server.stop, start=server.start)
         report = conformance.run("valkey://bucket", env=env, hooks=hooks)
-    assert report.passed and not report.skipped, str(report)
+    assert report.passed and set(report.methods) <= set(report.proven), str(report)
+    assert report.safety["Several writers"] == report.safety["Outages"] == "safe"
     assert {result.case for result in report.results} >= {"outages/looking", "outages/changing"}
     assert server.client.dbsize() == 0

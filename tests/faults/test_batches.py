@@ -9,9 +9,8 @@ import threading
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import serving
+from tests.fakes import Flat, serving
 from tests.faults.test_checksums import flipped, is_download
-from tests.plugins.test_driver_interface import Flat
 from tfvfs.filesystems import Chunk
 
 COUNT = 96

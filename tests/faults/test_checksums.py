@@ -8,7 +8,7 @@ import random
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Plain, serving
+from tests.fakes import Plain, serving
 from tfvfs.filesystems import Chunk
 
 MIB = 1 << 20

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 from cloudpathlib import S3Path
@@ -9,7 +10,7 @@ from etils import epath
 from upath import UPath
 
 import tfvfs
-from tests.conformance.drivers import serving
+from tests.fakes import Folder, serving
 from tfvfs import gfile, latest_checkpoint, load_checkpoint, save_checkpoint
 
 
@@ -73,32 +74,6 @@ def test_a_pattern_finds_what_was_written_with_its_spelling(s3):
     assert s3.env.get_matching_paths(s3.uri("d//*/*")) == [s3.uri("d//sub/b")]
 
 
-class Folder(tfvfs.Driver):
-    """The local disk, with nothing but the seven methods."""
-
-    def stat(self, path):
-        found = os.stat("/" + path)
-        return tfvfs.FileStatistics(found.st_size, is_directory=os.path.isdir("/" + path))
-
-    def list(self, path, prefix):
-        return [tfvfs.Entry(e.name, e.is_dir(), e.is_symlink()) for e in os.scandir("/" + path)]
-
-    def read(self, path, offset, length, condition):
-        return tfvfs.Chunk(tfvfs.read_bytes("/" + path)[offset : offset + length])
-
-    def open_write(self, path, condition):
-        return tfvfs.SpooledWriter(lambda file: tfvfs.write_bytes("/" + path, file.read()))
-
-    def make_dir(self, path):
-        os.mkdir("/" + path)
-
-    def delete(self, path):
-        os.unlink("/" + path)
-
-    def remove_dir(self, path):
-        os.rmdir("/" + path)
-
-
 REMOVALS = {
     "delete_recursively": lambda env, uri: env.delete_recursively(uri),
     "with a slash": lambda env, uri: env.delete_recursively(uri + "/"),
@@ -123,12 +98,12 @@ def test_nothing_is_deleted_through_a_link(tmp_path, scheme, way):
     (tmp_path / "data/precious").write_bytes(b"x")
     (link := tmp_path / "run/link").symlink_to(tmp_path / "data")
     with contextlib.suppress(*[tfvfs.FailedPreconditionError] if way in MOVES else []):
-        (REMOVALS | MOVES)[way](serving(Folder), f"{scheme}://{link}")
+        (REMOVALS | MOVES)[way](serving(Folder(Path("/"))), f"{scheme}://{link}")
     assert os.listdir(tmp_path / "data") == ["precious"]
     assert way in MOVES or not link.is_symlink()
 
 
 def test_a_plugin_deletes_a_link_that_leads_nowhere(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "gone")
-    serving(Folder).delete_recursively(f"lab://{tmp_path}/link")
+    serving(Folder(Path("/"))).delete_recursively(f"lab://{tmp_path}/link")
     assert os.listdir(tmp_path) == []

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Versioned
+from tests.fakes import Versioned
 from tests.formats.logs import write_log
 from tfvfs import gfile
 

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import io
 import math
-import os
 import signal
 import subprocess
 import threading
@@ -13,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfvfs
+from tests.fakes import Folder
 from tfvfs import RecordWriter
 
 MIB = 1 << 20
@@ -376,23 +376,12 @@ def test_appending_through_a_driver_that_writes_in_place_keeps_the_content(tmp_p
         def commit(self):
             self.file.close()
 
-    class Folder(tfvfs.Driver):
-        def stat(self, path):
-            return tfvfs.default_env().stat(tmp_path / path)
-
-        def list(self, path, prefix):
-            return map(tfvfs.Entry, os.listdir(tmp_path / path))
-
-        def read(self, path, offset, length, condition):
-            return tfvfs.Chunk((tmp_path / path).read_bytes()[offset : offset + length])
-
+    class Unstaged(Folder):
         def open_write(self, path, condition):
             return InPlace(tmp_path / path)
 
-        delete = make_dir = remove_dir = lambda self, path: None
-
     env = tfvfs.Env()
-    env.register("x", Folder)
+    env.register("x", Unstaged(tmp_path))
     (tmp_path / "f").write_bytes(bytes(MIB))
     with env.open("x://f", "ab") as file:
         file.write(b"more")

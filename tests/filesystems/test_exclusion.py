@@ -8,7 +8,7 @@ import time
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Plain, serving
+from tests.fakes import Plain, serving
 from tfvfs import gfile
 from tfvfs._system import liveness, parallel_map
 from tfvfs.filesystems._contract import exclusion
@@ -137,17 +137,13 @@ def test_no_update_of_a_shared_file_is_lost(any_store):
 
 
 def test_a_read_that_meets_a_rewrite_in_place_starts_again():
-    class InPlace(tfvfs.Driver):
+    class InPlace(Plain):
         """Its file is empty for a moment, and then has the same size and time as before."""
 
         def __init__(self):
+            super().__init__()
+            self.files["record"] = b"new", tfvfs.FileStatistics(3, mtime_nsec=1)
             self.contents = [b"", b"", b"new"]
-
-        def stat(self, path):
-            return tfvfs.FileStatistics(3, mtime_nsec=1, is_directory=not path)
-
-        def list(self, path, prefix):
-            return []
 
         def read(self, path, offset, length, condition):
             return tfvfs.Chunk(self.contents.pop(0)[offset : offset + length])

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Plain, serving
+from tests.fakes import Plain, serving
 from tfvfs.filesystems import SpooledWriter
 
 SIZE = 100_000

@@ -11,7 +11,7 @@ import pytest
 import tfvfs
 from tests.api.test_file_set import fill
 from tests.api.test_publishing import SHARDED
-from tests.conformance.drivers import Bucket, Plain, serving
+from tests.fakes import Bucket, Plain, serving
 from tests.stores import Store
 
 NFC = functools.partial(unicodedata.normalize, "NFC")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Bucket, serving
+from tests.fakes import Bucket, serving
 from tfvfs.formats._checkpoint.pruning import series
 
 

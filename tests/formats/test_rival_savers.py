@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Bucket, Plain, Versioned
+from tests.fakes import Bucket, Plain, Versioned
 from tests.formats.samples import SHARD
 from tfvfs import latest_checkpoint, load_checkpoint, save_checkpoint
 from tfvfs.formats._checkpoint.table import build_table, read_table

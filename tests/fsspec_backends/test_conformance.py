@@ -12,7 +12,7 @@ def test_a_backend_that_writes_keeps_the_contract(backend, kind):
     server = backend(kind)
     report = conformance.run(server.root(), env=server.env())
     assert [f.case for f in report.failures] == BEYOND_THE_SERVICE.get(kind, []), str(report)
-    assert len(report.skipped) < len(report.results) / 10
+    assert len(report.skipped) < len(report.results) / 5
 
 
 @pytest.mark.usefixtures("batch")

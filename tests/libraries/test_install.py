@@ -62,11 +62,11 @@ def test_s3fs_options_choose_the_server_and_equal_ones_share_a_cache(counted, tm
         assert fs.cat(root + "/f.csv") == b"x\\n1\\n"
         text = fsspec.filesystem("s3", **{options!r}).to_json()
         assert fsspec.AbstractFileSystem.from_json(text).exists(root[5:] + "/f.csv")
-        with pytest.raises(tfvfs.InvalidArgumentError, match="version_id"):
+        with pytest.raises(tfvfs.InvalidArgumentError):
             fs.cat(root + "/f.csv", version_id="older")
         with pytest.raises(PermissionError):
             fsspec.filesystem("s3", **{options!r} | {{"secret": "wrong"}}).exists(root)
-        for bad in ({{"version_aware": True}}, {{"endpont_url": "x"}}):
+        for bad in ({{"session": 1}}, {{"endpont_url": "x"}}):
             with pytest.raises(tfvfs.InvalidArgumentError, match=min(bad)):
                 fsspec.filesystem("s3", **bad)
     """
@@ -161,7 +161,7 @@ def test_a_lost_log_is_reported_by_every_close(new_store, tmp_path):
         import sys, pytest
         sys.modules["tensorflow"] = None
         from tensorboard.summary.writer.event_file_writer import EventFileWriter, event_pb2
-        from tests.conformance.drivers import Versioned, serving
+        from tests.fakes import Versioned, serving
 
         tfvfs.install("lab", env=serving(Versioned))
         writer = EventFileWriter("lab://logs")

@@ -64,7 +64,7 @@ def test_the_examples_run(page, s3, tmp_path):
 def test_a_job_that_is_killed_resumes_to_the_same_weights(tmp_path):
     command = [sys.executable, ROOT / "examples/kill_and_resume.py"]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
-    assert "resuming from s3://demo/killed/epoch-" in output and "the same weights" in output
+    assert "resuming after epoch" in output and "the same weights" in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

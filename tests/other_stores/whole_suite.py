@@ -26,10 +26,6 @@ QUIRKS = {
     "rclone": {
         **ONE_SLASH,
         **dict.fromkeys(UNDER_A_FILE, "it answers 500"),
-        **dict.fromkeys(
-            ["create_dir/creates", "create_dir/missing_parent", "*/missing_then_present"],
-            "it keeps no empty directories",
-        ),
         "names/unicode": "it normalizes names",
     },
     "webdav": {},
@@ -50,7 +46,6 @@ QUIRKS = {
 SKIPPED = {
     "smb": ["races/*_a_file*"],  # Readers that never pause keep a file from being replaced.
     "rclone": [
-        "sequences/*",  # They make empty directories.
         *("freshness/readers_race_a_writer", "races/*_a_file*", "races/plain_writers"),  # In place.
     ],
 }

@@ -4,70 +4,12 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import threading
-import uuid
 
 import pytest
 
 import tfvfs
-from tfvfs import Chunk, Entry, FileStatistics, Page, conformance
-
-
-class Flat(tfvfs.ObjectStoreDriver):
-    """A store of keys in a dict, with short pages."""
-
-    capabilities = dataclasses.replace(
-        tfvfs.ObjectStoreDriver.capabilities, exclusive_create=True, conditional_writes=True
-    )
-    page = 50
-
-    def __init__(self):
-        self.objects, self.lock, self.tokens, self.closings = {}, threading.Lock(), [], 0
-
-    def found(self, path):
-        if (found := self.objects.get(path)) is None:
-            raise FileNotFoundError(path)
-        return found
-
-    def head(self, path):
-        return self.found(path)[1:]
-
-    def list_objects(self, folder, prefix, flat, token, limit):
-        self.tokens.append(token)
-        entries = {}
-        for key, (_, stat, _) in sorted(self.objects.copy().items()):
-            if key.startswith(folder + prefix):
-                name, slash, _ = key[len(folder) :].partition("/")
-                name = key[len(folder) :] if flat else name + slash
-                entries[name] = Entry(name, stat=stat)
-        names = [name for name in sorted(entries) if token is None or name > token]
-        given = names[: min(limit, self.page)]
-        return Page([entries[name] for name in given], given[-1] if names != given else None)
-
-    def get(self, path, offset, length, condition):
-        data, stat, _ = self.found(path)
-        return Chunk(data[offset : offset + length], stat)
-
-    def put(self, path, content, condition, write_id):
-        data = content.read()
-        with self.lock:
-            old = self.objects.get(path)
-            if (condition.if_absent and old) or (
-                condition.if_match and not (old and old[1].signature == condition.if_match)
-            ):
-                raise tfvfs.AbortedError("the condition does not hold")
-            stat = FileStatistics(len(data), signature=uuid.uuid4().hex)
-            self.objects[path] = (data, stat, write_id)
-        return stat.signature
-
-    def delete(self, path):
-        self.objects.pop(path, None)
-
-    def after_fork(self):
-        self.lock = threading.Lock()
-
-    def close(self):
-        self.closings += 1
+from tests.fakes import Flat
+from tfvfs import FileStatistics, conformance
 
 
 def serving(driver, **options):
@@ -81,7 +23,7 @@ def serving(driver, **options):
 def test_an_object_store_of_five_methods_keeps_the_contract():
     report = conformance.run("lab://bucket", env=serving(Flat))
     assert report.passed, str(report)
-    assert not report.skipped
+    assert {"object_store", "conditional_writes", "walk_page"} <= set(report.proven)
 
 
 def test_a_listing_that_fails_costs_one_page():

@@ -5,25 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfvfs
+from tests.fakes import Plain
 from tfvfs.filesystems._drivers.s3.driver import S3Driver
 
 
-class Constant(tfvfs.Driver):
+class Constant(Plain):
     """One file, "f", that holds the driver's greeting."""
 
     def __init__(self, greeting: str = "hello"):
-        self.data = greeting.encode()
+        super().__init__()
+        self.files["f"] = greeting.encode(), tfvfs.FileStatistics(len(greeting), signature="same")
 
-    def stat(self, path):
-        if path not in ("", "f"):
-            raise FileNotFoundError(path)
-        return tfvfs.FileStatistics(len(self.data), is_directory=not path, signature="same")
-
-    def list(self, path, prefix):
-        return [] if path else [tfvfs.Entry("f")]
-
-    def read(self, path, offset, length, condition):
-        return tfvfs.Chunk(self.data[offset : offset + length])
+    open_write, delete = tfvfs.Driver.open_write, tfvfs.Driver.delete
+    make_dir, remove_dir = tfvfs.Driver.make_dir, tfvfs.Driver.remove_dir
 
 
 def test_a_driver_is_built_once_on_first_use_from_many_threads():

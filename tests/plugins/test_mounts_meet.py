@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import tfvfs
-from tests.conformance.drivers import Plain
+from tests.fakes import Plain
 
 KEYS = {"access_key_id": "first", "secret_access_key": "first secret", "session_token": "token"}
 

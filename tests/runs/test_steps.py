@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import tfvfs
-from tests.conformance.drivers import Plain, serving
+from tests.fakes import Plain, serving
 from tfvfs.formats._steps import snapshot
 
 
