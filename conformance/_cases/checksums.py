@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Callable
 
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._trial import Lacks, Trial
@@ -127,7 +128,7 @@ def write_id(t: Trial) -> None:
         return name
 
     t.given({"renamed": b"1", "copied": b"2"})
-    changes = {
+    changes: dict[str, Callable[[], object]] = {
         "a write": lambda: t.put("file", b"theirs"),
         "a write of many parts": lambda: t.put("file", bytes(17 * _MIB)),
         "an append": lambda: t.append("file", b"more"),

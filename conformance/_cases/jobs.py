@@ -91,7 +91,7 @@ def rival_publishers(t: Trial) -> None:
     publish(writers[0], models[0])
     for number in rounds(t, most=_ROUNDS):
         models = [models[0], _model(f"{number}a"), _model(f"{number}b")]
-        calls = [
+        calls: list[Callable[[], bool]] = [
             functools.partial(publish, *pair) for pair in zip(writers, models[1:], strict=True)
         ]
         readers = [load] if t.capabilities.consistent_reads else []
@@ -135,8 +135,9 @@ def rival_runs(t: Trial) -> None:
         # In turn they save the same step, and each its own.
         steps = (last + 1, last + 1 + number % 2)
         last = steps[1]
-        calls = [functools.partial(compete, step, rival) for rival, step in enumerate(steps)]
-        race(t, [*calls, *([watch] if t.capabilities.consistent_reads else [])], _NO_PAUSES)
+        calls: list[Callable[[], None]] = [watch] if t.capabilities.consistent_reads else []
+        calls += [functools.partial(compete, step, rival) for rival, step in enumerate(steps)]
+        race(t, calls, _NO_PAUSES)
         resume(0)
     for step in (last + 1, last + 2):
         _step(t, f"save step {step}", save, savers[0], step, 0)

@@ -94,7 +94,7 @@ Versions = dict[str, list[tuple[bytes, FileStatistics]]]
 
 def _check_batch(t: Trial, reads: list[tuple[str, int, int, Condition]], known: Versions) -> None:
     """Each answer is None, or is from one of the versions that are ``known`` for its name."""
-    chunks = t.ask_bare("read_batch", [Read(t.bare_path(name), *rest) for name, *rest in reads])
+    chunks = t.ask_bare("read_batch", [Read(t.bare_path(one[0]), *one[1:]) for one in reads])
     t.expect(len(chunks), len(reads), "the number of answers")
     for (name, offset, length, _), chunk in zip(reads, chunks, strict=True):
         if chunk is None:
