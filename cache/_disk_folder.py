@@ -72,7 +72,17 @@ class DiskFolder:
     def at(disk_dir: str | os.PathLike[str]) -> "DiskFolder":
         """One for each place in a process, since record locks belong to the process."""
         path = os.path.realpath(os.path.expanduser(disk_dir))
+        if path not in _folders:
+            for folder in list(_folders.values()):
+                folder._close_if_deleted()
         return _folders.get(path) or _folders.setdefault(path, DiskFolder(path))
+
+    def _close_if_deleted(self) -> None:
+        if self._ledger >= 0 and not os.path.exists(self._ledger_path):
+            with self._lock:
+                ledger, self._ledger = self._ledger, -1
+                if ledger >= 0:
+                    os.close(ledger)
 
     def for_large_copies(self) -> "DiskFolder":
         """They have an account of their own, so that they and the blocks never evict each other."""

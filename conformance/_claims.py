@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 from tfvfs.filesystems import Driver
 
+_CONDITIONS = (
+    *("repeats/condition_*", "parts/appended", "parts/deleted"),
+    *("shortcuts/open_*", "shortcuts/delete_version"),
+)
 _PAGES = ("scale/*_listing", "scale/page_edges", "scan/*", "get_children/*")
 
 CAPABILITIES: dict[str, tuple[str, ...]] = {
@@ -49,9 +53,14 @@ METHODS: dict[str, tuple[str, ...]] = {
     "stat_version": ("attributes/stat_version",),
     "signed_url": ("attributes/signed_url",),
     "bucket_names": ("identity/bucket_names",),
-    "checksum": ("shortcuts/checksum", "checksums/after_*"),
-    "delete_version": ("shortcuts/delete_version",),
-    "rename_dir": ("shortcuts/rename_dir", "rename_dir/*", "repeats/rename_dir_*"),
+    "checksum": ("shortcuts/checksum", "checksums/after_*", "parts/described"),
+    "delete_version": ("shortcuts/delete_version", "parts/deleted"),
+    "rename_dir": (
+        "shortcuts/rename_dir",
+        "rename_dir/*",
+        "repeats/rename_dir_*",
+        "scale/page_edges",
+    ),
     "honours": ("capabilities/honours",),
     "promote": ("shortcuts/promote",),
     "access_rights": ("rights/*",),
@@ -63,6 +72,12 @@ METHODS: dict[str, tuple[str, ...]] = {
     "same_file": ("identity/same_file",),
     "server": ("identity/plain_answers",),
 }
+
+for _name in (
+    *("rename", "copy", "open_append", "open_rewrite", "open_in_place", "read_batch"),
+    *("delete_version", "delete_keys", "rename_dir"),
+):
+    METHODS[_name] += ("shortcuts/literal_names",)
 
 
 @dataclass(frozen=True)
@@ -86,15 +101,26 @@ USES = (
     ),
     Use(
         "Several writers",
-        ("jobs/rival_*", "races/*", "capabilities/*", "instances/conditions"),
+        ("jobs/rival_*", "races/*", "capabilities/*", "instances/conditions", *_CONDITIONS),
         ("writes",),
     ),
     Use(
         "Checkpoints, models and runs",
-        ("jobs/folder*", "jobs/rival_*", "repeats/*", "scale/*", "parts/*"),
+        (
+            "jobs/folder*",
+            "jobs/rival_*",
+            "shortcuts/*",
+            "rename_*",
+            "copy_file/*",
+            "repeats/*",
+            "scale/*",
+            "parts/*",
+        ),
         ("writes",),
     ),
-    Use("Syncing", ("jobs/sync*", "shortcuts/checksum", "checksums/*", "scan/*")),
+    Use(
+        "Syncing", ("jobs/sync*", "shortcuts/checksum", "checksums/*", "scan/*", "parts/described")
+    ),
     Use(
         "The disk tier",
         ("jobs/disk_tier", "instances/*", "signatures/*"),

@@ -14,7 +14,7 @@ _SIGNED = re.compile(
 def redact(text: str, secrets: Sequence[str] = ()) -> str:
     """The text without these secrets, or any password or signature that a URL in it holds."""
     for secret in secrets:
-        text = text.replace(secret, "***")
+        text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
     text = _PASSWORD.sub(r"\1***@", text)
     # Elsewhere than on the web, "?key=1" is part of a name.
     return _WEB_URL.sub(lambda url: _SIGNED.sub(r"\1***", url[0]), text)

@@ -14,6 +14,7 @@ from tfvfs.status import Code
 cases = Cases()
 
 _GIVEN = {"content-type": "text/x-test", "meta-run": "seven"}
+_OTHERS = {"cache-control": "private", "content-language": "nl", "content-disposition": "inline"}
 _MANY_PARTS = 17 << 20
 
 
@@ -40,6 +41,10 @@ def written(t: Trial) -> None:
         t.direct("commit", _stage(t, "file", ALWAYS, data).commit)
         t.expect(t.env.read_bytes(t.uri("file")), data)
         t.expect(_attributes(t, "file"), _GIVEN, "the attributes")
+    with t.raises(Code.OK, Code.INVALID_ARGUMENT, Code.UNIMPLEMENTED):  # None may vanish unsaid.
+        t.env.open(t.uri("other"), "wb", attributes=_OTHERS).close()
+        kept = t.env.attributes(t.uri("other"))
+        t.expect({key: kept.get(key) for key in _OTHERS}, _OTHERS, "a refusal, or")
     old = t.stat("file")
     t.put("file", b"another")
     t.require("meta-run" not in (found := _attributes(t, "file")), "none of the old ones", found)
@@ -50,12 +55,13 @@ def written(t: Trial) -> None:
 
 @cases.add("attributes", "A copy, a rename and an append keep attributes.", WRITES, once=True)
 def kept(t: Trial) -> None:
-    t.direct("commit", _stage(t, "file", ALWAYS).commit)
-    t.env.copy_file(t.uri("file"), t.uri("copy"))
-    t.env.rename_file(t.uri("copy"), t.uri("moved"))
-    t.append("file", b" more")
-    for name in ("moved", "file"):
-        t.expect(_attributes(t, name), _GIVEN, f"the attributes of {name!r}")
+    for data in (bytes(_MANY_PARTS), b"content"):
+        t.direct("commit", _stage(t, "file", ALWAYS, data).commit)
+        t.env.copy_file(t.uri("file"), t.uri("copy"))
+        t.env.rename_file(t.uri("copy"), t.uri("moved"))
+        t.append("file", b" more")
+        for name in ("moved", "file"):
+            t.expect(_attributes(t, name), _GIVEN, f"the attributes of {name!r}")
 
 
 @cases.add("attributes", "stat_version gives that version, and no other.", CHANGES, once=True)

@@ -26,9 +26,9 @@ def _moves_a_file(t: Trial, method: str) -> None:
     with t.raises(Code.NOT_FOUND):
         t.ask(method, t.path("source"), t.path("target"))
     t.expect_tree(tree)
-    if not t.capabilities.object_store:  # Another client may just have made the directory.
-        t.attempt(f"{method} onto 'd'", lambda: t.ask(method, t.path("target"), t.path("d")))
-        t.expect(t.env.read_bytes(t.uri("d/file")), b"spared")
+    t.put("empty", b"")
+    t.ask(method, t.path("empty"), t.path("target"))
+    t.expect_tree(tree | {"target": b""})
 
 
 _MOVES = "{} replaces a file. A second one is NOT_FOUND, and changes nothing."
@@ -69,8 +69,11 @@ def copy(t: Trial) -> None:
         with t.raises(Code.OK, Code.ABORTED):
             t.ask("copy", *arguments)
     t.expect_tree({"source": b"two", "target": b"one"})
+    t.put("source", b"")
+    t.expect_tree({"source": b"", "target": b"one"})
+    t.ask("copy", t.path("source"), t.path("target"), t.stat("source"))
     t.remove("source")
-    t.expect_tree({"target": b"one"})
+    t.expect_tree({"target": b""})
 
 
 @cases.add(

@@ -13,7 +13,7 @@ cases = Cases()
 
 _MIB = 1 << 20
 _NEVER_SHARED = "Files that differ in any byte never share a checksum."
-_UNIQUE_LENGTH = 16
+_LENGTH_OF_A_CRC, _UNIQUE_LENGTH = 8, 16
 
 
 def flipped(data: bytes, at: int) -> bytes:
@@ -56,6 +56,8 @@ def checksum(t: Trial) -> None:
         sums.put(f"file{number}", content)
     if not sums.owners:
         raise Lacks("checksum")
+    longest = max(sums.owners, key=len)
+    t.require(len(longest) >= _LENGTH_OF_A_CRC, "a checksum of 32 bits or more", longest)
 
 
 @cases.add("checksums", "A checksum does not outlive a change of any kind.", CHANGES, once=True)

@@ -106,6 +106,13 @@ def page_edges(t: Trial) -> None:
             t.expect(found, sorted([*wanted, ("z %41+", -1)]), "the names and sizes")
         t.remove(f"d/{min(tree)}")
         del tree[min(tree)]
+    if t.may_write and offers(t.own, "rename_dir"):
+        for number in range(len(surplus) + 10):
+            t.create(f"d/more{number}", b"")
+        names = t.env.get_children(t.uri("d"))
+        for source, target in ("de", "ed"):
+            t.env.rename_dir(t.uri(source), t.uri(target))
+            t.expect(t.env.get_children(t.uri(target)), names, "after rename_dir, the names")
     t.other.delete_recursively(t.outside("d"))
 
 

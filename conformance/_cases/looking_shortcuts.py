@@ -125,6 +125,7 @@ def read_batch(t: Trial) -> None:
     t.random.shuffle(spans)
     known |= {"missing": [], "d": []}
     _check_batch(t, [(*span, ALWAYS) for span in spans], known)
+    _check_batch(t, [("file0", 2**32 + 1, 4, ALWAYS)], known)
     # One that is unusual may have sent them all the ordinary way.
     usual = [span for span in spans if known[span[0]] and files[span[0]]]
     _check_batch(t, [(*one, Condition(known[one[0]][0][1].signature)) for one in usual], known)

@@ -117,3 +117,51 @@ def copying_and_renaming(t: Trial) -> None:
     for source, target in itertools.pairwise(names[1:]):
         t.env.rename_file(t.uri(source), t.uri(target))
     t.expect_tree({"a1": b"spared", "b1": b"spared", names[0]: b"content", names[-1]: b"content"})
+
+
+# Each name, and those that SQL's LIKE, a URL's decoding or Unicode's forms would confuse it with.
+_LOOKALIKES = {
+    "a_1": ("a-1", "A_1"),
+    "b%20c": ("b c", "bx20c"),
+    "e\u0301": ("\u00e9",),
+    "f\u00e9e": ("fe\u0301e",),
+}
+
+
+def _kept_apart(t: Trial) -> dict[str, list[str]]:
+    """Those that plain calls tell apart. Other cases report the rest."""
+    t.create("probe", None)
+    for name in (one for first, rest in _LOOKALIKES.items() for one in (first, *rest)):
+        with contextlib.suppress(StatusError):
+            t.put(f"probe/{name}", name.encode())
+    listed = t.env.get_children(t.uri("probe"))
+    kept = {name for name in listed if t.env.read_bytes(t.uri(f"probe/{name}")) == name.encode()}
+    t.env.delete_recursively(t.uri("probe"))
+    return {
+        name: [other for other in others if other in kept]
+        for name, others in _LOOKALIKES.items()
+        if name in kept
+    }
+
+
+@cases.add("shortcuts", "Each optional method takes a name literally.", WRITES, once=True)
+def literal_names(t: Trial) -> None:
+    names = _kept_apart(t)
+    others = [other for several in names.values() for other in several]
+    spared = {one: b"spared" for name in others for one in (f"f/{name}", f"d/{name}/file")}
+    t.given(spared | {f"d/{name}/file": b"ours" for name in names} | {"source": b"ours"})
+    here = t.local_folder()
+    for name in names:
+        file, tree = t.uri(f"f/{name}"), t.uri(f"d/{name}")
+        t.env.copy_file(t.uri("source"), file)
+        t.append(f"f/{name}", b" too")
+        t.env.rename_file(file, t.uri("moved"))
+        t.env.rename_file(t.uri("moved"), file)
+        t.expect(t.other.read_versions([(file, t.stat(f"f/{name}"))]), [b"ours too"])
+        t.env.rename_file(file, f"{here}/taken")
+        t.env.rename_dir(tree, t.uri("away"))
+        t.expect(t.env.get_children(t.uri("away")), ["file"], "the tree that was moved")
+        t.env.rename_dir(t.uri("away"), tree)
+        t.expect(t.env.read_bytes(f"{tree}/file"), b"ours")
+        t.env.delete_recursively(tree)
+    t.expect_tree(spared | {"source": b"ours"})

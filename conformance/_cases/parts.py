@@ -5,7 +5,6 @@ from tfvfs.conformance._cases.changing_shortcuts import expect_signature
 from tfvfs.conformance._cases.checksums import Checksums, flipped
 from tfvfs.conformance._cases.trees import agrees_with_stat
 from tfvfs.conformance._trial import Trial
-from tfvfs.filesystems import same_version
 from tfvfs.status import Code
 
 cases = Cases()
@@ -32,7 +31,12 @@ def written(t: Trial) -> None:
     t.expect_tree({"file": b"small"})
 
 
-@cases.add("parts", "A file grows whole across a part's edge.", WRITES, once=True)
+@cases.add(
+    "parts",
+    "A file grows whole across a part's edge, and no append to it is lost.",
+    WRITES,
+    once=True,
+)
 def appended(t: Trial) -> None:
     for edge in _EDGES[:3]:
         t.put("file", data := t.random.randbytes(edge - 1))
@@ -41,6 +45,12 @@ def appended(t: Trial) -> None:
             _expect_ends(t, "file", data := data + more)
     t.append("file", more := t.random.randbytes(9 * _MIB))
     t.expect_tree({"file": data + more})
+    driver, path = t.driver("file")
+    if t.capabilities.conditional_writes:
+        with t.raises(Code.ABORTED, Code.UNIMPLEMENTED):
+            late = t.filled("to add", lambda: driver.open_append(path, t.stat("file")), b"late")
+            t.put("file", b"their file")
+            t.direct("commit", late.commit)
     t.remove("file")
 
 
@@ -54,12 +64,22 @@ def copied(t: Trial) -> None:
     if old.signature is not None:
         with t.raises(Code.OK, Code.ABORTED, Code.UNIMPLEMENTED):
             t.direct("copy the old version", lambda: driver.copy(source, t.path("copy"), old))
-    if not same_version(old, t.stat("source")):
-        t.attempt("delete the old version", lambda: driver.delete_version(source, old))
     _expect_ends(t, "source", other)
     t.remove("source")
     t.expect_tree({"copy": data})
     t.remove("copy")
+
+
+@cases.add("parts", "delete_version spares a later file of many parts.", WRITES, once=True)
+def deleted(t: Trial) -> None:
+    with t.needing("delete_version"):
+        t.given({"file": bytes(_MANY_PARTS)})
+    old = t.stat("file")
+    t.put("file", data := bytes(_MANY_PARTS + 1))
+    with t.raises(Code.ABORTED):
+        t.ask("delete_version", t.path("file"), old)
+    _expect_ends(t, "file", data)
+    t.remove("file")
 
 
 @cases.add(

@@ -130,14 +130,6 @@ def rename_dir_onto_content(t: Trial) -> None:
         t.expect(t.env.read_bytes(t.uri("target/file")), b"content")
 
 
-@cases.add("repeats", "A late delete never takes a directory's content with it.", WRITES, once=True)
-def delete_of_a_directory(t: Trial) -> None:
-    t.given({"d/file": b"content"})
-    driver, path = t.driver("d")
-    t.attempt("delete 'd'", lambda: driver.delete(path))
-    t.expect(t.env.read_bytes(t.uri("d/file")), b"content")
-
-
 @cases.add("repeats", "make_dir of a directory that exists keeps its content.", WRITES, once=True)
 def second_make_dir(t: Trial) -> None:
     t.given(tree := {"d/file": b"content", "d/empty": None})

@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -116,3 +117,21 @@ def test_a_run_that_is_stopped_has_named_its_failures(number, tmp_path):
     suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     assert (suite.get("failures"), suite.get("errors")) == ("1", "1")
     assert suite.find("testcase[@name='rename_file/moves']/skipped") is not None
+
+
+def test_a_secret_is_hidden_also_where_it_is_quoted():
+    class Careless(Cloud):
+        def copy(self, source, target, stat):
+            raise RuntimeError(f"no login with {self.password!r}")
+
+    env = serving(Careless, password="open\\sesame")
+    report = conformance.run("lab://x", env=env, only="copy_file/copies")
+    assert "no login" in str(report) and "sesame" not in str(report) + report.to_junit()
+
+
+def test_the_folders_of_jobs_are_let_go():
+    def run():
+        assert conformance.run("lab://x", env=serving(Cloud), only="jobs/disk_tier")
+        return len(os.listdir("/dev/fd"))
+
+    assert run() >= [run() for _ in range(3)][-1]

@@ -8,10 +8,6 @@ import pytest
 import tfvfs
 from tfvfs import conformance
 
-UNDER_A_FILE = [
-    *("new_writable_file/under_a_file", "new_appendable_file/under_a_file"),
-    *("write_bytes/*under_a_file", "*/target_under_a_file", "*/object_and_prefix_of_one_name"),
-]
 ONE_SLASH = {"object_store/doubled_slash": "it reads // as /"}
 
 # docs/stores.md tells users of each.
@@ -19,13 +15,11 @@ QUIRKS = {
     "garage": {},
     "seaweedfs": {
         **ONE_SLASH,
-        **dict.fromkeys([*UNDER_A_FILE, "create_dir/under_a_file"], "the file becomes a directory"),
         "names/quotes": "it reads a backslash as a slash",
         "sequences/2": "a directory has the ETag of an empty file that was there before it",
     },
     "rclone": {
         **ONE_SLASH,
-        **dict.fromkeys(UNDER_A_FILE, "it answers 500"),
         "names/unicode": "it normalizes names",
     },
     "webdav": {},

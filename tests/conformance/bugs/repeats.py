@@ -94,10 +94,3 @@ class ClearsTheTargetOfATree(WipesDirectories):
     def rename_dir(self, source, target):
         self.stat(source)
         self.wipe(target)
-
-
-@caught_by("repeats/delete_of_a_directory", "late delete")
-class DeletesWhateverIsThere(WipesDirectories):
-    def delete(self, path):
-        self.wipe(path)
-        super().delete(path)

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import io
 import itertools
+import unicodedata
 import urllib.parse
 import zlib
 
@@ -274,3 +276,28 @@ class CallsEachFilePublic(Disk):
 class RestrictsNothing(Disk):
     def restrict_directory(self, path, limit):
         pass
+
+
+@caught_by("shortcuts/literal_names", "literally")
+class DeletesAVersionByLike(Cloud):
+    def delete_version(self, path, stat):
+        for key in fnmatch.filter(self.objects, path.replace("_", "?")):
+            self.delete(key)
+
+
+@caught_by("shortcuts/literal_names", "literally")
+class NormalizesTheTargetOfACopy(Cloud):
+    def copy(self, source, target, stat):
+        return super().copy(source, unicodedata.normalize("NFC", target), stat)
+
+
+@caught_by("shortcuts/copy", "the version that it is given")
+class CopiesNoEmptyFile(Cloud):
+    def copy(self, source, target, stat):
+        return super().copy(source, target, stat) if stat.length else None
+
+
+@caught_by("shortcuts/checksum", "any byte")
+class SumsTo16Bits(Cloud):
+    def checksum(self, stat):
+        return super().checksum(stat)[:4]

@@ -8,7 +8,7 @@ import uuid
 
 import tfvfs
 from tests.conformance.planting import MIB, caught_by
-from tests.fakes import Cloud, Flat, Versioned
+from tests.fakes import Cloud, Disk, Flat, Versioned
 from tfvfs import Page
 
 
@@ -150,3 +150,25 @@ class SumsOnlyTheFirstPart(Cloud):
         return signature
 
     download_checker = Flat.download_checker
+
+
+@caught_by("parts/appended", "no append to it is lost")
+class AppendsToALargeFileWithNoCondition(Cloud):
+    def open_rewrite(self, path, stat):
+        if stat.length > 8 * MIB:
+            return self.open_like(path, stat, path, tfvfs.Condition())
+        return super().open_rewrite(path, stat)
+
+
+@caught_by("parts/deleted", "many parts")
+class DeletesAnyLargeVersion(Cloud):
+    def delete_version(self, path, stat):
+        super().delete_version(path, self.stat(path) if stat.length > 8 * MIB else stat)
+
+
+@caught_by("scale/page_edges", "wherever a page ends")
+class MovesOnePageOfATree(Disk):
+    def rename_dir(self, source, target):
+        for path in [path for path in self.files if path.startswith(f"{source}/")][1000:]:
+            self.delete(path)
+        super().rename_dir(source, target)
