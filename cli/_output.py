@@ -198,9 +198,11 @@ def stats_lines(stats: Mapping[str, Any]) -> Iterator[str]:
         yield f"{name}: {', '.join(facts)}"
         twice = f"; {scheme['sent_twice']:,.0f} late reads sent twice" * bool(scheme["sent_twice"])
         yield f"  waited {scheme['wait_seconds']:.2f} s for the store{twice}"
-        for title in ("requests", "errors"):
-            if scheme[title]:
-                yield f"  {title}: {_counts(scheme[title])}"
+        # "Missing" is the usual answer to a look at a target.
+        errors = {code: n for code, n in scheme["errors"].items() if code != "NOT_FOUND"}
+        for title, counts in (("requests", scheme["requests"]), ("errors", errors)):
+            if counts:
+                yield f"  {title}: {_counts(counts)}"
         rows = [["call", "count", "mean ms", "max ms"]]
         for call, took in scheme["latency"].items():
             mean = took["sum"] / max(took["count"], 1)

@@ -2,12 +2,13 @@
 
 import click
 
-# Bash cuts words at a colon, so this takes the words from the line itself.
+# Bash cuts words at ":" and "=", so this takes the words from the line itself.
 _BASH = r"""_tfvfs() {
     local line=${COMP_LINE:0:COMP_POINT} words kind value
-    read -ra words <<<"$line"
-    [[ $line == *' ' ]] && words+=('')
-    local word=${words[-1]} shown=${COMP_WORDS[COMP_CWORD]#:}
+    read -a words <<<"$line"
+    [[ $line == *[^\\]' ' ]] && words+=('')
+    local word=${words[-1]} shown
+    read shown <<<"${COMP_WORDS[COMP_CWORD]#[:=]}"
     COMPREPLY=()
     while IFS=, read -r kind value; do
         if [[ $kind == plain ]]; then
@@ -17,7 +18,7 @@ _BASH = r"""_tfvfs() {
         else
             compopt -o default 2>/dev/null
         fi
-    done < <(COMP_WORDS="${words[*]}" COMP_CWORD=$((${#words[@]} - 1)) \
+    done < <(COMP_WORDS=$(printf '%q ' "${words[@]}") COMP_CWORD=$((${#words[@]} - 1)) \
         _TFVFS_COMPLETE=bash_complete "$1")
 }
 complete -F _tfvfs tfvfs"""

@@ -37,6 +37,8 @@ def ls(
         for uri in uris or (".",):
             with failures.passed_over():
                 if is_all_buckets(env, uri):
+                    if recursive:
+                        raise click.UsageError("-R takes one bucket at a time.")
                     names, folder = env.bucket_names(uri), FileStatistics(is_directory=True)
                     folders.append((uri, [_row(name, uri + name, folder) for name in names]))
                     continue

@@ -33,6 +33,8 @@ def sync(
 
     A PATTERN such as "*.tmp" matches a name at any depth, and "logs/*" a path from the top.
     """
+    if "-" in (source, target):
+        raise click.UsageError('sync takes two directories; one of that name is "./-".')
     env = reading_once(context)
 
     def failed(error: StatusError) -> None:

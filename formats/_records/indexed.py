@@ -17,6 +17,7 @@ from tfvfs.plugins import Env, default_env
 from tfvfs.status import (
     AbortedError,
     FailedPreconditionError,
+    InvalidArgumentError,
     NotFoundError,
     OutOfRangeError,
     StatusError,
@@ -33,7 +34,7 @@ class _NoSuchRecord(OutOfRangeError, IndexError):
 class _Shard:
     def __init__(self, env: Env, uri: str, stat: FileStatistics, limit: int, keep: bool) -> None:
         self._env, self.uri, self.stat = env, uri, stat
-        self.file = env.open_version(uri, stat) if keep else None
+        self.file = env.open_version(uri, stat, or_older=True) if keep else None
         index = RecordIndex(env, uri, stat, limit)
         if index.unpacked and self.file:
             self.file.close()
@@ -42,7 +43,9 @@ class _Shard:
     def records(self, numbers: Sequence[int]) -> list[bytes]:
         spans = [self.offsets[number : number + 2] for number in numbers]
         with contextlib.ExitStack() as stack:
-            file = self.file or stack.enter_context(self._env.open_version(self.uri, self.stat))
+            file = self.file or stack.enter_context(
+                self._env.open_version(self.uri, self.stat, or_older=True)
+            )
             frames = _frames(file, [(start, end - start) for start, end in spans])
         records = [bytes(memoryview(frame)[HEADER.size : -FOOTER.size]) for frame in frames]
         for (start, _), frame, record in zip(spans, frames, records, strict=True):
@@ -175,6 +178,8 @@ def _matches(env: Env, text: str) -> list[str]:
     """A name that exists is never a pattern."""
     if not any(mark in text for mark in "*?[") or _is_a_file(env, text):
         return [text]
+    if "**" in text.split("/"):
+        raise InvalidArgumentError('a pattern has no "**" here; pass FileSet(pattern).uris')
     if not (found := env.get_matching_paths(text)):
         raise NotFoundError(f"no file matches {redact(text)}", filename=redact(text))
     return found

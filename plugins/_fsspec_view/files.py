@@ -4,6 +4,8 @@ import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from fsspec.spec import AbstractBufferedFile
+
 from tfvfs.filesystems._internal import WriteStream
 
 if TYPE_CHECKING:
@@ -127,3 +129,19 @@ class Unpacked(io.BufferedIOBase):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._codec, name)
+
+
+class BlockFile(AbstractBufferedFile):  # type: ignore[misc]
+    """One version of a file, under the cache that its owner gives it."""
+
+    def __init__(self, fs: Any, path: str, reader: Any, block_size: int | None) -> None:
+        self._reader = reader
+        super().__init__(fs, path, block_size=block_size, cache_type="none", size=reader.size)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        self._reader.seek(start)
+        return bytes(self._reader.read(end - start))
+
+    def close(self) -> None:
+        super().close()
+        self._reader.close()

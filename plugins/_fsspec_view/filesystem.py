@@ -21,7 +21,7 @@ from tfvfs._system import Walk, layouts, paths, redact, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client, WriteStream, as_text
 from tfvfs.plugins._fsspec_view import many
-from tfvfs.plugins._fsspec_view.files import Unpacked, ViewWriter
+from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
 from tfvfs.status import (
@@ -273,7 +273,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         attributes, (path, version) = take_attributes(kwargs), self._version(path, kwargs)
         if "w" in mode or "x" in mode:
             is_local = _text(path).startswith("file://")
-            attributes = {**({} if is_local else self.default_attributes), **attributes}
+            defaults = {} if is_local else self.default_attributes
+            attributes = {**defaults, **kwargs.pop("_kept", {}), **attributes}
         refuse_others(kwargs, "encoding", "errors", "newline", "autocommit")
         uri = self._uri(path)
         binary_mode = mode.replace("t", "").replace("b", "") + "b"
@@ -302,6 +303,9 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         return writer if "b" in mode else as_text(writer, *text)
 
     def _open(self, path: Any, mode: str = "rb", **kwargs: Any) -> Any:
+        """fsspec's ``blockcache`` calls this, and needs a file of fsspec's own kind."""
+        if mode == "rb" and kwargs.get("cache_type") == "none":
+            return BlockFile(self, path, self.open(path, mode), kwargs.get("block_size"))
         return self.open(path, mode, **kwargs)
 
     def cat_file(
@@ -361,20 +365,30 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         many.run(
             lambda _, name: self.pipe_file(name, files[name], **kwargs),
             [("?", name) for name in files],
-            False,
+            lambda source: True,
         )
 
     def _stream(self, source: str, target: str, mode: str, kwargs: dict[str, Any]) -> None:
         """A copy through this machine, of an old version or with new attributes."""
+        version_id, kept = kwargs.pop("version_id", None), {}
+        if not target.startswith("file://"):
+            name, version = self._version(source, {"version_id": version_id})
+            with contextlib.suppress(UnimplementedError):
+                kept = self.env.attributes(self._uri(name), version)
+        kept.pop("version-id", None)
+        if "storage-class" in self.default_attributes:
+            kept.pop("storage-class", None)
         with (
-            self.open(source, "rb", version_id=kwargs.pop("version_id", None)) as old,
-            self.open(target, mode, **kwargs) as new,
+            self.open(source, "rb", version_id=version_id) as old,
+            self.open(target, mode, _kept=kept, **kwargs) as new,
         ):
             shutil.copyfileobj(old, new, 8 << 20)
 
-    def _gives_attributes(self, target: str, kwargs: dict[str, Any]) -> bool:
-        is_own = bool(self.default_attributes) and not target.startswith("file://")
-        return is_own or bool(take_attributes(dict(kwargs)))
+    def _gives_attributes(self, source: str, target: str, kwargs: dict[str, Any]) -> bool:
+        """As in S3, a copy of an object takes only the storage class from the defaults."""
+        names = self.default_attributes.keys()
+        is_own = bool(names) if source.startswith("file://") else "storage-class" in names
+        return (is_own and not target.startswith("file://")) or bool(take_attributes(dict(kwargs)))
 
     def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
         source, target = self._uri(path1), self._uri(path2)
@@ -382,7 +396,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         if not is_old and self.env.is_directory(source):
             self.env.recursively_create_dir(target, like=source)
             return
-        if is_old or self._gives_attributes(target, kwargs):
+        if is_old or self._gives_attributes(source, target, kwargs):
             self._stream(source, target, "wb", kwargs)
             return
         refuse_others(kwargs)
@@ -415,7 +429,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         source, target = self._uri(_local(lpath)), self._uri(rpath)
         if _writing_mode(mode) == "wb" or os.path.isdir(lpath):
             self.cp_file(source, target, **kwargs)
-        elif self._gives_attributes(target, kwargs):
+        elif self._gives_attributes(source, target, kwargs):
             self._stream(source, target, "xb", kwargs)
         elif self._intrans:
             raise UnimplementedError('a put with mode="create" cannot be part of a transaction')
@@ -465,10 +479,15 @@ class View(AbstractFileSystem):  # type: ignore[misc]
             with contextlib.suppress(*[FileNotFoundError] if on_error == "ignore" else []):
                 self.cp_file(source, target, **kwargs)
 
-        self._run(copy_one, pairs, DEFAULT_CALLBACK)
+        self._run(copy_one, pairs, DEFAULT_CALLBACK, is_file=self.isfile)
 
     def _run(
-        self, call: Callable[..., None], pairs: list[many.Pair], callback: Any, local: bool = False
+        self,
+        call: Callable[..., None],
+        pairs: list[many.Pair],
+        callback: Any,
+        local: bool = False,
+        is_file: Callable[[str], bool] = os.path.isfile,
     ) -> None:
         def one(source: str, target: str) -> None:
             with callback.branched(source, target) as child:
@@ -479,7 +498,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         lock = threading.Lock()
         callback.set_size(len(pairs))
         if pairs:
-            many.run(one, pairs, local or self.env.needs_directories(self._uri(pairs[0][1])))
+            makes_folders = local or self.env.needs_directories(self._uri(pairs[0][1]))
+            many.run(one, pairs, lambda source: makes_folders or is_file(source))
             callback.absolute_update(len(pairs))
 
     def get(

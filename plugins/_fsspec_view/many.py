@@ -23,8 +23,11 @@ def planned(view: Any, name: str, source: Any, target: Any, **options: Any) -> l
     return pairs
 
 
-def run(call: Callable[[str, str], object], pairs: list[Pair], makes_folders: bool) -> None:
-    """Folders first, if they have to be made, and pointers after the files that they name."""
+def run(
+    call: Callable[[str, str], object], pairs: list[Pair], is_due: Callable[[str], bool]
+) -> None:
+    """Folders first, and pointers after the files that they name. A source that holds others is
+    passed over unless it ``is_due``."""
     sources, targets = ({pair[side] for pair in pairs} for side in (0, 1))
     if len(targets) < len(pairs) or sources & targets:  # Then the order matters.
         for pair in pairs:
@@ -35,7 +38,7 @@ def run(call: Callable[[str, str], object], pairs: list[Pair], makes_folders: bo
     for source, target in pairs:
         if source.rstrip("/") not in parents:
             files[layouts.is_pointer(target)].append((source, target))
-        elif makes_folders:
+        elif is_due(source):
             call(source, target)
     for some in files:
         each(lambda pair: call(*pair), some)

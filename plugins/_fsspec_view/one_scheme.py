@@ -29,6 +29,7 @@ class SchemeFileSystem(EnvFileSystem):
     def __init__(self, env: Env | None = None, **options: Any) -> None:
         super().__init__(env or self.installed_env or default_env())
         if isinstance(self, LikeS3fs):
+            self.async_impl = self.asynchronous = bool(options.get("asynchronous"))
             self.version_aware = bool(options.pop("version_aware", False))
             extra = options["s3_additional_kwargs"] = dict(
                 options.get("s3_additional_kwargs") or {}
@@ -39,7 +40,11 @@ class SchemeFileSystem(EnvFileSystem):
             self.env = _configured(self.env, self.protocol, _Settings(settings))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own = {"version_aware": self.version_aware, "default_attributes": self.default_attributes}
+        own: dict[str, object] = {
+            "version_aware": self.version_aware,
+            "default_attributes": self.default_attributes,
+        }
+        own |= dict.fromkeys(("async_impl", "asynchronous"), self.async_impl)
         return _unpickled, (self.protocol, self.env), own
 
     def __dask_tokenize__(self) -> object:

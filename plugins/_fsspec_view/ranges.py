@@ -8,6 +8,7 @@ from tfvfs.filesystems._internal import Client
 from tfvfs.status import AbortedError, StatusError
 
 _BATCH = 256
+_SMALL = 1 << 20  # Up to this, a read goes in a batch, and is sent again if it is late.
 
 
 def read_slices(env: Client, wanted: Sequence[tuple[str, slice]]) -> list[bytes | StatusError]:
@@ -39,7 +40,7 @@ def read_slices(env: Client, wanted: Sequence[tuple[str, slice]]) -> list[bytes 
 def _read(file: RandomAccessFile, parts: list[slice]) -> list[bytes]:
     with file:
         spans = [range(file.size)[part] for part in parts]
-        if len(spans) == 1:
+        if len(spans) == 1 and len(spans[0]) > _SMALL:
             return [file.read(spans[0].start, len(spans[0]))]
         buffers = [(span.start, bytearray(len(span))) for span in spans]
         file.read_ranges(buffers)

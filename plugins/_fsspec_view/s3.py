@@ -1,8 +1,10 @@
 """What the users of s3fs rely on, beyond what every fsspec filesystem does."""
 
+import asyncio
 import contextlib
 import mimetypes
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -100,8 +102,12 @@ class LikeS3fs(EnvFileSystem):
         super().makedirs(path, exist_ok or "/" in self._strip_protocol(path))
 
     def rm_file(self, path: Any) -> None:
-        with contextlib.suppress(NotFoundError):
+        try:
             super().rm_file(path)
+        except NotFoundError:
+            if {"?", "["} & {*self._strip_protocol(path)} and self.glob(path):
+                advice = 'rm takes only a name with "*" for a pattern; pass it the result of glob'
+                raise InvalidArgumentError(advice) from None
 
     def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -124,3 +130,22 @@ class LikeS3fs(EnvFileSystem):
             many.each(remove_one, names)
         if missing and len(missing) == len(names):
             raise missing[0]
+
+    async def set_session(self, *arguments: Any, **kwargs: Any) -> None:
+        """There is none to set."""
+
+
+def _in_a_thread(name: str) -> Callable[..., Any]:
+    async def call(self: LikeS3fs, *arguments: Any, **kwargs: Any) -> Any:
+        return await asyncio.to_thread(getattr(self, name), *arguments, **kwargs)
+
+    return call
+
+
+# What s3fs has as coroutines, for those who pass asynchronous=True.
+for _name in (
+    *("cat", "cat_file", "cat_ranges", "pipe", "pipe_file", "rm", "rm_file", "mkdir", "makedirs"),
+    *("ls", "info", "exists", "isdir", "isfile", "find", "glob", "size", "sizes", "du"),
+    *("get", "get_file", "put", "put_file", "copy", "cp_file", "expand_path", "url"),
+):
+    setattr(LikeS3fs, f"_{_name}", _in_a_thread(_name))

@@ -78,7 +78,7 @@ def test_bash_completes_commands_and_uris(tfvfs, s3):
     program = os.path.join(os.path.dirname(sys.executable), "tfvfs")
 
     def completed(line):
-        words = line.replace(":", " : ").split()
+        words = line.replace(":", " : ").replace("=", " = ").split()
         call = f"COMP_LINE='{line}' COMP_POINT={len(line)} COMP_CWORD={len(words) - 1}"
         script = f"COMP_WORDS=({' '.join(words)}); {call} _tfvfs {program}; echo ${{COMPREPLY[@]}}"
         command = ["bash", "-c", tfvfs("completion", "bash")[1] + script]
@@ -86,8 +86,16 @@ def test_bash_completes_commands_and_uris(tfvfs, s3):
 
     assert completed("tfvfs mk") == ["mkdir"]
     assert completed(f"tfvfs ls {s3.uri('da')}") == [s3.uri("data/").removeprefix("s3:")]
+    s3.put("epoch=10", b"")
+    assert completed(f"tfvfs ls {s3.uri('epoch=')}") == ["10"]
     assert "compdef" in tfvfs("completion", "zsh")[1]
 
 
 def test_the_version(tfvfs):
     assert tfvfs("--version")[1] == f"tfvfs {package.__version__}\n"
+
+
+def test_what_a_command_cannot_do_is_not_done_otherwise(tfvfs, s3):
+    make("from", TREE)
+    assert tfvfs("sync", "from", "-")[0] == 2 and not os.path.exists("-")
+    assert tfvfs("ls", "-R", "s3://", on=s3)[0] == 2

@@ -41,3 +41,9 @@ def test_the_index_is_kept_until_a_file_changes(counted):
     with pytest.raises(tfvfs.AbortedError):
         again[7]
     assert tfvfs.RecordFile(counted.uri("*.rec"), env=counted.env)[1] == records[1] + b"!"
+
+
+def test_a_pattern_of_any_depth_is_refused_and_not_taken_for_one_level(new_store):
+    store = new_store("memory")
+    with pytest.raises(tfvfs.InvalidArgumentError, match="FileSet"):
+        tfvfs.RecordFile(store.uri("**/a.rec"), env=store.env)

@@ -130,3 +130,46 @@ def test_zarr_xarray_and_streams_of_datasets(store, tmp_path):
         assert [row["n"] for row in rows] == [1, 2]
     """)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_copy_keeps_attributes_under_a_default_storage_class(store):
+    kept = {"ContentType": "a/b", "StorageClass": "REDUCED_REDUNDANCY"}
+    store.fs.pipe(f"{store.top}/a", b"1", ContentType="a/b", Metadata={"k": "v"})
+    cheap = _view("s3")(store.env, s3_additional_kwargs=kept | {"ContentType": "c/d"})
+    cheap.copy(f"{store.top}/a", f"{store.top}/b")
+    assert store.fs.info(f"{store.top}/b").items() >= kept.items()
+    assert store.fs.metadata(f"{store.top}/b") == {"k": "v"}
+
+
+def test_a_file_whose_name_is_also_a_folders_is_copied(store):
+    store.put("a", b"1")
+    store.put("a/b", b"2")
+    store.fs.copy([f"{store.top}/a", f"{store.top}/a/b"], [f"{store.top}/x", f"{store.top}/y"])
+    assert [store.fs.cat(f"{store.top}/{name}") for name in "xy"] == [b"1", b"2"]
+
+
+def test_rm_refuses_a_pattern_that_it_does_not_follow(store):
+    store.put("q1", b"")
+    with pytest.raises(tfvfs.InvalidArgumentError, match="glob"):
+        store.fs.rm(f"{store.top}/q[12]")
+    store.fs.rm(f"{store.top}/r[12]")
+    assert store.keys() == ["q1"]
+
+
+def test_zarrs_own_store_takes_an_asynchronous_filesystem(store):
+    (zarr,), fs = need("zarr"), _view("s3")(store.env, asynchronous=True)
+    place = zarr.storage.FsspecStore(pickle.loads(pickle.dumps(fs)), path=f"{store.top}/z")
+    for _ in range(2):
+        zarr.create_array(place, shape=(6,), chunks=(2,), dtype="i4", overwrite=True)[:] = range(6)
+    assert list(zarr.open_array(place, mode="r")[1:4]) == [1, 2, 3]
+
+
+def test_fsspecs_block_cache_can_stand_in_front(store, tmp_path):
+    from fsspec.implementations.cached import CachingFileSystem
+
+    store.put("a", data := bytes(range(256)) * 100)
+    cached = CachingFileSystem(fs=store.fs, cache_storage=str(tmp_path))
+    for _ in range(2):
+        with cached.open(f"{store.top}/a", block_size=1000) as file:
+            file.seek(5000)
+            assert file.read(3000) == data[5000:8000]
