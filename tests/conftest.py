@@ -195,3 +195,9 @@ def tf():
     except ImportError:
         missing("TensorFlow is not installed (it is in the extra `oracle`)")
     return tensorflow
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """For an exact count of requests: a reply that a busy machine delays is not asked for again."""
+    monkeypatch.setattr("tfvfs._system.stragglers._SHORTEST_WAIT", 60)

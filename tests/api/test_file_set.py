@@ -155,6 +155,7 @@ def test_a_million_entries_take_under_200_mib():
     assert count == 10**6 and mib < 200
 
 
+@pytest.mark.usefixtures("patient")
 def test_a_subclass_decodes_in_order_and_each_file_is_fetched_once(s3):
     class Numbered(tfvfs.FileSet):
         def __getitem__(self, index):

@@ -56,6 +56,7 @@ def test_a_large_read_is_parallel_conditional_ranges(s3):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cap", [0, MIB, 512 * MIB])
+@pytest.mark.usefixtures("patient")
 def test_sequential_reads_grow_a_window_and_fetch_each_byte_once(s3, cap):
     s3.put("f", BIG)
     with s3.new_env(CacheConfig(max_bytes=cap)).open(s3.uri("f"), "rb") as file:

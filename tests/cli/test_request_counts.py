@@ -73,6 +73,7 @@ def test_a_glob_across_folders(tree):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("patient")
 def test_cp(tree, tfvfs, tmp_path):
     assert tfvfs("cp", "-r", tree.root, tmp_path / "copy", on=tree)[0] == 0
     assert [(tmp_path / "copy" / name).read_bytes() for name in FILES] == [b"12345"] * 300

@@ -106,6 +106,13 @@ def test_a_damaged_file_of_a_batch_is_never_given(new_store):
     assert list(files) == [content(number) * 2 for number in range(8)]
 
 
+@pytest.fixture
+def generous(monkeypatch):
+    """So that replies which a busy machine delays do not use up the repeats."""
+    monkeypatch.setattr("tfvfs._system.stragglers._SHARE", 1)
+
+
+@pytest.mark.usefixtures("generous")
 def test_a_straggler_is_sent_again_and_not_waited_for(data):
     answered = threading.Event()
     late = data.proxy.inject("GET .*/090", before=lambda _: answered.wait(60))
@@ -115,6 +122,7 @@ def test_a_straggler_is_sent_again_and_not_waited_for(data):
     answered.set()
 
 
+@pytest.mark.usefixtures("generous")
 def test_a_straggler_of_one_file_is_sent_again(counted):
     counted.put("f", whole := random.Random(0).randbytes(16 << 20))
     answered = threading.Event()
