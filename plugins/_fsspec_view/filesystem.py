@@ -3,24 +3,27 @@
 import contextlib
 import functools
 import os
-import re
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
-from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.compression import compr
 from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
-from fsspec.utils import isfilelike, stringify_path
+from fsspec.utils import isfilelike
 
-from tfvfs._system import Walk, layouts, paths, redact, spelt_uri
-from tfvfs.filesystems import FileStatistics
-from tfvfs.filesystems._internal import Client, WriteStream, as_text
+from tfvfs._system import paths, redact
+from tfvfs.filesystems._internal import WriteStream, as_text
 from tfvfs.plugins._fsspec_view import many
+from tfvfs.plugins._fsspec_view.browsing import (
+    WILDCARD,
+    Browser,
+    scheme_and_rest,
+    text_of,
+    texts_of,
+)
 from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
@@ -30,234 +33,15 @@ from tfvfs.status import (
     NotFoundError,
     UnimplementedError,
 )
-from tfvfs.status._internal import ABSENT
-
-_WILDCARD = re.compile(r"[*?\[]")
-
-Info = dict[str, Any]
 
 
-def _text(path: Any) -> str:
-    return spelt_uri(path) or str(stringify_path(path))
+class View(Browser):
+    """Opens, copies, moves and deletes."""
 
-
-def _texts(paths: Any) -> Any:
-    return list(map(_text, paths)) if isinstance(paths, list | tuple) else _text(paths)
-
-
-def _scheme_and_rest(path: str) -> tuple[str, str]:
-    scheme, separator, rest = path.partition("://")
-    return (scheme + separator, rest) if separator and paths.is_scheme(scheme) else ("", path)
-
-
-def _is_odd_key(uri: str) -> bool:
-    return not paths.is_plain(_scheme_and_rest(uri)[1].lstrip("/"), empty_parts=False)
-
-
-def _unless_absent(error: Exception) -> None:
-    if not isinstance(error, ABSENT):
-        raise error
-
-
-class View(AbstractFileSystem):  # type: ignore[misc]
-    """Paths are tfvfs URIs. It keeps no listing, and takes only "missing" for missing."""
-
-    protocol = "tfvfs"
-    cachable = version_aware = False
     default_attributes: Mapping[str, str] = {}
-
-    def __init__(self, env: Client) -> None:
-        super().__init__(use_listings_cache=False)
-        self.env = env
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.env,)
-
-    # Names.
-
-    @classmethod
-    def _strip_protocol(cls, path: Any) -> Any:
-        if isinstance(path, list):
-            return [cls._strip_protocol(one) for one in path]
-        scheme, rest = _scheme_and_rest(_text(path).removeprefix(paths.VIEW))
-        return scheme + (rest.rstrip("/") or rest[:1])
-
-    @classmethod
-    def _parent(cls, path: Any) -> str:
-        scheme, rest = _scheme_and_rest(cls._strip_protocol(path))
-        return scheme + paths.parent(rest)
-
-    def _uri(self, path: Any) -> str:
-        return self._strip_protocol(path) or "."
-
-    def _version(self, path: Any, kwargs: dict[str, Any]) -> tuple[Any, FileStatistics | None]:
-        """The version that a call names, in s3fs's ways."""
-        version_id = kwargs.pop("version_id", None)
-        if self.version_aware and "?versionId=" in _text(path):
-            path, _, version_id = _text(path).rpartition("?versionId=")
-        return path, self.env.stat_version(self._uri(path), version_id) if version_id else None
-
-    # Looking.
-
-    def _described(self, name: str, stat: FileStatistics) -> Info:
-        if stat.is_directory:
-            return {"name": name, "type": "directory", "size": 0}
-        # fsspec's ukey and checksum, and so Dask's keys, are made from all of this.
-        mtime = stat.mtime_nsec / 1e9
-        return dict(name=name, type="file", size=stat.length, mtime=mtime, signature=stat.signature)
-
-    def _stat(self, path: Any) -> FileStatistics | None:
-        try:
-            return self.env.stat(self._uri(path))
-        except ABSENT:
-            return None
-
-    def info(self, path: Any, **kwargs: Any) -> Info:
-        refuse_others(kwargs)
-        return self._described(self._strip_protocol(path), self.env.stat(self._uri(path)))
-
-    def exists(self, path: Any, **kwargs: Any) -> bool:
-        refuse_others(kwargs)
-        return self._stat(path) is not None
-
-    lexists = exists
-
-    def isdir(self, path: Any) -> bool:
-        return (stat := self._stat(path)) is not None and stat.is_directory
-
-    def isfile(self, path: Any) -> bool:
-        return (stat := self._stat(path)) is not None and not stat.is_directory
-
-    def modified(self, path: Any) -> datetime:
-        return datetime.fromtimestamp(self.env.stat(self._uri(path)).mtime_nsec / 1e9, UTC)
-
-    def _scan(self, folder: str, maxdepth: int | None, stats: bool) -> dict[str, list[Info]]:
-        """By name. An object and a prefix may share one."""
-        found: dict[str, list[Info]] = {}
-        for entry in self.env.scan(self._uri(folder), True, max_depth=maxdepth, stats=stats):
-            dangles = stats and entry.is_link and entry.stat == FileStatistics()
-            if not (dangles or layouts.is_ours(entry.name)):
-                name = paths.join(folder, entry.name)
-                stat = entry.stat or FileStatistics(is_directory=entry.is_directory)
-                found.setdefault(name, []).append(self._described(name, stat))
-        return dict(sorted(found.items()))
-
-    def ls(self, path: Any, detail: bool = True, **kwargs: Any) -> list[Any]:
-        refuse_others(kwargs)
-        try:
-            found = self._scan(self._strip_protocol(path), 1, detail).values()
-            infos = [info for some in found for info in some]
-        except NotADirectoryError:
-            infos = [self.info(path)]
-        return infos if detail else [info["name"] for info in infos]
-
-    def walk(
-        self,
-        path: Any,
-        maxdepth: int | None = None,
-        topdown: bool = True,
-        on_error: Any = _unless_absent,
-        **kwargs: Any,
-    ) -> Iterator[Any]:
-        if maxdepth is not None and maxdepth < 1:
-            raise InvalidArgumentError("maxdepth must be at least 1")
-
-        def visit(place: tuple[str, int]) -> tuple[Any, Iterable[tuple[str, int]]] | None:
-            # One level at a time: fsspec does not hand on_error down.
-            level = AbstractFileSystem.walk(self, place[0], 1, True, on_error, **kwargs)
-            if (here := next(level, None)) is None:
-                return None
-            names = here[1] if place[1] != maxdepth else ()
-            return here, ((paths.join(here[0], name), place[1] + 1) for name in names)
-
-        return Walk((path, 1), visit, topdown)
-
-    def find(
-        self,
-        path: Any,
-        maxdepth: int | None = None,
-        withdirs: bool = False,
-        detail: bool = False,
-        prefix: str | None = "",
-        **kwargs: Any,
-    ) -> Any:
-        """With ``prefix``, as in s3fs, only the names below ``path`` that start with it."""
-        refuse_others(kwargs, "_types_only")
-        if maxdepth is not None and maxdepth < 1:
-            raise InvalidArgumentError("maxdepth must be at least 1")
-        root = self._strip_protocol(path)
-        stat = self._stat(root)
-        found = {root: [self._described(root, stat)]} if stat and root else {}
-        if stat and stat.is_directory:
-            with contextlib.suppress(NotFoundError):  # It was deleted just now.
-                found |= self._scan(root, maxdepth, detail and not kwargs.get("_types_only"))
-        if prefix:
-            start = paths.join(root, "") + prefix
-            found = {name: some for name, some in found.items() if name.startswith(start)}
-        infos = [i for some in found.values() for i in some if withdirs or i["type"] == "file"]
-        return {info["name"]: info for info in infos} if detail else [i["name"] for i in infos]
-
-    def du(
-        self,
-        path: Any,
-        total: bool = True,
-        maxdepth: int | None = None,
-        withdirs: bool = False,
-        **kwargs: Any,
-    ) -> Any:
-        refuse_others(kwargs)
-        sizes = {n: i["size"] for n, i in self.find(path, maxdepth, withdirs, True).items()}
-        return sum(sizes.values()) if total else sizes
-
-    def glob(self, path: Any, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        path = _text(path)
-        refuse_others(kwargs, "detail", "withdirs")
-        kwargs = {name: kwargs[name] for name in kwargs.keys() & {"detail", "withdirs"}}
-        if not _WILDCARD.search(path):
-            return super().glob(path, maxdepth, **kwargs)
-        # A file's size may cost a request, and a plain glob has no use for it.
-        return super().glob(path, maxdepth, _types_only=not kwargs.get("detail"), **kwargs)
-
-    def expand_path(
-        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
-    ) -> list[str]:
-        """A name that exists is never read as a pattern."""
-        refuse_others(kwargs, "assume_literal")
-        if maxdepth is not None and maxdepth < 1:
-            raise InvalidArgumentError("maxdepth must be at least 1")
-        found: set[str] = set()
-        for name in self._strip_protocol(path if isinstance(path, list) else [path]):
-            if self._is_pattern(name) and not kwargs.get("assume_literal"):
-                matches = self.glob(name, maxdepth)
-                found.update(matches)
-                for match in matches if recursive and maxdepth != 1 else ():
-                    found.update(self._tree(match, maxdepth and maxdepth - 1, True))
-            else:
-                found.update(self._tree(name, maxdepth, True) if recursive else [name])
-        if not found:
-            raise NotFoundError("no file matches the path or pattern")
-        return sorted(found)
-
-    def _tree(self, root: str, maxdepth: int | None, withdirs: bool) -> list[str]:
-        """What a recursive copy or move takes. No name in it can lead out of the target."""
-        names: list[str] = self.find(root, maxdepth, withdirs)
-        if any(".." in name[len(root) :].split("/") for name in names):
-            raise InvalidArgumentError(f'a key under {root} has ".." in it; rename that first')
-        seen: dict[str, str] = {}
-        for name in self.find(root, maxdepth) if any(map(_is_odd_key, names)) else ():
-            if (twin := seen.setdefault(paths.clean(name), name)) != name:
-                raise InvalidArgumentError(f"{twin} and {name} could become one file; rename one")
-        return names
-
-    def _is_pattern(self, name: str) -> bool:
-        return bool(_WILDCARD.search(name)) and not self.exists(name)
-
-    def _to_remove(self, path: Any, maxdepth: int | None) -> list[str]:
-        """What rm or mv acts on. Without a ``*``, a name that is gone never stands for others."""
-        name = self._strip_protocol(path)
-        if "*" in name and self._is_pattern(name):
-            return self.expand_path(name, maxdepth=maxdepth)
-        return [name]
 
     # Files.
 
@@ -272,7 +56,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
     ) -> Any:
         attributes, (path, version) = take_attributes(kwargs), self._version(path, kwargs)
         if "w" in mode or "x" in mode:
-            is_local = _text(path).startswith("file://")
+            is_local = text_of(path).startswith("file://")
             defaults = {} if is_local else self.default_attributes
             attributes = {**defaults, **kwargs.pop("_kept", {}), **attributes}
         refuse_others(kwargs, "encoding", "errors", "newline", "autocommit")
@@ -345,7 +129,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         part = kwargs.pop("start", None), kwargs.pop("end", None)
         if self.version_aware and isinstance(path, str) and "?versionId=" in path:
             return self.cat_file(path, *part, **kwargs)
-        names = self.expand_path(_texts(path), recursive=recursive)
+        names = self.expand_path(texts_of(path), recursive=recursive)
         if not isinstance(path, list) and names == [self._strip_protocol(path)]:
             return self.cat_file(names[0], *part, **kwargs)
         found = dict(zip(names, self.cat_ranges(names, *part, **kwargs), strict=True))
@@ -449,9 +233,9 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         """The sources and targets for one literal name, by the rules of ``cp``."""
         name, goal = self._strip_protocol(source), self._strip_protocol(target)
         directory = self.env.is_directory(self._uri(name))
-        into = _text(target).endswith("/") or self.isdir(goal)
+        into = text_of(target).endswith("/") or self.isdir(goal)
         if into and not (directory and source.endswith("/")):
-            goal = paths.join(goal, _scheme_and_rest(name)[1].rpartition("/")[2])
+            goal = paths.join(goal, scheme_and_rest(name)[1].rpartition("/")[2])
         if not directory:
             return [name], [goal]
         names = self._tree(name, maxdepth, maxdepth is None) if recursive else []
@@ -459,7 +243,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         return names, [paths.join(goal, tail) if tail else goal for tail in tails]
 
     def _is_odd_name(self, path: Any) -> bool:
-        return isinstance(path, str) and bool(_WILDCARD.search(path)) and self.exists(path)
+        return isinstance(path, str) and bool(WILDCARD.search(path)) and self.exists(path)
 
     def copy(
         self,
@@ -470,7 +254,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         on_error: str | None = None,
         **kwargs: Any,
     ) -> None:
-        path1, path2 = _texts(path1), _texts(path2)
+        path1, path2 = texts_of(path1), texts_of(path2)
         if self._is_odd_name(path1):
             path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
         pairs = many.planned(self, "copy", path1, path2, recursive=recursive, maxdepth=maxdepth)
@@ -511,7 +295,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        rpath = _texts(rpath)
+        rpath = texts_of(rpath)
         if self._is_odd_name(rpath):
             rpath, targets = self._pairs(rpath, _local(lpath), recursive, maxdepth)
             lpath = [target.removeprefix("file://") for target in targets]
@@ -527,8 +311,8 @@ class View(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        rpath = _texts(rpath)
-        if isinstance(lpath, str) and _WILDCARD.search(lpath) and os.path.exists(lpath):
+        rpath = texts_of(rpath)
+        if isinstance(lpath, str) and WILDCARD.search(lpath) and os.path.exists(lpath):
             sources, rpath = self._pairs(_local(lpath), rpath, recursive, maxdepth)
             lpath = [source.removeprefix("file://") for source in sources]
         pairs = many.planned(self, "put", lpath, rpath, recursive=recursive, maxdepth=maxdepth)
@@ -562,7 +346,7 @@ class View(AbstractFileSystem):  # type: ignore[misc]
             raise FailedPreconditionError("mv moves a directory only with recursive=True")
         if self._strip_protocol(path2).startswith(source + "/"):
             raise InvalidArgumentError("a directory cannot be moved into itself")
-        self._move(source, self._pairs(_text(path1), path2, True, None)[1][0], maxdepth)
+        self._move(source, self._pairs(text_of(path1), path2, True, None)[1][0], maxdepth)
 
     def _move(self, name: str, goal: str, depth: int | None) -> None:
         """Into a directory that exists, or to a limited depth, it goes child by child."""

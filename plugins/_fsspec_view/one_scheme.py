@@ -9,8 +9,8 @@ from fsspec.registry import known_implementations
 
 from tfvfs._system import paths
 from tfvfs.plugins._env import Env, default_env
+from tfvfs.plugins._fsspec_view.browsing import Info
 from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
-from tfvfs.plugins._fsspec_view.filesystem import Info
 from tfvfs.plugins._fsspec_view.s3 import LikeS3fs
 from tfvfs.plugins._fsspec_view.storage_options import scheme_options, take_attributes
 from tfvfs.status import InvalidArgumentError, NotFoundError

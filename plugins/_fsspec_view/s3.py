@@ -11,8 +11,8 @@ from typing import Any
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins._env import Env
 from tfvfs.plugins._fsspec_view import many
+from tfvfs.plugins._fsspec_view.browsing import Info
 from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
-from tfvfs.plugins._fsspec_view.filesystem import Info
 from tfvfs.plugins._fsspec_view.storage_options import ATTRIBUTES, refuse_others
 from tfvfs.status import InvalidArgumentError, NotFoundError, UnimplementedError
 
