@@ -127,17 +127,25 @@ def dcp(client):
     import torch
     import torch.distributed.checkpoint as checkpoint
     from s3torchconnector import S3ClientConfig
+    from s3torchconnector._s3client import S3Client
     from s3torchconnector.dcp import S3StorageReader, S3StorageWriter
 
     saved, uri = state(192, 2 << 20), f"s3://{BUCKET}/dcp/{os.getpid()}"
     loaded = {name: torch.zeros_like(tensor) for name, tensor in saved.items()}
-    peer = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"], "region": "us-east-1", "path": uri}
-    peer["s3client_config"] = S3ClientConfig(force_path_style=True)
+    config = S3ClientConfig(force_path_style=True)
+
+    def peer(kind):
+        """Its writer and its reader take no endpoint, so each is given a client that has one."""
+        storage = kind("us-east-1", uri, s3client_config=config)
+        endpoint = os.environ["AWS_ENDPOINT_URL"]
+        storage.fs._client = S3Client("us-east-1", endpoint=endpoint, s3client_config=config)
+        return storage
+
     start, run = time.perf_counter(), tfvfs.Run(uri)
-    writer = run.storage_writer(1) if client == "tfvfs" else S3StorageWriter(**peer)
+    writer = run.storage_writer(1) if client == "tfvfs" else peer(S3StorageWriter)
     checkpoint.save(saved, storage_writer=writer, no_dist=True)
     middle = time.perf_counter()
-    reader = run.storage_reader(1) if client == "tfvfs" else S3StorageReader(**peer)
+    reader = run.storage_reader(1) if client == "tfvfs" else peer(S3StorageReader)
     checkpoint.load(loaded, storage_reader=reader, no_dist=True)
     seconds = {"DCP save of 384 MiB": middle - start, "DCP load": time.perf_counter() - middle}
     tfvfs.default_env().delete_recursively(uri)

@@ -69,7 +69,9 @@ def spelt_uri(path: object) -> str | None:
 
 def uri_text(uri: Uri) -> str:
     """The URI as a string. A path object means what its text means."""
-    if type(uri) is str and "://" in uri[:12] and ":/" not in uri.partition("://")[0]:
+    if type(uri) is str and (
+        ":" not in uri or ("://" in uri[:12] and ":/" not in uri.partition("://")[0])
+    ):
         return uri
     if spelt := spelt_uri(uri):
         return spelt.removeprefix(VIEW)

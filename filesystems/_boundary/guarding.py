@@ -135,7 +135,10 @@ class GuardedReader(Reader):
         return self._call(self._inner.read_into, offset, view)
 
     def read(self, offset: int, size: int) -> bytes:
-        return self._call(self._inner.read, offset, size)
+        try:  # Small reads come this way, so it is kept short.
+            return self._guard.call(self._inner.read, offset, size)
+        except ABSENT as error:
+            raise changed() from error.__cause__
 
     def peek(self, offset: int, size: int) -> tuple[int, bytes | memoryview]:
         return self._call(self._inner.peek, offset, size)

@@ -91,12 +91,15 @@ class FileSystem:
         self, uri: str, follow: bool = False, start: Chunk | None = None
     ) -> tuple[Reader, Operation]:
         """The newest version of a file, and the context for reading it."""
-        with self.operation("open", uri):
+        try:  # As in stat.
             path = self.path(uri)
             reader = self._open(path, Opening(start=start)) if start else self.reader(path, follow)
             if follow and reader.seekable:
                 cheap = self.backend.facts.capabilities.local  # To open it again costs no request.
                 reader = FollowingReader(reader, lambda: self.reader(path, True), cheap)
+        except Exception:
+            with self.operation("open", uri):
+                raise
         return reader, self.operation("read", uri)
 
     def find_reader(self, uri: str, fresh: bool) -> tuple[Reader, Operation] | None:
@@ -300,8 +303,11 @@ class FileSystem:
             return self.guards.find(self.path(uri)) is not None
 
     def stat(self, uri: str) -> FileStatistics:
-        with self.operation("stat", uri):
+        try:  # A local stat is so quick that making the context would show.
             return self.guards.stat(self.path(uri))
+        except Exception:
+            with self.operation("stat", uri):
+                raise
 
     def stat_link(self, uri: str) -> FileStatistics:
         with self.operation("stat", uri):

@@ -37,6 +37,8 @@ def open_stream(
     attributes: Mapping[str, str] | None,
 ) -> IO[Any]:
     """``opener`` is the method that calls this. A reader's pickle opens the file with it."""
+    if mode == "rb" and text == (None, None, None) and not (follow or version or attributes):
+        return cast("IO[Any]", ReadStream(*filesystem.open_reader(uri), opener))  # The usual case.
     encoding, errors, newline = text
 
     def refuse(cause: str) -> InvalidArgumentError:
@@ -74,4 +76,4 @@ def open_stream(
     if not binary:
         stream = as_text(stream, encoding, errors, newline)
         stream.mode = mode
-    return cast(IO[Any], stream)
+    return cast("IO[Any]", stream)

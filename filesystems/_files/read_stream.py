@@ -99,8 +99,11 @@ class ReadStream(io.BufferedIOBase):
         self._check_open()
         if 0 <= size < PEEK_BYTES or not self._reader.seekable:
             return self._gather(size, False)
-        with self._operation:
+        try:
             data = self._reader.read(self._position, size)
+        except Exception:
+            with self._operation:
+                raise
         self._position += len(data)
         return data
 

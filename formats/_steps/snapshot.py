@@ -1,6 +1,7 @@
 """The one copy of a state's tensors, made while the job waits, and the files that hold it."""
 
 import functools
+import mmap
 import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import IO, Any
@@ -76,8 +77,10 @@ class Snapshot:
         """Afterwards nothing here refers to the job's own tensors."""
         spaces = [-(-one.nbytes // _ALIGNMENT) * _ALIGNMENT for one in self._sources.values()]
         try:
-            memory, at = np.empty(sum(spaces), np.uint8), 0  # One block gets huge pages.
-        except MemoryError as error:
+            # NumPy would ask for huge pages, which a virtual machine can be slow to provide.
+            block = mmap.mmap(-1, sum(spaces) or 1, mmap.MAP_PRIVATE)
+            memory, at = np.frombuffer(block, np.uint8), 0
+        except (OSError, OverflowError) as error:
             raise ResourceExhaustedError(f"there is no memory to copy the state: {error}") from None
         for (name, source), space in zip(self._sources.items(), spaces, strict=True):
             self._arrays[name] = np.ndarray(source.shape, source.dtype, memory, at)

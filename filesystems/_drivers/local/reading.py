@@ -94,14 +94,17 @@ class _FileReader(_DescriptorReader):
         self._seen = (stat.length, stat.mtime_nsec)
         self._is_rewritten = False
         size = min(stat.length, _WITNESS_BYTES)
-        self._ends = {at: os.pread(descriptor.number, size, at) for at in {0, stat.length - size}}
+        self._ends = {0: os.pread(descriptor.number, size, 0)}
+        if at := stat.length - size:
+            self._ends[at] = os.pread(descriptor.number, size, at)
         self._last = (0, b"")
 
     def read(self, offset: int, size: int) -> bytes:
         descriptor = self._open()
         size = self.available(offset, size)
         if 0 < size < 32 << 20:  # Above that, memory is always fresh, and huge pages pay.
-            data = os.pread(descriptor.number, size, offset)
+            is_all = size == self.stat.length <= _WITNESS_BYTES  # Then the open has read it.
+            data = self._ends[0] if is_all else os.pread(descriptor.number, size, offset)
             if len(data) == size:
                 self._confirm(descriptor, offset, data[:_WITNESS_BYTES])
                 return data
