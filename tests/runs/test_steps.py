@@ -5,8 +5,8 @@ import json
 import multiprocessing
 import os
 import pickle
+import sys
 import threading
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -120,17 +120,25 @@ def test_save_returns_before_the_upload_and_the_job_may_change_the_state():
     assert (set((got := run.load())["w"]), got["step"], got["seen"]) == ({1}, 1, [1])
 
 
-def test_it_holds_one_copy_at_most(tmp_path):
-    big, run = {"w": np.ones(32 << 20, np.uint8)}, tfvfs.Run(tmp_path, keep=1)
-    tracemalloc.start()
-    try:
-        for step in range(3):
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_it_holds_one_copy_at_most(new_store):
+    result = new_store("local").run("""
+        import numpy as np
+
+        def mib(name):
+            return int(open("/proc/self/status").read().split(name)[1].split()[0]) >> 10
+
+        big, run = {"w": np.ones(128 << 20, np.uint8)}, tfvfs.Run(root, keep=1)
+        run.save(0, {"w": np.ones(1)})
+        run.wait()
+        before = mib("VmRSS:")
+        for step in (1, 2, 3):
             run.save(step, big)
         run.wait()
-        now, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert now < 4 << 20 and 32 << 20 < peak < 48 << 20
+        print(mib("VmRSS:") - before, mib("VmHWM:") - before)
+    """)
+    now, peak = map(int, result.stdout.split())
+    assert now < 32 and 120 < peak < 192
 
 
 @pytest.mark.parametrize("then", ["save", "wait", "leave", "load"])
