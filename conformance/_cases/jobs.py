@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tfvfs import FileSet, Run, local_path
+from tfvfs._system import layouts
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._cases.checksums import flipped
 from tfvfs.conformance._cases.racing import race, rounds
@@ -41,7 +42,9 @@ def _write(folder: str, files: Mapping[str, bytes]) -> None:
 
 
 def _read(folder: str) -> dict[str, bytes]:
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    """A local folder is its own path, so a rival's records may come and go in it."""
+    found = (path for path in Path(folder).rglob("*") if not layouts.is_ours(path.name))
+    files = (path for path in found if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 

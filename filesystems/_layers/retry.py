@@ -158,10 +158,13 @@ class RetryLayer(Layer):
         assert piece.stat is not None
         file = RemoteFile(self, piece.path, piece.or_older)
         try:
-            data = drain(file.fetch(piece.stat, piece.offset, piece.length), piece.length)
-            chunk = Chunk(data, piece.stat)
-            is_checked = piece.length <= RemoteFile.OPENING_BYTES  # By read.
-            return chunk if is_checked else self._unless_damaged(piece, chunk) or damaged()
+            for _ in range(_DOWNLOADS):
+                data = drain(file.fetch(piece.stat, piece.offset, piece.length), piece.length)
+                chunk = Chunk(data, piece.stat)
+                is_checked = piece.length <= RemoteFile.OPENING_BYTES  # By read.
+                if is_checked or self._unless_damaged(piece, chunk):
+                    return chunk
+            return damaged()
         except StatusError as error:
             return error
 

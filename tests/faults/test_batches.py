@@ -123,7 +123,9 @@ def test_a_straggler_is_sent_again_and_not_waited_for(data):
 
 
 @pytest.mark.usefixtures("generous")
-def test_a_straggler_of_one_file_is_sent_again(counted):
+def test_a_straggler_of_one_file_is_sent_again(counted, request):
+    if request.config.getoption("--botocore"):
+        pytest.skip("only libcurl can leave a request that is under way")
     counted.put("f", whole := random.Random(0).randbytes(16 << 20))
     answered = threading.Event()
     with counted.env.new_random_access_file(counted.uri("f")) as file:
