@@ -7,6 +7,7 @@ import urllib.request
 
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
 from tfvfs.conformance._cases.changing_shortcuts import expect_conditions
+from tfvfs.conformance._cases.writing import MANY_PARTS
 from tfvfs.conformance._trial import Lacks, LeftOut, Mismatch, Trial
 from tfvfs.filesystems import ALWAYS, Access, Condition, Writer
 from tfvfs.status import Code
@@ -15,7 +16,6 @@ cases = Cases()
 
 _GIVEN = {"content-type": "text/x-test", "meta-run": "seven"}
 _OTHERS = {"cache-control": "private", "content-language": "nl", "content-disposition": "inline"}
-_MANY_PARTS = 17 << 20
 
 
 def _stage(t: Trial, name: str, condition: Condition, data: bytes = b"content") -> Writer:
@@ -36,7 +36,7 @@ def _attributes(t: Trial, name: str) -> dict[str, str]:
 )
 def written(t: Trial) -> None:
     expect_conditions(t, lambda name, condition: _stage(t, name, condition))
-    for data in (bytes(_MANY_PARTS), b"content"):
+    for data in (bytes(MANY_PARTS), b"content"):
         t.put("file", b"plain")
         t.direct("commit", _stage(t, "file", ALWAYS, data).commit)
         t.expect(t.env.read_bytes(t.uri("file")), data)
@@ -55,7 +55,7 @@ def written(t: Trial) -> None:
 
 @cases.add("attributes", "A copy, a rename and an append keep attributes.", WRITES, once=True)
 def kept(t: Trial) -> None:
-    for data in (bytes(_MANY_PARTS), b"content"):
+    for data in (bytes(MANY_PARTS), b"content"):
         t.direct("commit", _stage(t, "file", ALWAYS, data).commit)
         t.env.copy_file(t.uri("file"), t.uri("copy"))
         t.env.rename_file(t.uri("copy"), t.uri("moved"))

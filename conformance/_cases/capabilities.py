@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 
 from tfvfs.conformance._case import CHANGES, MAY_WRITE, WRITES, Cases
+from tfvfs.conformance._cases.writing import expect_refusal, expect_signature
 from tfvfs.conformance._faults import Faulty
 from tfvfs.conformance._trial import Mismatch, Tree, Trial
 from tfvfs.filesystems import Condition, FileStatistics, as_body, read_up_to, same_version
@@ -166,9 +167,7 @@ def overlapping_appends(t: Trial) -> None:
 
 def _refused_after_a_rival(t: Trial, condition: Condition) -> None:
     writer = t.stage("file", b"ours", condition)
-    t.put("file", b"their file")
-    with t.raises(Code.ALREADY_EXISTS if condition.if_absent else Code.ABORTED):
-        t.direct("commit", writer.commit)
+    expect_refusal(t, writer, "file", condition, b"their file")
     t.attempt("abort", writer.abort)
     t.expect_tree({"file": b"their file"})
 
@@ -201,6 +200,4 @@ def best_effort_conditions(t: Trial) -> None:
     "capabilities", "commit returns the signature that stat gives, or None.", WRITES, once=True
 )
 def signature_of_a_commit(t: Trial) -> None:
-    signature = t.direct("commit", t.stage("file", b"content").commit)
-    found = t.env.stat(t.uri("file")).signature
-    t.require(None in (signature, found) or signature == found, f"{found!r} or None", signature)
+    expect_signature(t, t.direct("commit", t.stage("file", b"content").commit), "file")

@@ -5,18 +5,17 @@ import functools
 from collections.abc import Callable
 
 from tfvfs.conformance._case import WRITES, Cases
-from tfvfs.conformance._cases.writing import UNBUFFERED
+from tfvfs.conformance._cases.writing import (
+    MANY_PARTS,
+    UNBUFFERED,
+    expect_refusal,
+    expect_signature,
+)
 from tfvfs.conformance._trial import Lacks, Trial
 from tfvfs.filesystems import ALWAYS, Condition, Writer, same_version
 from tfvfs.status import Code, UnimplementedError
 
 cases = Cases()
-
-
-def expect_signature(t: Trial, told: str | None, name: str) -> None:
-    """``told`` is what a commit or a copy has returned."""
-    found = t.stat(name).signature
-    t.require(None in (told, found) or told == found, f"the signature {found!r}, or None", told)
 
 
 def _moves_a_file(t: Trial, method: str) -> None:
@@ -206,17 +205,15 @@ def open_rewrite(t: Trial) -> None:
 
 def expect_conditions(t: Trial, opened: Callable[[str, Condition], Writer]) -> None:
     """A writer for a name keeps the conditions that those of ``open_write`` do."""
-    refusals = {}
+    conditions = {}
     if t.capabilities.exclusive_create:
-        refusals[Code.ALREADY_EXISTS] = "new", Condition(if_absent=True)
+        conditions["new"] = Condition(if_absent=True)
     if t.capabilities.conditional_writes:
         t.put("old", b"before")
-        refusals[Code.ABORTED] = "old", Condition(if_match=t.stat("old").signature)
-    for code, (name, condition) in refusals.items():
+        conditions["old"] = Condition(if_match=t.stat("old").signature)
+    for name, condition in conditions.items():
         writer = opened(name, condition)
-        t.put(name, b"theirs")
-        with t.raises(code):
-            t.direct("commit", writer.commit)
+        expect_refusal(t, writer, name, condition, b"theirs")
         t.attempt("abort", writer.abort)
         t.expect(t.env.read_bytes(t.uri(name)), b"theirs")
 
@@ -246,7 +243,7 @@ def open_like(t: Trial) -> None:
 )
 def read_back(t: Trial) -> None:
     writer, content = t.stage("file", first := t.random.randbytes(UNBUFFERED)), first
-    for more in (t.random.randbytes(17 << 20), b"end"):
+    for more in (t.random.randbytes(MANY_PARTS), b"end"):
         for offset, size in ((0, 10), (len(content) - 10, 10), (50_000, 40_000)):
             with contextlib.suppress(UnimplementedError):
                 found = t.direct("read_back", functools.partial(writer.read_back, offset, size))

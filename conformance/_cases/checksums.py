@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable
 
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
+from tfvfs.conformance._cases.writing import MANY_PARTS
 from tfvfs.conformance._trial import Lacks, Trial
 from tfvfs.filesystems import ALWAYS, Condition, ObjectStoreDriver
 from tfvfs.status import Code
@@ -103,7 +104,7 @@ def download_checker(t: Trial) -> None:
             t.require(found is not False, f"True or None, with byte {at:,} changed", found)
 
     with t.needing("download_checker"):
-        for size in (17 * _MIB, 1000, 1000):
+        for size in (MANY_PARTS, 1000, 1000):
             t.put("file", data := t.random.randbytes(size))
             check(data)
     t.append("file", b"more")
@@ -132,7 +133,7 @@ def write_id(t: Trial) -> None:
     t.given({"renamed": b"1", "copied": b"2"})
     changes: dict[str, Callable[[], object]] = {
         "a write": lambda: t.put("file", b"theirs"),
-        "a write of many parts": lambda: t.put("file", bytes(17 * _MIB)),
+        "a write of many parts": lambda: t.put("file", bytes(MANY_PARTS)),
         "an append": lambda: t.append("file", b"more"),
         "a copy onto it": lambda: t.other.copy_file(t.uri("copied"), t.uri("file")),
         "a rename onto it": lambda: t.other.rename_file(t.uri("renamed"), t.uri("file")),

@@ -1,9 +1,9 @@
 """Files on both sides of a part's size, where a driver takes another way through its code."""
 
 from tfvfs.conformance._case import CHANGES, WRITES, Cases
-from tfvfs.conformance._cases.changing_shortcuts import expect_signature
 from tfvfs.conformance._cases.checksums import Checksums, flipped
 from tfvfs.conformance._cases.trees import agrees_with_stat
+from tfvfs.conformance._cases.writing import MANY_PARTS, expect_signature
 from tfvfs.conformance._trial import Trial
 from tfvfs.status import Code
 
@@ -11,7 +11,6 @@ cases = Cases()
 
 _MIB = 1 << 20
 _EDGES = (_MIB, 4 * _MIB, 5 * _MIB, 8 * _MIB)
-_MANY_PARTS = 17 * _MIB
 
 
 def _expect_ends(t: Trial, name: str, data: bytes) -> None:
@@ -56,7 +55,7 @@ def appended(t: Trial) -> None:
 
 @cases.add("parts", "A copy of many parts shares none with its source.", WRITES, once=True)
 def copied(t: Trial) -> None:
-    t.given({"source": (data := t.random.randbytes(_MANY_PARTS))})
+    t.given({"source": (data := t.random.randbytes(MANY_PARTS))})
     old = t.stat("source")
     t.env.copy_file(t.uri("source"), t.uri("copy"))
     t.put("source", other := flipped(data, 9 * _MIB))
@@ -73,9 +72,9 @@ def copied(t: Trial) -> None:
 @cases.add("parts", "delete_version spares a later file of many parts.", WRITES, once=True)
 def deleted(t: Trial) -> None:
     with t.needing("delete_version"):
-        t.given({"file": bytes(_MANY_PARTS)})
+        t.given({"file": bytes(MANY_PARTS)})
     old = t.stat("file")
-    t.put("file", data := bytes(_MANY_PARTS + 1))
+    t.put("file", data := bytes(MANY_PARTS + 1))
     with t.raises(Code.ABORTED):
         t.ask("delete_version", t.path("file"), old)
     _expect_ends(t, "file", data)
@@ -90,7 +89,7 @@ def deleted(t: Trial) -> None:
 )
 def described(t: Trial) -> None:
     t.given({"d/small": b"content"})
-    data, sums, signatures = t.random.randbytes(_MANY_PARTS), Checksums(t), set()
+    data, sums, signatures = t.random.randbytes(MANY_PARTS), Checksums(t), set()
     for content in (data, flipped(data, 9 * _MIB + 70_001), flipped(data, len(data) - 1)):
         sums.put("file", content)
         signature = t.stat("file").signature

@@ -8,14 +8,12 @@ import functools
 from collections.abc import Callable
 
 from tfvfs.conformance._case import WRITES, Cases
-from tfvfs.conformance._cases.writing import UNBUFFERED
+from tfvfs.conformance._cases.writing import MANY_PARTS, UNBUFFERED, expect_refusal
 from tfvfs.conformance._trial import Trial
 from tfvfs.filesystems import Condition, Writer
 from tfvfs.status import Code
 
 cases = Cases()
-
-_MANY_PARTS = 17 << 20
 
 
 def _after_a_commit(t: Trial, steps: tuple[str, ...], sizes: tuple[int, ...]) -> None:
@@ -58,7 +56,7 @@ def abort_after_a_commit(t: Trial) -> None:
     once=True,
 )
 def after_many_parts(t: Trial) -> None:
-    _after_a_commit(t, ("commit", "abort"), (_MANY_PARTS,))
+    _after_a_commit(t, ("commit", "abort"), (MANY_PARTS,))
     t.remove("file")
 
 
@@ -89,14 +87,12 @@ def writers_of_one_file(t: Trial) -> None:
 )
 def condition_on_many_parts(t: Trial) -> None:
     t.given({"file": b"before"})
-    refusals = {Code.ABORTED: ("file", Condition(if_match=t.env.stat(t.uri("file")).signature))}
+    conditions = {"file": Condition(if_match=t.stat("file").signature)}
     if t.capabilities.exclusive_create:
-        refusals[Code.ALREADY_EXISTS] = ("new", Condition(if_absent=True))
-    for code, (name, condition) in refusals.items():
-        writer = t.stage(name, bytes(_MANY_PARTS), condition)
-        t.put(name, b"theirs")
-        with t.raises(code):
-            t.direct("commit", writer.commit)
+        conditions["new"] = Condition(if_absent=True)
+    for name, condition in conditions.items():
+        writer = t.stage(name, bytes(MANY_PARTS), condition)
+        expect_refusal(t, writer, name, condition, b"theirs")
         t.direct("abort", writer.abort)
         t.expect(t.env.read_bytes(t.uri(name)), b"theirs")
 

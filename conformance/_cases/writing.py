@@ -3,12 +3,30 @@
 from tfvfs.conformance._case import WRITES, Cases
 from tfvfs.conformance._cases.reading import EVERY_BYTE
 from tfvfs.conformance._trial import Trial
+from tfvfs.filesystems import Condition, Writer
 from tfvfs.status import Code
 
 cases = Cases()
 
 UNBUFFERED = 100_000
 """A write of this many bytes goes straight to the driver."""
+MANY_PARTS = 17 << 20
+"""A file of this size is uploaded in parts."""
+
+
+def expect_signature(t: Trial, told: str | None, name: str) -> None:
+    """``told`` is what a commit or a copy has returned."""
+    found = t.stat(name).signature
+    t.require(None in (told, found) or told == found, f"{found!r} or None", told)
+
+
+def expect_refusal(
+    t: Trial, writer: Writer, name: str, condition: Condition, theirs: bytes
+) -> None:
+    """A rival writes the file, so the commit of a writer with this condition has to fail."""
+    t.put(name, theirs)
+    with t.raises(Code.ALREADY_EXISTS if condition.if_absent else Code.ABORTED):
+        t.direct("commit", writer.commit)
 
 
 @cases.add("new_writable_file", "Closing a new file creates it, even with no content.", WRITES)
