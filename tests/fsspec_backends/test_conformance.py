@@ -1,5 +1,6 @@
 import pytest
 
+from tests.fsspec_backends.backends import serve
 from tfvfs import conformance
 
 # Azure reads a backslash in a name as a slash, so the driver refuses such a name.
@@ -8,9 +9,11 @@ BEYOND_THE_SERVICE = {"abfs": ["names/quotes"]}
 
 @pytest.mark.parametrize("kind", ["gs", "abfs", "ftp", "sftp"])
 @pytest.mark.usefixtures("batch")
-def test_a_backend_that_writes_keeps_the_contract(backend, kind):
-    server = backend(kind)
-    report = conformance.run(server.root(), env=server.env())
+def test_a_backend_that_writes_keeps_the_contract(kind, tmp_path):
+    # A server of its own: ten minutes on, Azurite would stand still for half a minute while it
+    # collects the files that the suite has deleted.
+    with serve(kind, tmp_path) as server:
+        report = conformance.run(server.root(), env=server.env())
     assert [f.case for f in report.failures] == BEYOND_THE_SERVICE.get(kind, []), str(report)
     assert len(report.skipped) < len(report.results) / 5
 
