@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -23,12 +24,14 @@ def interruptible(patient: bool) -> Iterator[None]:
     A second signal would cut the clean-up short, so it is ignored. A ``patient`` command has no
     limit on its clean-up, and there a second signal does cut it short.
     """
-    stop = stopping.Stop()
+    stop, heard = stopping.Stop(), list[int]()
 
     def handle(number: int, frame: object) -> None:
         if stop.requested and not patient:
             return
+        heard.append(number)
         stop.request()
+        sys.unraisablehook = lambda dropped: None  # If this is inside a finalizer.
         if not patient:
             timer = threading.Timer(_CLEAN_UP_SECONDS, os._exit, [128 + number])
             timer.daemon = True
@@ -44,5 +47,7 @@ def interruptible(patient: bool) -> Iterator[None]:
         with stopping.under(stop):
             yield
     finally:
-        for number, handler in replaced.items() if not stop.requested else ():
+        if heard:  # A finalizer may have dropped the exception, or a clean-up replaced it.
+            raise Interrupted(heard[0])
+        for number, handler in replaced.items():
             signal.signal(number, handler)

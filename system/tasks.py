@@ -184,7 +184,7 @@ def work_through(
     width: int = 16,
 ) -> None:
     """Calls for each item, past any failures, and tells ``ended`` of each, one thread at a time.
-    A slow item holds up no other. CANCELLED if it gives up on a store that keeps failing."""
+    A slow item holds up no other. CANCELLED if it is stopped, or the store keeps failing."""
     waiting = collections.deque(items)
     outages, stop, lock = 0, Stop(), threading.Lock()
 
@@ -218,5 +218,6 @@ def work_through(
     finally:
         waiting.clear()
         settle_all(others, stopping.GRACE if stop.requested else None)
+    stopping.check()  # The items that a stop has ended were told to nobody.
     if left:
         raise CancelledError(f"the store keeps failing, so {left:,} more were not tried")
