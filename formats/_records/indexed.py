@@ -26,6 +26,8 @@ from tfvfs.status import (
 _KEPT_OPEN = 64  # Each may hold a descriptor.
 _AT_ONCE = 32
 
+_Version = tuple[str, FileStatistics]
+
 
 class _NoSuchRecord(OutOfRangeError, IndexError):
     pass
@@ -81,17 +83,14 @@ class RecordFile(Sequence[bytes]):
     ) -> None:
         self._limit, self._env = max_record_bytes, env
         if isinstance(uri, str | bytes | os.PathLike) or not isinstance(uri, Iterable):
-            uris = _matches(env or default_env(), given(uri))
+            self._load(_matches(env or default_env(), given(uri)))
         else:
-            uris = list(map(given, uri))
-        uris = list(map(anchored, uris))
-        stats = _versions(env or default_env(), uris)
-        self._load(list(zip(uris, stats, strict=True)))
+            self._load(_named(env or default_env(), [anchored(given(one)) for one in uri]))
 
-    def _load(self, versions: list[tuple[str, FileStatistics]]) -> None:
+    def _load(self, versions: list[_Version]) -> None:
         env, keep = self._env or default_env(), len(versions) <= _KEPT_OPEN
 
-        def opened(version: tuple[str, FileStatistics]) -> _Shard:
+        def opened(version: _Version) -> _Shard:
             return _Shard(env, *version, self._limit, keep)
 
         self._shards, self._closed = list(parallel_map(opened, versions, 4)), False
@@ -174,13 +173,15 @@ class RecordFile(Sequence[bytes]):
             raise AbortedError(cause, filename=error.filename) from error
 
 
-def _matches(env: Env, text: str) -> list[str]:
+def _matches(env: Env, text: str) -> list[_Version]:
     """A name that exists is never a pattern."""
     if not any(mark in text for mark in "*?[") or _is_a_file(env, text):
-        return [text]
+        return _named(env, [anchored(text)])
     if "**" in text.split("/"):
         raise InvalidArgumentError('a pattern has no "**" here; pass FileSet(pattern).uris')
-    if not (found := env.get_matching_paths(text)):
+    uris = list(map(anchored, env.get_matching_paths(text)))
+    stats = (stat or env.stat(uri) for uri, stat in zip(uris, env.stat_many(uris), strict=True))
+    if not (found := [one for one in zip(uris, stats, strict=True) if not one[1].is_directory]):
         raise NotFoundError(f"no file matches {redact(text)}", filename=redact(text))
     return found
 
@@ -191,13 +192,13 @@ def _is_a_file(env: Env, uri: str) -> bool:
     return file is not None
 
 
-def _versions(env: Env, uris: list[str]) -> list[FileStatistics]:
+def _named(env: Env, uris: list[str]) -> list[_Version]:
     def opened(uri: str) -> FileStatistics:
         with env.new_random_access_file(uri) as file:
             return file.stat
 
     found = env.stat_many(uris) if len(uris) > 1 else [None] * len(uris)
     return [
-        stat if stat and not stat.is_directory else opened(uri)
+        (uri, stat if stat and not stat.is_directory else opened(uri))
         for uri, stat in zip(uris, found, strict=True)
     ]

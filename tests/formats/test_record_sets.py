@@ -43,6 +43,13 @@ def test_the_index_is_kept_until_a_file_changes(counted):
     assert tfvfs.RecordFile(counted.uri("*.rec"), env=counted.env)[1] == records[1] + b"!"
 
 
+def test_a_pattern_passes_over_folders(any_store):
+    write(any_store, "part-0", [b"record"])
+    any_store.env.write_bytes(any_store.uri("_SUCCESS"), b"")
+    any_store.env.create_dir(any_store.uri("_logs"))
+    assert list(tfvfs.RecordFile(any_store.uri("*"), env=any_store.env)) == [b"record"]
+
+
 def test_a_pattern_of_any_depth_is_refused_and_not_taken_for_one_level(new_store):
     store = new_store("memory")
     with pytest.raises(tfvfs.InvalidArgumentError, match="FileSet"):
