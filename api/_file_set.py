@@ -39,7 +39,7 @@ from tfvfs.status import (
 )
 from tfvfs.status._internal import ABSENT
 
-_FIRST_BATCH, _LARGEST_BATCH = 16, 512
+_FIRST_BATCH, _LARGEST_BATCH = 32, 512
 _AHEAD_BYTES = 64 << 20
 
 _ahead = ContextVar["_Ahead | None"]("ahead", default=None)
@@ -401,7 +401,7 @@ class _Ahead(Iterator[bytes]):
 
     def _plan(self) -> None:
         files, rows, size = self._files, list[int](), 0
-        count = min(max(self._next, _FIRST_BATCH), _LARGEST_BATCH)
+        count = min(max(2 * self._planned, _FIRST_BATCH), _LARGEST_BATCH)
         end = len(self._keys) if self._is_one_batch else min(self._planned + count, len(self._keys))
         while self._planned < end:
             if (row := files._likely_row(self._keys[self._planned])) is not None:

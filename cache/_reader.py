@@ -168,7 +168,8 @@ class CachedReader(Reader):
             self.read_into(stop * BLOCK_SIZE, place(stop, 1))
             return size
 
-        return filled(size, fill_all)
+        # Beside a download they save little, and a virtual machine can be slow to provide them.
+        return filled(size, fill_all, huge_pages=False)
 
     def _copy_cached(self, indices: range, place: Callable[[int, int], memoryview]) -> list[int]:
         """Gives the indices of the others."""

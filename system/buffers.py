@@ -26,12 +26,13 @@ def without_seek(file: IO[bytes]) -> IO[bytes]:
     return cast(IO[bytes], types.SimpleNamespace(write=file.write, flush=file.flush))
 
 
-def filled(size: int, fill: Callable[[memoryview], int]) -> bytes:
+def filled(size: int, fill: Callable[[memoryview], int], huge_pages: bool = True) -> bytes:
     """As many of ``size`` bytes as ``fill`` says it wrote. BytesIO hands them over uncopied."""
     buffer = io.BytesIO(bytes(size))
     try:
         with buffer.getbuffer() as view:
-            ask_for_huge_pages(view)
+            if huge_pages:
+                ask_for_huge_pages(view)
             count = fill(view)
     except Exception as error:
         del buffer
