@@ -166,6 +166,23 @@ def _tensorboard_x(scheme: str, record_writer: Any) -> None:
     record_writer.register_writer_factory(scheme, _LogFactory(scheme))
 
 
+def _upath(module: Any) -> None:
+    """UPath leaves a rename to our ``mv``, which would put a folder inside one that exists."""
+    original = module.UPath.rename
+
+    @functools.wraps(original)
+    def rename(self: Any, target: Any, **options: Any) -> Any:
+        if options or not (_is_served(str(self)) and self.is_dir()):
+            return original(self, target, **options)
+        goal = self.with_segments(target)
+        if goal.protocol != self.protocol or not goal.is_dir():
+            return original(self, target)
+        self.fs.mv(f"{self.path}/", goal.path, recursive=True)
+        return goal
+
+    module.UPath.rename = rename
+
+
 _LIBRARIES = {
     "fsspec": _fsspec,
     "tensorflow": _tensorflow,
@@ -173,6 +190,7 @@ _LIBRARIES = {
     "tensorboardX.record_writer": _tensorboard_x,
 }
 _PATCHES: dict[str, Callable[[Any], None]] = {
+    "upath.core": _upath,
     "torch.distributed.checkpoint._fsspec_filesystem": functools.partial(patch_dcp, _is_served),
     **dict.fromkeys(
         (

@@ -1,6 +1,7 @@
 """The files that the fsspec view opens: with codecs, and in transactions."""
 
 import io
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,19 @@ class ViewWriter(WriteStream):
             raise
         if failed or self.autocommit:
             super()._end(failed)
+
+
+class _DuckDBScript(ViewWriter):
+    """DuckDB's EXPORT DATABASE writes each of its scripts in one call, and never closes it."""
+
+    def __del__(self) -> None:
+        if not self.closed:
+            self.close()
+
+
+def writer_class(uri: str, mode: str) -> type[ViewWriter]:
+    is_script = mode == "wb" and uri.endswith(("/schema.sql", "/load.sql"))
+    return _DuckDBScript if is_script and "duckdb" in sys.modules else ViewWriter
 
 
 class _Unclosable(io.RawIOBase):

@@ -24,7 +24,7 @@ from tfvfs.plugins._fsspec_view.browsing import (
     text_of,
     texts_of,
 )
-from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter
+from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter, writer_class
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
 from tfvfs.status import (
@@ -81,7 +81,7 @@ class View(Browser):
         except NotFoundError:  # Users of fsspec expect a write to make its directory.
             self.env.recursively_create_dir(self._uri(self._parent(uri)))
             stream = self.env.open(uri, binary_mode, version=version, attributes=attributes)
-        writer: Any = ViewWriter(cast(WriteStream, stream), autocommit, codec)
+        writer: Any = writer_class(uri, mode)(cast(WriteStream, stream), autocommit, codec)
         if not autocommit and self._intrans:
             self.transaction.files.append(writer)
         return writer if "b" in mode else as_text(writer, *text)

@@ -132,6 +132,38 @@ def test_zarr_xarray_and_streams_of_datasets(store, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_duckdb_exports_a_whole_database(store):
+    (duckdb,) = need("duckdb")
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with duckdb.connect(config=offline) as database:
+        database.register_filesystem(store.fs)
+        database.execute("create table t as from range(5)")
+        database.execute(f"export database '{store.uri('db')}'")
+        database.execute("drop table t")
+        database.execute(f"import database '{store.uri('db')}'")
+        assert database.sql("select sum(range) from t").fetchall() == [(10,)]
+    store.fs.open(store.uri("db/dropped.sql"), "wb").write(b"half")
+    assert store.keys() == ["db/", "db/load.sql", "db/schema.sql", "db/t.csv"]
+
+
+def test_upath_renames_a_folder_onto_one_that_exists(store):
+    for key in ("first/a", "first/sub/b", "second/c", "third/d"):
+        store.put(key, b"content")
+    result = store.run("""
+        tfvfs.install("s3", env=env)
+        from upath import UPath
+        top = UPath(root)
+        (top / "out").mkdir()
+        assert (top / "first").rename(top / "out") == top / "out"
+        assert (top / "second").rename(root + "/out").rename(root + "/out") == top / "out"
+        (top / "third").rename(top / "new")
+        (top / "new/d").rename(top / "new/e")
+    """)
+    assert result.returncode == 0, result.stderr
+    files = [key for key in store.keys() if not key.endswith("/")]
+    assert files == ["new/e", "out/a", "out/c", "out/sub/b"]
+
+
 def test_a_copy_keeps_attributes_under_a_default_storage_class(store):
     kept = {"ContentType": "a/b", "StorageClass": "REDUCED_REDUNDANCY"}
     store.fs.pipe(f"{store.top}/a", b"1", ContentType="a/b", Metadata={"k": "v"})
