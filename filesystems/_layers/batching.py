@@ -30,7 +30,8 @@ def racing(calls: Sequence[Callable[[], T]], stragglers: Stragglers | None) -> l
 class _Race(Generic[T]):
     def __init__(self, calls: Sequence[Callable[[], T]], stragglers: Stragglers | None) -> None:
         self._calls, self._stragglers = calls, stragglers
-        self._ended: queue.SimpleQueue[tuple[int, Task[T]]] = queue.SimpleQueue()
+        # Not a SimpleQueue: on a busy machine, its get can miss the timeout and wait for good.
+        self._ended = queue.Queue[tuple[int, Task[T]]]()
         self._began: dict[int, float] = {}
         self._open: dict[int, Task[T]] = {}
         self._repeated: set[int] = set()

@@ -237,3 +237,12 @@ def test_a_listing_in_parallel_gives_each_key_once(naming):
     assert [entry.name for page in pages for entry in page.entries] == keys
     assert next(requests) < len(keys) / 1000 * 1.2 + 10
     assert naming not in ("counter", "hash") or len(pages) < 20
+
+
+def test_a_batch_ends_with_no_free_thread_and_a_wait_that_is_over_before_it_starts(monkeypatch):
+    from tfvfs.filesystems._layers import batching
+
+    monkeypatch.setattr(batching, "_TURN_SECONDS", 1e-7)
+    monkeypatch.setattr("tfvfs._system.tasks._task_pool.submit", lambda task: None)
+    for _ in range(50_000):
+        assert batching.racing([lambda: 1, lambda: 2], None) == [1, 2]

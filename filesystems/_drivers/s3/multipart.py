@@ -54,7 +54,7 @@ class MultipartUpload:
         self._path, self._process, self._over = path, os.getpid(), False
         DriverContext.at_exit(self, MultipartUpload._at_exit)
         self._in_flight: dict[int, tuple[Task[str], int]] = {}
-        self._ending: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._ending = queue.Queue[int]()  # A SimpleQueue can miss its timeout.
         self._etags: dict[int, str] = {}
         self.count = 0
 
@@ -183,7 +183,7 @@ class MultipartUpload:
                 raise
 
 
-def _announcing(make: Callable[[int], str], number: int, ending: queue.SimpleQueue[int]) -> str:
+def _announcing(make: Callable[[int], str], number: int, ending: queue.Queue[int]) -> str:
     try:
         return make(number)
     finally:
