@@ -401,3 +401,10 @@ def test_a_close_that_has_failed_fails_again(s3):
         for _ in range(2):
             with pytest.raises(tfvfs.PermissionDeniedError):
                 file.close()
+
+
+def test_a_probe_whose_delete_fails_once_is_not_left_behind(counted):
+    failed = counted.proxy.inject(r"DELETE .*\.probe", skip=1, status=503)
+    with counted.env.open(counted.uri("f"), "xb") as file:
+        file.write(b"content")
+    assert failed.fired and counted.keys() == ["f"]

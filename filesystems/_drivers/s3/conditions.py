@@ -69,11 +69,13 @@ class Conditions:
             if self._known is None and self._client.is_amazon():
                 self._known = Support()
             elif self._known is None and due:
+                # One name for all tries, so that each removes what the last one has left.
+                probe = f"{path.rpartition('/')[0]}/.tfvfs-{os.urandom(8).hex()}.probe"
                 try:
-                    found = retry(lambda: self._probe(path))
+                    found = retry(lambda: self._probe(probe))
                     if not (found.if_absent and found.if_match):
                         # So it also looks if the object is deleted meanwhile, with its folder.
-                        found = max(found, retry(lambda: self._probe(path)))
+                        found = max(found, retry(lambda: self._probe(probe)))
                 except PermissionDeniedError as error:
                     self._denied_at[bucket] = time.monotonic()
                     DriverContext.logger().info(
@@ -142,9 +144,8 @@ class Conditions:
                 "%s, so writers take turns, at a few requests more", lacking
             )
 
-    def _probe(self, path: str) -> Support:
+    def _probe(self, probe: str) -> Support:
         """Tries each condition on a small object beside the file, where the role may write."""
-        probe = f"{path.rpartition('/')[0]}/.tfvfs-{os.urandom(8).hex()}.probe"
         etag = ""
 
         def put(header: str = "", value: str = "") -> int:
