@@ -66,6 +66,22 @@ def test_a_silent_smb_server_meets_the_timeout(real):
     assert env.read_bytes(uri) == b"data"
 
 
+def test_an_smb_login_that_is_never_answered_meets_the_timeout(real, monkeypatch):
+    from smbprotocol.session import Session
+
+    def connect(session, original=Session.connect):
+        os.killpg(store.process, signal.SIGSTOP)
+        original(session)
+
+    uri = (store := real("smb")).new_folder()
+    monkeypatch.setattr(Session, "connect", connect)
+    try:
+        with pytest.raises(tfvfs.UnavailableError):
+            store.env(timeout=1, retry_budget=0).stat(uri)
+    finally:
+        os.killpg(store.process, signal.SIGCONT)
+
+
 def test_nothing_is_deleted_through_a_link_that_samba_hides(real):
     store = real("smb")
     env, root = store.env(), store.new_folder()

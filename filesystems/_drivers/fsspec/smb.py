@@ -8,6 +8,7 @@ import posixpath
 import re
 import shutil
 import stat
+import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
@@ -66,6 +67,10 @@ class _Connections(dict[str, Any]):
     def close(self) -> None:
         smbclient.reset_connection_cache(fail_on_error=False, connection_cache=self)
 
+    def hang_up(self) -> None:
+        for connection in list(self.values()):
+            connection.disconnect(close=False)
+
 
 class SmbDriver(FsspecDriver):
     def __init__(self, protocol: str, backend: Any, options: dict[str, Any]) -> None:
@@ -96,8 +101,15 @@ class SmbDriver(FsspecDriver):
             "connection_timeout": fs.timeout,
             "connection_cache": fs.client,
         }
-        # smbprotocol notices a silent server only after 10 minutes, and has no argument for it.
-        connection = smbclient.register_session(fs.host, **fs.each_call).connection
+        # smbprotocol has no timeout for the login. Two other steps before it each have one.
+        watchdog = threading.Timer(3 * fs.timeout, fs.client.hang_up)
+        with contextlib.suppress(RuntimeError):  # Python refuses new threads at exit.
+            watchdog.start()
+        try:
+            connection = smbclient.register_session(fs.host, **fs.each_call).connection
+        finally:
+            watchdog.cancel()
+        # It notices a silent server only after 10 minutes, and has no argument for that.
         if hasattr(connection, "_receive_timeout"):
             connection._receive_timeout = fs.timeout / 2
         else:
