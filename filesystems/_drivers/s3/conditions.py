@@ -69,13 +69,11 @@ class Conditions:
             if self._known is None and self._client.is_amazon():
                 self._known = Support()
             elif self._known is None and due:
-                # One name for all tries, so that each removes what the last one has left.
-                probe = f"{path.rpartition('/')[0]}/.tfvfs-{os.urandom(8).hex()}.probe"
                 try:
-                    found = retry(lambda: self._probe(probe))
+                    found = retry(self._new_probe(path))
                     if not (found.if_absent and found.if_match):
                         # So it also looks if the object is deleted meanwhile, with its folder.
-                        found = max(found, retry(lambda: self._probe(probe)))
+                        found = max(found, retry(self._new_probe(path)))
                 except PermissionDeniedError as error:
                     self._denied_at[bucket] = time.monotonic()
                     DriverContext.logger().info(
@@ -143,6 +141,11 @@ class Conditions:
             DriverContext.logger().info(
                 "%s, so writers take turns, at a few requests more", lacking
             )
+
+    def _new_probe(self, path: str) -> Callable[[], Support]:
+        """All its tries use one name, so that each removes what the last one has left."""
+        name = f"{path.rpartition('/')[0]}/.tfvfs-{os.urandom(8).hex()}.probe"
+        return lambda: self._probe(name)
 
     def _probe(self, probe: str) -> Support:
         """Tries each condition on a small object beside the file, where the role may write."""
