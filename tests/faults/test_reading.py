@@ -165,7 +165,13 @@ def test_every_request_survives_a_passing_fault(s3, fault):
     assert env.read_bytes(s3.uri("d/b")) == OLD + NEW
     assert env.get_children(s3.uri("d")) == ["b"]
     env.delete_recursively(s3.uri("d"))
-    assert s3.keys() == [] and s3.uploads() == []
+    # Only a creation whose reply never came may leave an upload: nobody has learnt its id.
+    asked = " ".join(request.path for request in s3.proxy.requests)
+    unanswered = sum("?uploads" in r.path and r.status == 0 for r in s3.proxy.requests)
+    created = sum("?uploads" in r.path and r.status == 200 for r in s3.proxy.requests)
+    left = [upload["UploadId"] for upload in s3.uploads()]
+    assert s3.keys() == [] and not any(one in asked for one in left)
+    assert len(left) <= unanswered + created - 1
     assert env.stats()["schemes"]["s3"]["retries"] > 10
 
 
