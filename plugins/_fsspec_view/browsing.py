@@ -1,6 +1,7 @@
 """The part of the fsspec view that only looks: names, listings and patterns."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -25,8 +26,12 @@ def text_of(path: Any) -> str:
     return spelt_uri(path) or str(stringify_path(path))
 
 
+def is_many(paths: Any) -> bool:
+    return isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
+
+
 def texts_of(paths: Any) -> Any:
-    return list(map(text_of, paths)) if isinstance(paths, list | tuple) else text_of(paths)
+    return list(map(text_of, paths)) if is_many(paths) else text_of(paths)
 
 
 def scheme_and_rest(path: str) -> tuple[str, str]:
@@ -206,7 +211,7 @@ class Browser(AbstractFileSystem):  # type: ignore[misc]
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgumentError("maxdepth must be at least 1")
         found: set[str] = set()
-        for name in self._strip_protocol(path if isinstance(path, list) else [path]):
+        for name in self._strip_protocol(list(path) if is_many(path) else [path]):
             if self._is_pattern(name) and not kwargs.get("assume_literal"):
                 matches = self.glob(name, maxdepth)
                 found.update(matches)
@@ -232,9 +237,15 @@ class Browser(AbstractFileSystem):  # type: ignore[misc]
     def _is_pattern(self, name: str) -> bool:
         return bool(WILDCARD.search(name)) and not self.exists(name)
 
-    def _to_remove(self, path: Any, maxdepth: int | None) -> list[str]:
+    def _to_remove(self, path: Any, recursive: bool, maxdepth: int | None) -> list[str]:
         """What rm or mv acts on. Without a ``*``, a name that is gone never stands for others."""
         name = self._strip_protocol(path)
-        if "*" in name and self._is_pattern(name):
-            return self.expand_path(name, maxdepth=maxdepth)
-        return [name]
+        if "*" not in name or not self._is_pattern(name):
+            return [name]
+        found = super().glob(name, maxdepth, detail=True, _types_only=True)
+        folders = {one for one, info in found.items() if info["type"] == "directory"}
+        if text_of(path).endswith("/"):
+            found = folders
+        if not found:
+            raise NotFoundError("no file matches the path or pattern")
+        return sorted(found if recursive else {*found} - folders or found)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class ViewWriter(WriteStream):
     """In a transaction, it publishes at ``commit`` and not at ``close``."""
 
+    is_given_up = False
+
     def __init__(
         self, stream: WriteStream, autocommit: bool, compress: Callable[..., Any] | None
     ) -> None:
@@ -57,9 +59,11 @@ class ViewWriter(WriteStream):
         super().commit()
 
     def discard(self) -> None:
+        self.is_given_up = True
         self.file.abort()
 
     def _end(self, failed: bool) -> None:
+        self.is_given_up |= failed
         self._closed = True
         codec, self._codec = self._codec, None
         try:

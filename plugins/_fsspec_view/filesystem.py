@@ -14,34 +14,30 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike
 
-from tfvfs._system import paths, redact
+from tfvfs._system import layouts, paths, redact
 from tfvfs.filesystems._internal import WriteStream, as_text
 from tfvfs.plugins._fsspec_view import many
-from tfvfs.plugins._fsspec_view.browsing import (
-    WILDCARD,
-    Browser,
-    scheme_and_rest,
-    text_of,
-    texts_of,
-)
+from tfvfs.plugins._fsspec_view.arranging import Arranger
+from tfvfs.plugins._fsspec_view.browsing import WILDCARD, is_many, text_of, texts_of
 from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter, writer_class
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
-from tfvfs.status import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    UnimplementedError,
-)
+from tfvfs.plugins._fsspec_view.transactions import Transaction, joined_by
+from tfvfs.status import InvalidArgumentError, NotFoundError, UnimplementedError
 
 
-class View(Browser):
-    """Opens, copies, moves and deletes."""
+class View(Arranger):
+    """Opens and copies."""
 
     default_attributes: Mapping[str, str] = {}
+    transaction_type = Transaction
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.env,)
+
+    def start_transaction(self) -> Any:
+        (transaction := super().start_transaction()).start()
+        return transaction
 
     # Files.
 
@@ -73,17 +69,18 @@ class View(Browser):
             reader.seek(0)
             reader = Unpacked(codec(reader, mode="r")) if codec else reader
             return reader if "b" in mode else as_text(reader, *text)
-        autocommit = kwargs.get("autocommit", not self._intrans)
+        transaction = joined_by(self)
+        autocommit = kwargs.get("autocommit", not transaction)
         if binary_mode == "ab" and not autocommit:
             raise UnimplementedError("an append cannot be part of a transaction")
         try:
             stream = self.env.open(uri, binary_mode, version=version, attributes=attributes)
         except NotFoundError:  # Users of fsspec expect a write to make its directory.
-            self.env.recursively_create_dir(self._uri(self._parent(uri)))
+            self.env.recursively_create_dir(self._above(uri))
             stream = self.env.open(uri, binary_mode, version=version, attributes=attributes)
         writer: Any = writer_class(uri, mode)(cast(WriteStream, stream), autocommit, codec)
-        if not autocommit and self._intrans:
-            self.transaction.files.append(writer)
+        if transaction and not autocommit:
+            transaction.add(writer, uri)
         return writer if "b" in mode else as_text(writer, *text)
 
     def _open(self, path: Any, mode: str = "rb", **kwargs: Any) -> Any:
@@ -130,7 +127,7 @@ class View(Browser):
         if self.version_aware and isinstance(path, str) and "?versionId=" in path:
             return self.cat_file(path, *part, **kwargs)
         names = self.expand_path(texts_of(path), recursive=recursive)
-        if not isinstance(path, list) and names == [self._strip_protocol(path)]:
+        if not is_many(path) and names == [self._strip_protocol(path)]:
             return self.cat_file(names[0], *part, **kwargs)
         found = dict(zip(names, self.cat_ranges(names, *part, **kwargs), strict=True))
         if recursive:
@@ -167,6 +164,8 @@ class View(Browser):
             self.open(target, mode, _kept=kept, **kwargs) as new,
         ):
             shutil.copyfileobj(old, new, 8 << 20)
+        if (transaction := joined_by(self)) and not new.autocommit:
+            transaction.note_source(source)
 
     def _gives_attributes(self, source: str, target: str, kwargs: dict[str, Any]) -> bool:
         """As in S3, a copy of an object takes only the storage class from the defaults."""
@@ -175,19 +174,25 @@ class View(Browser):
         return (is_own and not target.startswith("file://")) or bool(take_attributes(dict(kwargs)))
 
     def cp_file(self, path1: Any, path2: Any, **kwargs: Any) -> None:
-        source, target = self._uri(path1), self._uri(path2)
+        self._copy_one(self._uri(path1), self._uri(path2), kwargs, waits=True)
+
+    def _copy_one(self, source: str, target: str, kwargs: dict[str, Any], waits: bool) -> None:
+        """It ``waits`` for the end of a transaction, unless it is a download."""
+        if transaction := joined_by(self):
+            transaction.refuse_to_read(source)
         is_old = kwargs.get("version_id") or (self.version_aware and "?versionId=" in source)
         if not is_old and self.env.is_directory(source):
             self.env.recursively_create_dir(target, like=source)
             return
         if is_old or self._gives_attributes(source, target, kwargs):
-            self._stream(source, target, "wb", kwargs)
+            self._stream(source, target, "wb", kwargs if waits else kwargs | {"autocommit": True})
             return
         refuse_others(kwargs)
         self._make_parent(target)
-        if self._intrans:
+        if transaction and waits:
             stream = WriteStream(self.env.new_copy(source, target), redact(target), "wb")
-            self.transaction.files.append(ViewWriter(stream, False, None))
+            transaction.add(ViewWriter(stream, False, None), target)
+            transaction.note_source(source)
         else:
             self.env.copy_file(source, target)
 
@@ -197,7 +202,7 @@ class View(Browser):
         if isfilelike(lpath) or kwargs.get("outfile") is not None:
             super().get_file(rpath, lpath, callback, **kwargs)
             return
-        self.cp_file(rpath, _local(lpath), **kwargs)
+        self._copy_one(self._uri(rpath), self._uri(_local(lpath)), kwargs, waits=False)
         if not os.path.isdir(lpath):
             callback.set_size(size := os.path.getsize(lpath))
             callback.relative_update(size)
@@ -215,7 +220,7 @@ class View(Browser):
             self.cp_file(source, target, **kwargs)
         elif self._gives_attributes(source, target, kwargs):
             self._stream(source, target, "xb", kwargs)
-        elif self._intrans:
+        elif joined_by(self):
             raise UnimplementedError('a put with mode="create" cannot be part of a transaction')
         else:
             refuse_others(kwargs)
@@ -226,21 +231,6 @@ class View(Browser):
             callback.relative_update(size)
 
     # Many files. For a name with a wildcard in it, fsspec would also choose another target.
-
-    def _pairs(
-        self, source: str, target: Any, recursive: bool, maxdepth: int | None
-    ) -> tuple[list[str], list[str]]:
-        """The sources and targets for one literal name, by the rules of ``cp``."""
-        name, goal = self._strip_protocol(source), self._strip_protocol(target)
-        directory = self.env.is_directory(self._uri(name))
-        into = text_of(target).endswith("/") or self.isdir(goal)
-        if into and not (directory and source.endswith("/")):
-            goal = paths.join(goal, scheme_and_rest(name)[1].rpartition("/")[2])
-        if not directory:
-            return [name], [goal]
-        names = self._tree(name, maxdepth, maxdepth is None) if recursive else []
-        tails = [one[len(name) :].removeprefix("/") for one in names]
-        return names, [paths.join(goal, tail) if tail else goal for tail in tails]
 
     def _is_odd_name(self, path: Any) -> bool:
         return isinstance(path, str) and bool(WILDCARD.search(path)) and self.exists(path)
@@ -254,16 +244,33 @@ class View(Browser):
         on_error: str | None = None,
         **kwargs: Any,
     ) -> None:
-        path1, path2 = texts_of(path1), texts_of(path2)
+        top, path2 = texts_of(path1), texts_of(path2)
+        path1 = top
         if self._is_odd_name(path1):
             path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
         pairs = many.planned(self, "copy", path1, path2, recursive=recursive, maxdepth=maxdepth)
+        if recursive:
+            self._make_folders(top, pairs)
 
         def copy_one(source: str, target: str, callback: Any) -> None:
             with contextlib.suppress(*[FileNotFoundError] if on_error == "ignore" else []):
                 self.cp_file(source, target, **kwargs)
 
         self._run(copy_one, pairs, DEFAULT_CALLBACK, is_file=self.isfile)
+
+    def _make_folders(self, top: Any, pairs: list[many.Pair]) -> None:
+        """Makes the folders that fsspec's plan leaves out, each as private as its source."""
+        if is_many(top) or not (pairs and self.env.needs_directories(self._uri(pairs[0][1]))):
+            return
+        if WILDCARD.search(top) and not self.exists(top):
+            top = layouts.split(WILDCARD.split(top)[0])[0]
+        start, folders = paths.join(self._uri(top), ""), set[many.Pair]()
+        planned = {(self._uri(source), self._uri(target)) for source, target in pairs}
+        for pair in planned:
+            while pair[0] != start and pair[0].startswith(start) and _are_named_alike(*pair):
+                folders.add(pair := (self._above(pair[0]), self._above(pair[1])))
+        for source, target in sorted(folders - planned):
+            self.env.recursively_create_dir(target, like=source)
 
     def _run(
         self,
@@ -295,11 +302,13 @@ class View(Browser):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        rpath = texts_of(rpath)
+        top = rpath = texts_of(rpath)
         if self._is_odd_name(rpath):
             rpath, targets = self._pairs(rpath, _local(lpath), recursive, maxdepth)
             lpath = [target.removeprefix("file://") for target in targets]
         pairs = many.planned(self, "get", rpath, lpath, recursive=recursive, maxdepth=maxdepth)
+        if recursive:
+            self._make_folders(top, [(source, _local(target)) for source, target in pairs])
         self._run(functools.partial(self.get_file, **kwargs), pairs, callback, local=True)
 
     def put(
@@ -311,113 +320,19 @@ class View(Browser):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        rpath = texts_of(rpath)
+        lpath, rpath = list(lpath) if is_many(lpath) else lpath, texts_of(rpath)
+        top = lpath if is_many(lpath) else _local(lpath)
         if isinstance(lpath, str) and WILDCARD.search(lpath) and os.path.exists(lpath):
             sources, rpath = self._pairs(_local(lpath), rpath, recursive, maxdepth)
             lpath = [source.removeprefix("file://") for source in sources]
         pairs = many.planned(self, "put", lpath, rpath, recursive=recursive, maxdepth=maxdepth)
+        if recursive:
+            self._make_folders(top, [(_local(source), target) for source, target in pairs])
         self._run(functools.partial(self.put_file, **kwargs), pairs, callback)
 
-    def mv(
-        self,
-        path1: Any,
-        path2: Any,
-        recursive: bool = False,
-        maxdepth: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """It deletes only what it has moved."""
-        refuse_others(kwargs)
-        if isinstance(path1, list):
-            many = isinstance(path2, list)
-            targets = path2 if many else [f"{self._strip_protocol(path2)}/"] * len(path1)
-            for one, target in zip(path1, targets, strict=True):
-                self.mv(one, target, recursive, maxdepth)
-            return
-        source = self._strip_protocol(path1)
-        if (matches := self._to_remove(source, maxdepth)) != [source]:
-            outermost = sorted(set(matches) - {m for m in matches if self._parent(m) in matches})
-            self.mv(outermost, path2, recursive, maxdepth)
-            return
-        if source == self._strip_protocol(path2):
-            self.info(source)
-            return
-        if self.isdir(source) and not recursive:
-            raise FailedPreconditionError("mv moves a directory only with recursive=True")
-        if self._strip_protocol(path2).startswith(source + "/"):
-            raise InvalidArgumentError("a directory cannot be moved into itself")
-        self._move(source, self._pairs(text_of(path1), path2, True, None)[1][0], maxdepth)
 
-    def _move(self, name: str, goal: str, depth: int | None) -> None:
-        """Into a directory that exists, or to a limited depth, it goes child by child."""
-        is_directory = self.env.is_directory(self._uri(name))
-        if is_directory and self._is_link(name):  # Its files are not ours to move.
-            raise FailedPreconditionError("mv cannot move a symbolic link to a directory")
-        if not is_directory or (depth is None and not self.exists(goal)):
-            self._make_parent(self._uri(goal))
-            (self.env.rename_dir if is_directory else self.env.rename_file)(
-                self._uri(name), self._uri(goal)
-            )
-        elif depth != 0 and name != goal:
-            self.env.recursively_create_dir(self._uri(goal), like=self._uri(name))
-            for child in self.env.get_children(self._uri(name)):
-                self._move(paths.join(name, child), paths.join(goal, child), depth and depth - 1)
-            # A prefix goes with its last key, and what lies deeper stays.
-            with contextlib.suppress(NotFoundError, *[FailedPreconditionError] if depth else []):
-                self.env.delete_dir(self._uri(name))
-
-    def _is_link(self, directory: str) -> bool:
-        return not self.env.stat_link(self._uri(directory)).is_directory
-
-    def rm(
-        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
-    ) -> None:
-        refuse_others(kwargs)
-        for one in path if isinstance(path, list) else [path]:
-            names = self._to_remove(one, maxdepth)
-            for name in reversed(names):
-                with contextlib.suppress(*[NotFoundError] if len(names) > 1 else []):
-                    self._remove(name, recursive, maxdepth)
-
-    def _remove(self, name: str, recursive: bool, maxdepth: int | None) -> None:
-        if not recursive:
-            self.rm_file(name)
-        elif maxdepth is None:
-            self.env.delete_recursively(self._uri(name))
-        else:
-            is_link = self.info(name)["type"] == "directory" and self._is_link(name)
-            for file in [name] if is_link else self.find(name, maxdepth):
-                self.rm_file(file)
-
-    def rm_file(self, path: Any) -> None:
-        self.env.delete_file(self._uri(path))
-
-    # Directories.
-
-    def _is_in_a_bucket(self, uri: str) -> bool:
-        return self.env.capabilities(paths.place_for_options(uri)).object_store
-
-    def _make_parent(self, uri: str) -> None:
-        if self.env.needs_directories(uri):
-            self.env.recursively_create_dir(self._uri(self._parent(uri)))
-
-    def mkdir(self, path: Any, create_parents: bool = True, **kwargs: Any) -> None:
-        # UPath always gives a mode. It matters only if it keeps somebody out of a real directory.
-        if kwargs.get("mode", 0o777) & 0o055 == 0o055 or self._is_in_a_bucket(self._uri(path)):
-            kwargs.pop("mode", None)
-        refuse_others(kwargs)
-        if create_parents:
-            self.makedirs(path)
-        else:
-            self.env.create_dir(self._uri(path))
-
-    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
-        if not exist_ok and self.exists(path):
-            self.env.create_dir(self._uri(path))  # It raises ALREADY_EXISTS.
-        self.env.recursively_create_dir(self._uri(path))
-
-    def rmdir(self, path: Any) -> None:
-        self.env.delete_dir(self._uri(path))
+def _are_named_alike(source: str, target: str) -> bool:
+    return layouts.split(source)[1] == layouts.split(target)[1] != ""
 
 
 def _writing_mode(mode: str) -> str:

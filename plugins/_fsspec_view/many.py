@@ -7,6 +7,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from tfvfs._system import layouts, parallel_map
+from tfvfs.plugins._fsspec_view.transactions import carried
 
 _AT_ONCE = 16
 _FOR_ONE_FILE = {"get": "get_file", "put": "put_file", "copy": "cp_file"}
@@ -33,7 +34,7 @@ def run(
         for pair in pairs:
             call(*pair)
         return
-    parents = {source.rpartition("/")[0] for source in sources}
+    parents = {source.rstrip("/").rpartition("/")[0].rstrip("/") for source in sources}
     files: tuple[list[Pair], list[Pair]] = [], []
     for source, target in pairs:
         if source.rstrip("/") not in parents:
@@ -54,5 +55,5 @@ def each(call: Callable[[Any], object], items: list[Any]) -> None:
             return error
         return None
 
-    for error in filter(None, list(parallel_map(attempt, items, _AT_ONCE))):
+    for error in filter(None, list(parallel_map(carried(attempt), items, _AT_ONCE))):
         raise error

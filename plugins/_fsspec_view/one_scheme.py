@@ -15,8 +15,9 @@ from tfvfs.plugins._fsspec_view.s3 import LikeS3fs
 from tfvfs.plugins._fsspec_view.storage_options import scheme_options, take_attributes
 from tfvfs.status import InvalidArgumentError, NotFoundError
 
+_S3 = ("s3", "s3a")
 # The filesystems that we displace for these give names from ls, unless they are asked for more.
-_LIST_NAMES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oci", "sftp", "ssh"}
+_LIST_NAMES = {*_S3, "gs", "gcs", "abfs", "abfss", "az", "oci", "sftp", "ssh"}
 
 
 class SchemeFileSystem(EnvFileSystem):
@@ -56,6 +57,8 @@ class SchemeFileSystem(EnvFileSystem):
             return [cls._strip_protocol(one) for one in path]
         name = super()._strip_protocol(path)
         scheme, rest = paths.split_uri(name)
+        if issubclass(cls, LikeS3fs):
+            return (rest if scheme in _S3 else name).lstrip("/")
         return rest if scheme == cls.protocol else name
 
     def _uri(self, path: Any) -> str:
@@ -88,7 +91,7 @@ def _configured(env: Env, scheme: str, settings: _Settings) -> Env:
 
 def _view(scheme: str, **attributes: object) -> Any:
     # No module has this name, so fsspec's from_json finds the class by its protocol.
-    bases = (SchemeFileSystem, LikeS3fs) if scheme in ("s3", "s3a") else (SchemeFileSystem,)
+    bases = (SchemeFileSystem, LikeS3fs) if scheme in _S3 else (SchemeFileSystem,)
     return type(f"FileSystem[{scheme}]", bases, {"protocol": scheme, **attributes})
 
 

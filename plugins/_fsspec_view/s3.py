@@ -11,7 +11,7 @@ from typing import Any
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins._env import Env
 from tfvfs.plugins._fsspec_view import many
-from tfvfs.plugins._fsspec_view.browsing import Info
+from tfvfs.plugins._fsspec_view.browsing import Info, is_many
 from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
 from tfvfs.plugins._fsspec_view.storage_options import ATTRIBUTES, refuse_others
 from tfvfs.status import InvalidArgumentError, NotFoundError, UnimplementedError
@@ -122,7 +122,7 @@ class LikeS3fs(EnvFileSystem):
             except NotFoundError as error:
                 missing.append(error)
 
-        names = path if isinstance(path, list) else [path]
+        names = list(path) if is_many(path) else [path]
         if recursive:  # One may hold another.
             for name in names:
                 remove_one(name)

@@ -29,6 +29,14 @@ class EnvPath(UPath):
     def with_segments(self, *segments: Any) -> Any:
         return super().with_segments(*map(_prefixed, segments[:1]), *segments[1:])
 
+    def rename(self, target: Any, **options: Any) -> Any:
+        """As after ``install``: our ``mv`` would put a folder inside one that exists."""
+        goal = self.with_segments(target)
+        if options or goal == self or not (self.is_dir() and goal.is_dir()):
+            return super().rename(target, **options)
+        self.fs.mv(f"{self.path}/", goal.path, recursive=True)
+        return goal
+
 
 def _prefixed(segment: Any) -> Any:
     is_uri = isinstance(segment, str) and paths.split_uri(segment)[1] != segment

@@ -25,6 +25,10 @@ WAYS = {
     "get": lambda fs, a, b: fs.get(a, b, recursive=True),
     "copy": lambda fs, a, b: fs.copy(a, b, recursive=True),
     "mv": lambda fs, a, b: fs.mv(a, b, recursive=True, maxdepth=5),
+    "put, so deep": lambda fs, a, b: fs.put(a, b, recursive=True, maxdepth=5),
+    "get, so deep": lambda fs, a, b: fs.get(a, b, recursive=True, maxdepth=5),
+    "copy, so deep": lambda fs, a, b: fs.copy(a, b, recursive=True, maxdepth=5),
+    "pattern": lambda fs, a, b: fs.copy(f"{a}/*", b, recursive=True, maxdepth=5),
     "transaction": in_a_transaction,
     "local_path": by_local_path,
     "cp": lambda fs, a, b: subprocess.check_call(
@@ -42,3 +46,14 @@ def test_a_copy_of_a_tree_is_no_more_readable(tmp_path, way):
     WAYS[way](tfvfs.Env().as_fsspec(), str(tmp_path / "a"), str(tmp_path / "b"))
     modes = [(tmp_path / "b" / name).stat().st_mode & 0o777 for name in ("private", "key")]
     assert modes == [0o700, 0o600] and (tmp_path / "b/key").read_text() == "secret"
+
+
+def test_a_copy_of_a_private_mount_is_private(tmp_path):
+    (tmp_path / "a").mkdir(0o700)
+    (tmp_path / "a/sub").mkdir()
+    for name in ("f", "sub/g"):
+        (tmp_path / "a" / name).write_text("secret")
+    (env := tfvfs.Env()).mount("private", tmp_path / "a")
+    env.as_fsspec().get("private://", str(tmp_path / "b"), recursive=True)
+    assert (tmp_path / "b").stat().st_mode & 0o777 == 0o700
+    assert (tmp_path / "b/sub/g").read_text() == "secret"

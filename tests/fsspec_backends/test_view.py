@@ -239,3 +239,97 @@ def test_ls_gives_names_where_s3fs_does(new_store, monkeypatch):
     tfvfs.install("s3", env=store.env)
     assert made[0]().ls(store.root) == [f"{store.bucket}/root/f"]
     assert made[0]().listdir(store.root)[0]["size"] == 0
+
+
+def test_mv_of_a_pattern_keeps_the_paths_of_its_matches(fs, store):
+    fill(fs, store, ["runs/1/model.pt", "runs/2/model.pt", "runs/2/log", "runs/top"])
+    fs.mv(store.uri("runs/*/model.pt"), store.uri("best/"))
+    fs.mv(store.uri("runs/*"), store.uri("rest"))  # It passes over folders.
+    assert tree(fs, store.root) == {
+        "best/1/model.pt": b"runs/1/model.pt",
+        "best/2/model.pt": b"runs/2/model.pt",
+        "rest/top": b"runs/top",
+        "runs/2/log": b"runs/2/log",
+    }
+
+
+@pytest.mark.parametrize(
+    ("sources", "targets"),
+    [
+        ("a/f b/f", None),
+        ("a/f b/f", "x x"),
+        ("a/f b/f", "b/f x"),
+        ("a/f b/f", "x"),
+        ("a/f gone", None),
+    ],
+)
+def test_mv_of_a_list_refuses_before_it_loses_a_file(fs, store, sources, targets):
+    fill(fs, store, ["a/f", "b/f"])
+    goal = list(map(store.uri, targets.split())) if targets else store.uri("out")
+    with pytest.raises((tfvfs.InvalidArgumentError, tfvfs.NotFoundError)):
+        fs.mv(list(map(store.uri, sources.split())), goal)
+    assert tree(fs, store.root) == {"a/f": b"a/f", "b/f": b"b/f"}
+
+
+def test_rm_takes_what_a_pattern_or_any_collection_names(fs, store):
+    fill(fs, store, ["d/a", "d/sub/b", "e/a", "e/sub/b", "f", "g", "h"])
+    fs.rm(store.uri("d/*"))
+    fs.rm(store.uri("e/*/"), recursive=True)
+    fs.rm({store.uri("f")})
+    fs.rm(store.uri(name) for name in "gh")
+    assert [*tree(fs, store.root)] == ["d/sub/b", "e/a"]
+
+
+IN_A_TRANSACTION = {
+    "copy, rm": lambda fs, at: (fs.copy(at("d/f"), at("g")), fs.rm(at("d/f"))),
+    "copy, rm_file": lambda fs, at: (fs.copy(at("d/f"), at("g")), fs.rm_file(at("d/f"))),
+    "copy, rm -r": lambda fs, at: (fs.copy(at("d/f"), at("g")), fs.rm(at("d"), recursive=True)),
+    "write, mv": lambda fs, at: (fs.pipe(at("d/f"), b"new"), fs.mv(at("d/f"), at("g"))),
+    "write, mv onto": lambda fs, at: (fs.pipe(at("g"), b"new"), fs.mv(at("d/f"), at("g"))),
+    "write, copy": lambda fs, at: (fs.pipe(at("d/f"), b"new"), fs.copy(at("d/f"), at("g"))),
+}
+
+
+@pytest.mark.parametrize("work", IN_A_TRANSACTION)
+def test_nothing_overtakes_the_files_of_a_transaction(fs, store, work):
+    fill(fs, store, ["d/f", "d/f2"])
+    with pytest.raises(tfvfs.FailedPreconditionError, match="after the block"), fs.transaction:
+        IN_A_TRANSACTION[work](fs, store.uri)
+    assert tree(fs, store.root) == {"d/f": b"d/f", "d/f2": b"d/f2"}
+
+
+def test_a_transaction_defers_only_its_own_whole_files(fs, store, tmp_path_factory):
+    fill(fs, store, ["a", "a2"])
+    (local := tmp_path_factory.mktemp("got") / "a").write_bytes(b"old")
+    with fs.transaction:
+        fs.get(store.uri("a"), str(local))
+        assert local.read_bytes() == b"a"
+        fs.pipe(store.uri("a"), b"new")
+        fs.rm(store.uri("a2"))
+        with pytest.raises(KeyError), fs.open(store.uri("b"), "w") as file:
+            file.write("half")
+            raise KeyError
+        fs.pipe(store.uri("c"), b"c")
+    assert tree(fs, store.root) == {"a": b"new", "c": b"c"}
+
+
+def test_filesystems_that_libraries_make_take_part_in_a_transaction(store):
+    fs = fsspec.filesystem("tfvfs", env=store.env)
+
+    def write():
+        with fsspec.open(f"tfvfs://{store.uri('a')}", "w", env=store.env) as file:
+            file.write("a")
+        fsspec.filesystem("tfvfs", env=store.env).pipe({store.uri(n): b"" for n in "bcd"})
+
+    with pytest.raises(KeyError), fs.transaction:
+        write()
+        raise KeyError
+    assert tree(fs, store.root) == {}
+    fs.start_transaction()
+    write()
+    assert tree(fs, store.root) == {}
+    fs.end_transaction()
+    assert [*tree(fs, store.root)] == [*"abcd"]
+    fs.rm(store.uri("a"))
+    write()
+    assert fs.exists(store.uri("a"))

@@ -146,16 +146,19 @@ def test_duckdb_exports_a_whole_database(store):
     assert store.keys() == ["db/", "db/load.sql", "db/schema.sql", "db/t.csv"]
 
 
-def test_upath_renames_a_folder_onto_one_that_exists(store):
+@pytest.mark.parametrize(
+    "start",
+    ['tfvfs.install("s3", env=env); top = UPath(root)', 'top = UPath(f"tfvfs://{root}", env=env)'],
+)
+def test_upath_renames_a_folder_onto_one_that_exists(store, start):
     for key in ("first/a", "first/sub/b", "second/c", "third/d"):
         store.put(key, b"content")
-    result = store.run("""
-        tfvfs.install("s3", env=env)
+    result = store.run(f"""
         from upath import UPath
-        top = UPath(root)
+        {start}
         (top / "out").mkdir()
         assert (top / "first").rename(top / "out") == top / "out"
-        assert (top / "second").rename(root + "/out").rename(root + "/out") == top / "out"
+        assert (top / "second").rename(f"{{top}}/out").rename(f"{{top}}/out") == top / "out"
         (top / "third").rename(top / "new")
         (top / "new/d").rename(top / "new/e")
     """)
@@ -205,3 +208,11 @@ def test_fsspecs_block_cache_can_stand_in_front(store, tmp_path):
         with cached.open(f"{store.top}/a", block_size=1000) as file:
             file.seek(5000)
             assert file.read(3000) == data[5000:8000]
+
+
+def test_a_name_may_be_spelt_as_s3fs_allows(store):
+    store.fs.pipe(f"/{store.top}/a", b"a")
+    store.fs.pipe(f"s3a://{store.top}/b", b"b")
+    assert store.fs.ls(f"/{store.top}") == [f"{store.top}/a", f"{store.top}/b"]
+    store.fs.rm((f"{store.top}/a", f"{store.top}/gone"))
+    assert store.keys() == ["b"]
