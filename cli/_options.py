@@ -106,12 +106,12 @@ def configured_env(context: click.Context, arguments: Mapping[str, object]) -> E
     env = default_env()
     for plugin in context.meta.get("tfvfs.plugin", ()):
         env.load_plugin(plugin)
-    schemes = list(dict.fromkeys(_schemes([v for k, v in arguments.items() if k != "scheduler"])))
+    uris = list(_uris([value for key, value in arguments.items() if key != "scheduler"]))
     for key in ("profile", "endpoint_url"):
         for value in context.meta.get(f"tfvfs.{key}", ())[-1:]:
-            env.set_configuration("s3", key, value)
+            _set(env, "s3", key, value, uris)
     for setting in context.meta.get("tfvfs.option", ()):
-        _apply(env, setting, schemes)
+        _apply(env, setting, uris)
     return env
 
 
@@ -119,28 +119,39 @@ def wants_stats(context: click.Context) -> bool:
     return any(context.meta.get("tfvfs.stats", ()))
 
 
-def _schemes(value: object) -> Iterator[str]:
+def _uris(value: object) -> Iterator[str]:
     if isinstance(value, str) and "://" in value:
-        yield split_uri(value)[0]
+        yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _schemes(item)
+            yield from _uris(item)
 
 
-def _apply(env: Env, setting: str, schemes: list[str]) -> None:
+def _apply(env: Env, setting: str, uris: list[str]) -> None:
     name, equals, value = setting.partition("=")
     if not equals or not name:
         raise click.UsageError("-o takes KEY=VALUE or SCHEME.KEY=VALUE.")
     scheme, _, key = name.rpartition(".")
     refusals = []
+    schemes = list(dict.fromkeys(map(paths.scheme_of, uris)))
     targets = [scheme] if scheme else schemes or ["file"]
     for target in targets:
         try:
-            env.set_configuration(target, key, value)
+            _set(env, target, key, value, uris)
         except NotFoundError as refusal:
             refusals.append(refusal.message)
     if len(refusals) == len(targets):
         raise InvalidArgumentError("; ".join(refusals))
+
+
+def _set(env: Env, scheme: str, key: str, value: str, uris: list[str]) -> None:
+    """What is typed also lies over the options that the command's buckets have of their own."""
+    env.set_configuration(scheme, key, value)
+    typed = env.get_configuration(scheme, key)
+    buckets = {path.partition("/")[0] for name, path in map(split_uri, uris) if name == scheme}
+    for place in (f"{scheme}://{bucket}" for bucket in buckets):
+        if key not in env.get_configuration(place) or env.get_configuration(place, key) != typed:
+            env.set_configuration(place, key, value)
 
 
 def reading_once(context: click.Context) -> Env:

@@ -97,6 +97,8 @@ class Scheme:
         self._load, self._around, self._settings, self._parent = load, around, settings, parent
         self._reads_variables = parent is None
         self._label = name
+        self._configured: set[str] = set()
+        """The options that were set after the Env was made."""
         self._part_of: Scheme | None = None
         """The mount of a whole scheme, if this stands for one of its buckets."""
         self._buckets: dict[str, Scheme] = {}
@@ -236,7 +238,11 @@ class Scheme:
             if key not in schema.options and not schema.takes_any:
                 raise NotFoundError(schema.unknown(key))
             before = self._settings.given, self._own, self._filesystem, self._bare
-            self._settings.given = {**self._settings.given, key: schema.checked(key, value)}
+            setting = {key: schema.checked(key, value)}
+            # A key's secret comes in another call, before or after this one.
+            kept = self._configured | ({"secret_access_key"} if key == "access_key_id" else set())
+            gone = displaced_by(setting) - kept
+            self._settings.given = {k: v for k, v in before[0].items() if k not in gone} | setting
             self._outdate(key)
             try:
                 if before[2] is not None:  # A driver that cannot start with it says so now.
@@ -244,6 +250,7 @@ class Scheme:
             except BaseException:
                 self._settings.given, self._own, self._filesystem, self._bare = before
                 raise
+            self._configured.add(key)
 
     def displaced_by(self, values: Mapping[str, object]) -> dict[str, object]:
         """The options to unset before these are set, with their defaults."""

@@ -27,7 +27,7 @@ def _byte_range(context: click.Context, parameter: click.Parameter, text: str | 
     if text is None:
         return slice(None)
     first, dash, last = text.partition("-")
-    if dash and (first + last).isascii() and (first + last).isdecimal():
+    if dash and len(text) < 50 and text.isascii() and (first + last).isdecimal():
         if not first:
             return slice(-int(last), None) if int(last) else slice(0)
         if not last or int(first) <= int(last):
@@ -52,12 +52,16 @@ def cat(context: click.Context, uris: tuple[str, ...], part: slice) -> None:
 
 
 def write_out(env: Env, uris: tuple[str, ...], part: slice = slice(None)) -> None:
+    if sys.stdout is None:
+        raise InvalidArgumentError("standard output is closed")
     output = sys.stdout.buffer
     with Failures() as failures:
         for uri in uris:
             with failures.passed_over(), env.open(uri, "rb") as file:
                 left = sys.maxsize
                 if part != slice(None):
+                    if not file.seekable():
+                        raise InvalidArgumentError(f"{uri} is a pipe or a device; it has no ranges")
                     span = range(file.seek(0, os.SEEK_END))[part]
                     file.seek(span.start)
                     left = len(span)
@@ -135,8 +139,9 @@ def _chosen(env: Env, uri: str, choice: patterns.Filter) -> tuple[list[str], lis
         return [], [uri] * choice.takes(last_name(uri))
     path = split_uri(env.canonical_uri(uri))[1]
     is_a_bucket = "/" not in path and env.capabilities(place_for_options(uri)).buckets
-    if not path.strip("/") or (is_a_bucket and not choice.is_choosy):
-        raise InvalidArgumentError(f"{uri} is a root or a bucket; name a directory in it")
+    is_a_top = is_a_bucket or last_name(uri) in ("", ".", "..")
+    if not path.strip("/") or (is_a_top and not choice.is_choosy):
+        raise InvalidArgumentError(f'{uri} is a root, a bucket, "." or ".."; name a directory')
     found: tuple[list[str], list[str]] = [], []
     for entry in env.scan(uri, True, stats=False):
         is_a_file = entry.is_link or not entry.is_directory

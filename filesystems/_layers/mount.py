@@ -67,11 +67,13 @@ class _MountFacts(Facts):
         if not self.folder:
             return self._inner.resolve(path)
         promises = self._inner.capabilities
+        spelt = path.lstrip("/")
         if not promises.object_store:
-            path = paths.clean(path.lstrip("/"))
-            path = "" if path == "." else path
+            path = "" if (path := paths.clean(spelt)) == "." else path
         if path.partition("/")[0] == ".." if promises.local else _CLIMBS.search(path):
             raise InvalidArgumentError('a name with ".." could lead out of the mount')
+        if promises.local and ".." in spelt.split("/"):  # It may follow a link.
+            path = spelt
         return self._inner.resolve(self.outer(path))[len(self.outer("x")) - 1 :]
 
     def is_root(self, path: str) -> bool:

@@ -99,3 +99,34 @@ def test_what_a_command_cannot_do_is_not_done_otherwise(tfvfs, s3):
     make("from", TREE)
     assert tfvfs("sync", "from", "-")[0] == 2 and not os.path.exists("-")
     assert tfvfs("ls", "-R", "s3://", on=s3)[0] == 2
+
+
+@pytest.mark.parametrize("top", [".", "from/sub/..", "data://", "data://sub/.."])
+def test_rm_with_exclude_refuses_what_plain_rm_refuses(tfvfs, top, monkeypatch, tmp_path):
+    make("from", TREE)
+    (tmp_path / "config.toml").write_text(f'[mounts.data]\nuri = "{os.path.abspath("from")}"\n')
+    monkeypatch.setenv("TFVFS_CONFIG", str(tmp_path / "config.toml"))
+    assert tfvfs("rm", "-r", top)[0] == tfvfs("rm", "-r", top, "--exclude", "x")[0] == 1
+    assert content("from") == TREE
+    assert tfvfs("rm", "-r", top, "--include", "*.tmp")[0] == 0
+    assert {*content("from")} == {*TREE} - {"b.tmp"}
+
+
+def test_cat_says_what_it_cannot_do(tfvfs, monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb"):
+        status, _, error = tfvfs("cat", "--range", "0-2", f"/dev/fd/{reading}")
+    assert status == 1 and "no ranges" in error
+    assert tfvfs("cat", "--range", "0-" + "9" * 5000, "f")[0] == 2
+    monkeypatch.setattr(sys, "stdout", None)
+    status, _, error = tfvfs("cat", __file__)
+    assert status == 1 and "standard output is closed" in error
+
+
+@pytest.mark.parametrize("flag", ["--endpoint-url=", "-oendpoint_url=", "-os3.endpoint_url="])
+def test_what_is_typed_lies_over_a_buckets_table(tfvfs, s3, flag, monkeypatch, tmp_path):
+    s3.put("f", b"typed")
+    table = f'[options."s3://{s3.bucket}"]\nendpoint_url = "http://127.0.0.1:9"\nretry_budget = 0\n'
+    (tmp_path / "config.toml").write_text(table)
+    monkeypatch.setenv("TFVFS_CONFIG", str(tmp_path / "config.toml"))
+    assert tfvfs("cat", s3.uri("f"), flag + s3.endpoint, on=s3)[:2] == (0, "typed")

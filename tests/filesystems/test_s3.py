@@ -164,3 +164,9 @@ def test_the_tests_sign_in_the_way_that_the_run_asked_for():
     import botocore.compat
 
     assert (os.environ["BOTO_DISABLE_CRT"] == "false") == botocore.compat.HAS_CRT
+
+
+def test_a_password_in_the_place_of_a_bucket_stays_out_of_the_error(s3):
+    with pytest.raises(tfvfs.InvalidArgumentError) as refusal:
+        s3.env.read_bytes("s3://ann:hunter2@bucket/key")
+    assert "hunter2" not in str(refusal.value)

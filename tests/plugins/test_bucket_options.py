@@ -59,3 +59,22 @@ def test_options_that_cannot_apply_are_refused(options, cause):
 def test_a_scheme_without_buckets_refuses_options_for_one():
     with pytest.raises(tfvfs.InvalidArgumentError, match="no buckets"):
         tfvfs.Env(options={"memory://a": {"strict": True}}).path_exists("memory://a/f")
+
+
+@pytest.mark.parametrize(
+    ("calls", "left"),
+    [
+        ({"profile": "p"}, {"profile": "p"}),
+        ({"access_key_id": "k"}, {"access_key_id": "k", "secret_access_key": "old"}),
+        ({"session_token": "t", "secret_access_key": "s", "access_key_id": "k"}, None),
+        ({"access_key_id": "k", "secret_access_key": "s", "session_token": "t"}, None),
+    ],
+)
+def test_a_login_that_is_set_replaces_the_one_that_the_env_was_made_with(calls, left):
+    keys = ("access_key_id", "secret_access_key", "session_token")
+    env = tfvfs.Env(options={"s3": dict.fromkeys(keys, "old")})
+    for key, value in calls.items():
+        env.set_configuration("s3", key, value)
+    for one in (env, env.with_options("s3", timeout=1)):
+        found = {key: one.get_configuration("s3", key) for key in (*keys, "profile")}
+        assert {key: value for key, value in found.items() if value} == (left or calls)
