@@ -112,7 +112,9 @@ class FileSet(Sequence[bytes]):
     def select(self, indices: Iterable[int]) -> Self:
         """The samples with these indices, in this order. ``files[[3, 1]]`` is the same."""
         chosen, count = array("q"), len(self)
-        for index in getattr(indices, "tolist", lambda: indices)():
+        if not isinstance(listed := getattr(indices, "tolist", lambda: indices)(), Iterable):
+            raise InvalidArgumentError(f"select takes a list of indices, not {indices!r}")
+        for index in listed:
             if isinstance(index, bool) or not hasattr(index, "__index__"):
                 raise InvalidArgumentError(f"a FileSet selects by whole numbers, not by {index!r}")
             if not -count <= (index := operator.index(index)) < count:

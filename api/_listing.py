@@ -19,10 +19,13 @@ class Choice:
         self._exclude = patterns.Rules(exclude or ())
         self.identity = sorted(self._include.texts), sorted(self._exclude.texts)
 
+    def takes(self, name: str) -> bool:
+        return self._include.take(name) and not self._exclude.take(name)
+
     def among(self, uri: str, entries: Iterable[Entry]) -> list[Entry]:
         entries = list(entries)
         names = (entry.name for entry in entries if not entry.is_directory)
-        files = {n for n in names if self._include.take(n) and not self._exclude.take(n)}
+        files = set(filter(self.takes, names))
         if not files:
             cause = f"no file under {redact(uri)} is left by include and exclude"
             raise NotFoundError(cause, filename=redact(uri))

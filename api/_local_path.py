@@ -9,6 +9,7 @@ from tfvfs._local_watching import Watch
 from tfvfs._local_writing import Staging, writing
 from tfvfs._system import (
     Uri,
+    anchored,
     is_plain,
     layouts,
     liveness,
@@ -151,7 +152,7 @@ def _chosen_links(env: Env, uri: str, choice: Choice | None) -> Iterator[str]:
             if stat.is_directory:
                 os.mkdir(os.path.join(home, name))
             else:
-                os.symlink(os.path.abspath(split_uri(uris[name])[1]), os.path.join(home, name))
+                os.symlink(anchored(split_uri(uris[name])[1]), os.path.join(home, name))
         yield os.path.join(home, _name_of(uri))
 
 

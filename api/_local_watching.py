@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from tfvfs._system import layouts
+from tfvfs._system import anchored, layouts, without_final_slash
 from tfvfs.status import AbortedError
 
 _WATCHED_FILES = 10_000  # The nearest to the top. A model has far fewer.
@@ -21,7 +21,7 @@ _open_watches = ContextVar[tuple["Watch", ...]]("watches", default=())
 
 class Watch:
     def __init__(self, folder: str) -> None:
-        self._folder = os.path.abspath(folder)
+        self._folder = without_final_slash(anchored(folder))
         self.reset()
 
     def reset(self) -> None:
@@ -33,7 +33,7 @@ class Watch:
 
     def is_disturbed(self) -> bool:
         """Whether one file has been replaced, and another that may belong with it has been replaced
-        or deleted, or is about to be."""
+        or deleted, or is about to be. Or whether all have given way to files of other names."""
         is_in_a_commit = any(map(_has_spares, {*map(os.path.dirname, self._files)}))
         replaced, deleted = [], []
         for path, (inode, changed, size) in self._files.items():
@@ -46,6 +46,9 @@ class Watch:
             is_rewritten = now.st_mtime_ns != changed and now.st_size <= size
             if now.st_ino != inode or is_rewritten:
                 replaced.append(path)
+        if len(deleted) == len(self._files) > 1 and not any(map(layouts.bundle_prefix, deleted)):
+            folders = {*map(os.path.dirname, deleted)}
+            return not folders.isdisjoint(map(os.path.dirname, _identities(self._folder)[0]))
         if len(replaced) != 1:
             return bool(replaced)
         is_telling = layouts.is_of_a_model(replaced[0])

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from tfvfs._background import Background
 from tfvfs._file_set import FileSet, from_bytes, lazy_bytes
+from tfvfs._listing import Choice
 from tfvfs._local_path import local_path
-from tfvfs._system import Uri, anchored, given, layouts, redact, without_final_slash
+from tfvfs._system import Uri, anchored, given, layouts, patterns, redact, without_final_slash
 from tfvfs.plugins import Env, default_env
 from tfvfs.status import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
 
@@ -122,14 +123,20 @@ class Run:
         self, step: int, include: str | Iterable[str] | None, exclude: str | Iterable[str] | None
     ) -> Iterator[str]:
         steps, folder = self._steps, self._steps.folder(step)
-        steps.marker(step, None)
+        marker = steps.marker(step, None)
+        include, exclude = (one and patterns.Rules(one).texts for one in (include, exclude))
+        choice = Choice(include, exclude)
         with local_path(folder, include=include, exclude=exclude, env=steps.env) as path:
-            if include is exclude is None:
-                for name, length in steps.lengths_in(path).items():
-                    file = os.path.join(path, name)
-                    if not os.path.isfile(file) or os.path.getsize(file) != length:
-                        cause = f"{name} is missing or has another length; load another step"
-                        raise DataLossError(f"{redact(folder)} is damaged: {cause}")
+            has_marker = choice.takes(layouts.STEP_MARKER)
+            for name, length in (steps.lengths_in(path) if has_marker else marker.files).items():
+                file = os.path.join(path, name)
+                if choice.takes(name) and not (
+                    os.path.isfile(file) and os.path.getsize(file) == length
+                ):
+                    if not has_marker and steps.marker(step, None) != marker:
+                        raise AbortedError(f"{redact(folder)} was saved again; read it again")
+                    cause = f"{name} is missing or has another length; load another step"
+                    raise DataLossError(f"{redact(folder)} is damaged: {cause}")
             yield path
 
     @contextlib.contextmanager
@@ -145,6 +152,10 @@ class Run:
                 os.rename(path, moved := f"{path}.file")
                 os.mkdir(path)
                 os.rename(moved, os.path.join(path, os.path.basename(path)))
+            if os.getpid() == owner and os.path.islink(path):  # The marker must not go there.
+                source = os.path.realpath(path)
+                os.unlink(path)
+                _link_files(source, path)
             if os.getpid() == owner and (lengths := _lengths(path)):
                 with contextlib.suppress(FileNotFoundError):  # It may be a copy of another step.
                     os.unlink(os.path.join(path, layouts.STEP_MARKER))
@@ -196,6 +207,14 @@ def _whole_number(value: Any, what: str) -> int:
 
 def _content_of(value: object) -> Callable[[], bytes] | None:
     return lazy_bytes(value) if isinstance(value, FileSet) else None
+
+
+def _link_files(source: str, target: str) -> None:
+    os.mkdir(target, os.stat(source).st_mode | 0o700)
+    for name in os.listdir(source):
+        inner, link = os.path.join(source, name), os.path.join(target, name)
+        is_folder = os.path.isdir(inner) and not os.path.islink(inner)
+        (_link_files if is_folder else os.symlink)(inner, link)
 
 
 def _lengths(top: str) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """What a caller saves, as NumPy arrays. Whoever has a tensor of PyTorch has imported it."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +40,8 @@ def type_and_shape(name: str, value: Any) -> tuple[str, tuple[int, ...]]:
     """Those of ``as_array``, without fetching a tensor from an accelerator."""
     dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
     if dtype.isidentifier() and hasattr(value, "shape") and numpy_dtype(dtype) is not None:
-        return dtype, tuple(value.shape)
+        with contextlib.suppress(RuntimeError):  # A lazy or nested tensor has no shape.
+            return dtype, tuple(value.shape)
     array = as_array(name, value)
     return array.dtype.name, array.shape
 

@@ -3,6 +3,7 @@
 A name is a path with slashes. Nothing here touches a store.
 """
 
+import contextlib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -148,6 +149,20 @@ def may_be_a_sample(name: str) -> bool:
     if (found := weights(name)) is None:
         return name.endswith(".meta")
     return not (found.shards or found.is_index or split(found.stem)[1] in _SAVED_IN_BOTH_FORMATS)
+
+
+def is_found_by_an_index(name: str) -> bool:
+    """Whether it is a shard, which is never loaded unless an index lists it."""
+    return name.endswith(".distcp") or bool(getattr(weights(name), "shards", None))
+
+
+def files_of_a_step(marker: bytes) -> list[str]:
+    """The names that a step's marker lists. A damaged one has none."""
+    import json
+
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return list(json.loads(marker)["step"]["files"].keys())
+    return []
 
 
 def is_incidental(name: str) -> bool:

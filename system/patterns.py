@@ -1,5 +1,6 @@
 """Glob patterns, parsed into what they say about each name of a path."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -90,12 +91,19 @@ def matches(parts: Sequence[Part], names: Sequence[str]) -> bool:
     return bool(fits) and matches(rest, names[1:])
 
 
+def _pattern_text(pattern: object) -> str:
+    if not isinstance(pattern, str | os.PathLike):
+        raise InvalidArgumentError(f"a pattern must be text, not {pattern!r}")
+    return os.fsdecode(pattern)
+
+
 class Rules:
     """Patterns for the files of a tree. One with a slash inside starts at the top of the tree, and
     one with a slash at its end takes only folders. A folder takes its content with it."""
 
     def __init__(self, texts: str | Iterable[str]) -> None:
-        self.texts = [texts] if isinstance(texts, str) else list(texts)
+        is_many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
+        self.texts = list(map(_pattern_text, texts if is_many else [texts]))
         self._rules = []
         for text in self.texts:
             if text.startswith("!"):

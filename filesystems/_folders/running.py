@@ -7,9 +7,9 @@ files of one model are replaced by one commit. If the source has moved on, it pl
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from tfvfs._system import layouts, work_through
+from tfvfs._system import is_plain, layouts, work_through
 from tfvfs.filesystems._contract.transfer import FileCopy, Route, Transfer
 from tfvfs.filesystems._driver import Access
 from tfvfs.filesystems._folders.committing import Outcome
@@ -20,7 +20,7 @@ from tfvfs.filesystems._folders.publication import Publication, Situation
 from tfvfs.filesystems._folders.publishing import publish
 from tfvfs.filesystems._toolkit import same_version
 from tfvfs.status import AbortedError, FailedPreconditionError, StatusError
-from tfvfs.status._internal import reworded
+from tfvfs.status._internal import ABSENT, reworded
 
 Step = tuple[FileCopy, ...]
 """One file, or those of one model."""
@@ -176,6 +176,8 @@ class Runner:
         yield from ((file,) for file in singles.values() if file.target in self._wanted)
 
     def _needs_a_commit(self, changing: list[FileCopy], targets: list[str]) -> bool:
+        if any(map(_replaces_a_step, changing)):
+            return True
         if len(changing) < 2:  # Weights under a new name may have rivals there.
             adds_weights = (f.found == "nothing" and layouts.weights(f.target) for f in changing)
             return len(targets) > 1 and any(adds_weights)
@@ -240,7 +242,7 @@ class Runner:
 
     def _copy(self, files: Step) -> None:
         destination = self._route(files[0].target)
-        if len(files) == 1:
+        if len(files) == 1 and not _replaces_a_step(files[0]):
             transfer = Transfer(self._route(files[0].source), destination, files[0], self.hashing)
             transfer.content = self._fetched.take(files[0])
             if transfer.copy() is not None:
@@ -250,18 +252,40 @@ class Runner:
         while not all(file.target.startswith(start) for file in files):
             start = layouts.split(start[:-1])[0]
         named = {file.target[len(start) :]: file for file in files}
-        publication = Publication(files=named, check=functools.partial(self._check, start, named))
         folder = Folder(destination, start or ".")
+        earlier = self._left_by_an_earlier_save(named)
+        check = functools.partial(self._check, start, named, earlier)
+        publication = Publication(files=named, claims=sorted(earlier), check=check)
         self.committed(folder, publish(folder, publication, self._route, self.hashing))
 
-    def _check(self, start: str, names: Collection[str], situation: Situation) -> list[str]:
-        others = [n for n, e in situation.existing.items() if not (n in names or e.is_directory)]
-        doomed = [name for name in others if self.is_superfluous(start + name)]
-        for name in layouts.rival_weights(names, {*others} - {*doomed}):
-            # Shards that no index lists are never loaded.
-            if not getattr(layouts.weights(name), "shards", None):
+    def _left_by_an_earlier_save(self, named: Mapping[str, FileCopy]) -> set[str]:
+        """The files that the target's marker lists, and the source's no longer does."""
+        marker = named.get(layouts.STEP_MARKER)
+        if marker is None or not _replaces_a_step(marker):
+            return set()
+        with contextlib.suppress(*ABSENT):
+            old, new = (
+                {*layouts.files_of_a_step(self._route(uri).read_bytes(uri))}
+                for uri in (marker.target, marker.source)
+            )
+            return {name for name in old - new - named.keys() if is_plain(name, empty_parts=False)}
+        return set()
+
+    def _check(
+        self, start: str, names: Collection[str], earlier: set[str], situation: Situation
+    ) -> list[str]:
+        others = {n for n, e in situation.existing.items() if not (n in names or e.is_directory)}
+        belonging = (name for name in others if name in earlier or layouts.is_of_a_model(name))
+        doomed = {name for name in belonging if self.is_superfluous(start + name)}
+        staying = others - doomed
+        for name in (*layouts.rival_weights(names, staying), *sorted(earlier & staying)):
+            if not layouts.is_found_by_an_index(name):
                 raise FailedPreconditionError(
-                    f"left out the model for {start}: {name} there holds other weights, which "
-                    "could be loaded in place of the new ones; remove it, or sync with delete"
+                    f"left out the model for {start}: {name} there is from another save, and could "
+                    "be loaded with the new files or in their place; remove it, or sync with delete"
                 )
-        return doomed
+        return sorted(doomed)
+
+
+def _replaces_a_step(file: FileCopy) -> bool:
+    return layouts.split(file.target)[1] == layouts.STEP_MARKER and file.found != "nothing"

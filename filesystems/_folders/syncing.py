@@ -214,7 +214,7 @@ class Sync(Runner):
         return dataclasses.replace(file, source=file.target, stat=there.stat)
 
     def is_superfluous(self, uri: str) -> bool:
-        return uri[self._start :] in self._extra and layouts.is_of_a_model(uri)
+        return uri[self._start :] in self._extra
 
     def run_step(self, step: Step) -> None:
         changing = [file for file in step if file.target in self._wanted]

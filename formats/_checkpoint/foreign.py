@@ -7,7 +7,7 @@ import re
 
 from tfvfs._system import layouts
 from tfvfs.formats._paths import join, listed, numeric_order
-from tfvfs.formats._steps.marker import DCP_DATA, STEP_NAME
+from tfvfs.formats._steps.marker import DCP_DATA, STEP_NAME, is_a_leftover
 from tfvfs.plugins import Env
 from tfvfs.status import AbortedError, FailedPreconditionError, NotFoundError, StatusError
 
@@ -53,7 +53,7 @@ def others_finished(run: str, env: Env) -> list[str]:
     with contextlib.suppress(NotFoundError):
         tops |= {*filter(layouts.is_bundle_shard, env.get_children(run))}
     for top, _, rest in (name.partition("/") for name in parts_in(run, env)):
-        if not STEP_NAME.fullmatch(top) or rest in _FINISHED:
+        if not (STEP_NAME.fullmatch(top) and is_a_leftover(rest)):
             tops.add(top)
     return sorted(tops, key=numeric_order)
 

@@ -119,7 +119,7 @@ def _torch(torch: Any, value: Any, place: Place, snapshot: Snapshot, inner: Enco
     if tensor.is_quantized:
         return {"type": "torch quantized", **node, **_quantized(torch, tensor, place, inner)}
     if (layout := _short(tensor.layout)) in _SPARSE_PARTS:
-        parts = inner([getattr(tensor, name)() for name in _SPARSE_PARTS[layout]], place)
+        parts = inner(_loadable_parts(torch, tensor, place), place)
         facts = {"layout": layout, "shape": list(tensor.shape), "parts": parts}
         is_coalesced = layout == "sparse_coo" and tensor.is_coalesced()
         return {"type": "torch sparse", **node, **facts, "coalesced": is_coalesced}
@@ -176,16 +176,33 @@ def _as_it_was(torch: Any, tensor: Any, node: Node) -> Any:
     return tensor.detach().requires_grad_() if node.get("requires_grad") else tensor
 
 
+def _checked_sparse(torch: Any, layout: str, parts: list[Any], is_coalesced: bool) -> Any:
+    if layout == "sparse_coo":
+        return torch.sparse_coo_tensor(*parts, is_coalesced=is_coalesced, check_invariants=True)
+    kind = {name: getattr(torch, name) for name in _SPARSE_PARTS}[layout]
+    return torch.sparse_compressed_tensor(*parts, layout=kind, check_invariants=True)
+
+
+def _loadable_parts(torch: Any, tensor: Any, place: Place) -> list[Any]:
+    """A load checks the indices, and PyTorch's own product of two matrices leaves them unsorted."""
+    layout = _short(tensor.layout)
+    parts = [getattr(tensor, name)() for name in _SPARSE_PARTS[layout]]
+    try:
+        if layout != "sparse_coo" and parts[0].ndim == 1:
+            starts, others, values = parts
+            order = others.argsort(stable=True)
+            order = order[torch.repeat_interleave(starts.diff())[order].argsort(stable=True)]
+            parts = [starts, others[order], values[order]]
+        is_coalesced = layout == "sparse_coo" and tensor.is_coalesced()
+        _checked_sparse(torch, layout, [*parts, tensor.shape], is_coalesced)
+    except (RuntimeError, IndexError) as error:
+        raise refusal(place, f"its indices are not valid: {error}") from error
+    return parts
+
+
 def _make_sparse(node: Node, stored: None, inner: Decode) -> Any:
     torch, parts = framework("torch"), [*inner(node["parts"]), node["shape"]]
-    if node["layout"] == "sparse_coo":
-        made = torch.sparse_coo_tensor(
-            *parts, is_coalesced=node["coalesced"], check_invariants=True
-        )
-    else:
-        layout = {name: getattr(torch, name) for name in _SPARSE_PARTS}[node["layout"]]
-        made = torch.sparse_compressed_tensor(*parts, layout=layout, check_invariants=True)
-    return _as_it_was(torch, made, node)
+    return _as_it_was(torch, _checked_sparse(torch, node["layout"], parts, node["coalesced"]), node)
 
 
 def _quantized(torch: Any, tensor: Any, place: Place, inner: Encode) -> Node:

@@ -26,7 +26,14 @@ STEP_NAME = re.compile(r"step-(0|[1-9][0-9]*)")
 DCP_DATA = re.compile(r"__\d+_\d+\.(?P<writer>[0-9a-f-]+)\.distcp")
 """Each save through DCP has names of its own, so it never writes over another."""
 
+_SHARD = re.compile(r"state-\d{5,}-of-\d{5,}\.safetensors")
 _LARGEST = 256 << 20
+
+
+def is_a_leftover(name: str) -> bool:
+    """Whether a save or a copy that was cut short may have left this file in a step's folder."""
+    is_data = _SHARD.fullmatch(name) or DCP_DATA.fullmatch(name)
+    return bool(is_data) or name == INDEX or layouts.is_ours(name)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import IO, Any
 
-from tfvfs._system import layouts, liveness, logger, place_for_options, redact
+from tfvfs._system import liveness, logger, place_for_options, redact
 from tfvfs.filesystems import FileCopy, Publication, Situation
 from tfvfs.formats._checkpoint.foreign import others_finished
 from tfvfs.formats._paths import join, listed
 from tfvfs.formats._searching import FileSearch, settled
 from tfvfs.formats._steps import finding
-from tfvfs.formats._steps.marker import DCP_DATA, MARKER, Marker, read_marker
+from tfvfs.formats._steps.marker import DCP_DATA, MARKER, Marker, is_a_leftover, read_marker
 from tfvfs.formats._steps.structure import Decoder, Encoder
 from tfvfs.formats._steps.tensors import StepTensors, find_marker
 from tfvfs.plugins import Env
@@ -54,7 +54,8 @@ class Steps:
         if bucket := FileSearch(self.env).missing_bucket(self.uri):
             cause = f"there is no bucket {bucket}"
             raise NotFoundError(f"cannot tell whether {self.uri} has a step: {cause}")
-        if others := others_finished(self.uri, self.env):
+        # The files of a save that is being cleared away may show once.
+        if others_finished(self.uri, self.env) and (others := others_finished(self.uri, self.env)):
             if steps := finding.finished_steps(self.uri, self.env):  # One has just finished.
                 return steps
             raise FailedPreconditionError(
@@ -95,10 +96,10 @@ class Steps:
             return StepTensors(self.folder(step), self._marker(step, "state", files), files)
 
         tensors = settled(self.env.new_client(config, stats=True), search)
-        decoder = Decoder(tensors.read(tensors.keys), other)
+        decoder = Decoder(tensors.read(tensors.marker.checksums), other)
         try:
             return decoder.decode(tensors.marker.state)
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             if isinstance(error, StatusError):
                 raise
             raise FailedPreconditionError(
@@ -162,7 +163,7 @@ class Steps:
                         "replace it; put all of a step in one save, or use a second Run",
                         filename=folder,
                     )
-        elif others := sorted(name for name in names if not _is_a_leftover(name)):
+        elif others := sorted(name for name in names if not is_a_leftover(name)):
             raise AlreadyExistsError(
                 f"{redact(folder)} is no step of a Run, and has {listed(others)}; move that away",
                 filename=folder,
@@ -225,8 +226,3 @@ class Steps:
     def _remove_if_empty(self, step: int) -> None:
         with contextlib.suppress(NotFoundError, FailedPreconditionError):
             self.env.delete_dir(self.folder(step))
-
-
-def _is_a_leftover(name: str) -> bool:
-    is_a_state = (found := layouts.weights(name)) is not None and found.stem == "state"
-    return is_a_state or layouts.is_ours(name) or DCP_DATA.fullmatch(name) is not None

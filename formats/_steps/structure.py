@@ -6,6 +6,7 @@ value is an object whose ``type`` is a key of ``_MAKERS`` or of ``leaves.MAKERS`
 
 import collections
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from tfvfs.formats._steps.snapshot import Place, Snapshot, refusal
 
 _DEEPEST = 64
 _LONGEST_INLINE = 256
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON reads it as one character.
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _DICTS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter)}
 _FACTORIES = {kind.__name__: kind for kind in (dict, list, set, int, float, str, bool)}
@@ -33,6 +35,8 @@ class Encoder:
 
     def encode(self, value: Any, place: Place = ()) -> Node:
         kind = type(value)
+        if kind is str and not value.isascii() and _SURROGATE_PAIR.search(value):
+            return {"type": "str", "hex": value.encode(errors="surrogatepass").hex()}
         if value is None or kind in (bool, str):
             return value
         if kind is int:
@@ -157,6 +161,7 @@ _MAKERS: dict[str, Callable[[Decoder, Node], Any]] = {
     "deque": lambda d, node: collections.deque(d.decode(node["items"]), node["maxlen"]),
     "namedtuple": _namedtuple,
     "int": lambda d, node: int(node["hex"], 16),
+    "str": lambda d, node: bytes.fromhex(node["hex"]).decode(errors="surrogatepass"),
     "float": lambda d, node: float(node["text"]),
     "complex": lambda d, node: complex(*d.decode(node["items"])),
     "range": lambda d, node: range(*d.decode(node["items"])),

@@ -1,12 +1,13 @@
 """The tensors of a saved state: safetensors, with the marker's checksums."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfvfs._system import parallel_map
+from tfvfs.formats._checkpoint.index import Entry
 from tfvfs.formats._coding import extend_crc
 from tfvfs.formats._paths import join
 from tfvfs.formats._safetensors.reading import Safetensors
@@ -38,7 +39,22 @@ def find_marker(folder: str, files: FileSearch) -> Marker | None:
         return read_marker(uri, file)
 
 
+def _places(node: Any, place: tuple[object, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Each tensor's place in a stored structure, and the name that it is stored under."""
+    if isinstance(node, list):
+        node = {"items": node}
+    if not isinstance(node, dict):
+        return
+    if "tensor" in node:
+        yield "/".join(map(str, place)), node["tensor"]
+    for key, inner in node.get("pairs") or enumerate(node.get("items", ())):
+        if not isinstance(key, dict):
+            yield from _places(inner, (*place, key))
+
+
 class StepTensors(Safetensors):
+    """Tied weights are stored once, and have a name for each of their places."""
+
     format = "run"
 
     def __init__(self, folder: str, marker: Marker, files: FileSearch) -> None:
@@ -50,9 +66,17 @@ class StepTensors(Safetensors):
         self.prefix, self.marker = folder, marker
         if self.keys.keys() != marker.checksums.keys():
             raise DataLossError(f"{uri} is damaged: it lists other tensors", filename=uri)
+        places = _places(marker.state)
+        self._ties = {n: one for n, one in places if n and n not in self.keys and one in self.keys}
+        tied = {name: self.keys[stored] for name, stored in self._ties.items()}
+        self.keys = dict(sorted((self.keys | tied).items()))
+
+    def entry(self, name: str) -> Entry:
+        return super().entry(self._ties.get(name, name))
 
     def read(self, names: Iterable[str]) -> dict[str, NDArray[Any]]:
-        arrays = super().read(names)
+        stored = {name: self._ties.get(name, name) for name in names}
+        arrays = super().read(dict.fromkeys(stored.values()))
         for name, found in checksums(arrays).items():
             if found != self.marker.checksums[name]:
                 uri = self.uris[self.keys[name]]
@@ -60,4 +84,4 @@ class StepTensors(Safetensors):
                     f"tensor {name!r} in {uri} does not match its checksum; load another step",
                     filename=uri,
                 )
-        return arrays
+        return {name: arrays[one] for name, one in stored.items()}

@@ -178,3 +178,14 @@ def test_a_block_may_change_the_working_directory(tmp_path, monkeypatch):
         os.chdir(path)
         Path("f").write_bytes(b"x")
     assert content(tmp_path) == {"out/model/f": b"x"}
+
+
+def test_a_local_folder_whose_files_all_get_new_names_is_aborted(tmp_path):
+    def save(version):
+        for name in ("encoder", "decoder"):
+            (tmp_path / f"{name}-{version}.pt").write_text(name)
+            (tmp_path / f"{name}-{version - 1}.pt").unlink(missing_ok=True)
+
+    save(1)
+    with pytest.raises(tfvfs.AbortedError), tfvfs.local_path(tmp_path):
+        save(2)

@@ -29,7 +29,7 @@ def test_sync_refuses_rival_weights_when_only_they_are_new(tmp_path):
     env, old = tfvfs.Env(), {"config.json": b"1", "model.safetensors": b"1"}
     publish(env, tmp_path / "old", old)
     publish(env, tmp_path / "new", {"config.json": b"1", "pytorch_model.bin": b"2"})
-    with pytest.raises(tfvfs.FailedPreconditionError, match="other weights"):
+    with pytest.raises(tfvfs.FailedPreconditionError, match="from another save"):
         tfvfs.Env().sync(tmp_path / "new", tmp_path / "old")
     assert stored(env, str(tmp_path / "old")) == old
 

@@ -148,3 +148,15 @@ def test_a_bad_file_is_an_error_with_its_line_or_key(tmp_path, monkeypatch, text
     with pytest.raises(tfvfs.InvalidArgumentError, match=told) as raised:
         tfvfs.Env()
     assert "c.toml" in str(raised.value)
+
+
+def test_the_system_resolves_two_dots_after_a_link(tmp_path):
+    (tmp_path / "x/y").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("x/y")
+    for folder, text in (("m", "wrong"), ("x/m", "right")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "f").write_text(text)
+    (env := tfvfs.Env()).mount("data", tmp_path)
+    assert env.read_bytes("data://link/../m/f") == b"right"
+    with tfvfs.local_path(f"{tmp_path}/link/../m", include="f") as path:
+        assert env.read_bytes(f"{path}/f") == b"right"

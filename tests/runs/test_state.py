@@ -137,3 +137,22 @@ def test_jax_gets_back_what_it_gave():
     for old, new in zip(state, through(state), strict=True):
         assert isinstance(new, jax.Array) and jax.typeof(new) == jax.typeof(old)
         assert (new == old).all()
+
+
+def test_text_with_two_surrogates_stays_two():
+    text = chr(0xD83D) + chr(0xDE00)
+    assert through({text: text}) == {text: text}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
+def test_a_sparse_tensor_that_is_saved_loads():
+    need("torch")
+    import torch
+
+    unsorted = torch.sparse_csr_tensor(
+        [0, 2, 2, 4], [2, 0, 1, 0], [1.0, 2.0, 3.0, 4.0], (3, 3), check_invariants=False
+    )
+    assert through(unsorted).to_dense().tolist() == [[2, 0, 1], [0, 0, 0], [4, 3, 0]]
+    outside = torch.sparse_coo_tensor([[7]], [1.0], (3,), check_invariants=False)
+    with pytest.raises(tfvfs.InvalidArgumentError, match=r"state\[0\]: its indices"):
+        through([outside])

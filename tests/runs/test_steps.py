@@ -274,3 +274,89 @@ def test_a_file_in_place_of_the_folder_is_still_a_step(tmp_path):
         os.rmdir(path)
         Path(path).write_text("weights")
     assert run.steps() == [1] and (tmp_path / "step-1/step-1").read_text() == "weights"
+
+
+def write_step(run, step, files):
+    with run.local_path(step, "w") as path:
+        for name, text in files.items():
+            Path(path, name).write_text(text)
+
+
+def read_step(run, **choice):
+    with run.local_path(**choice) as path:
+        return {file.name: file.read_text() for file in Path(path).glob("*.pt")}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "state.safetensors", "a.pt", "m/.metadata"])
+def test_others_checkpoints_in_folders_named_as_steps_are_not_none(any_store, name):
+    env, run = any_store.env, tfvfs.Run(any_store.uri("run"), env=any_store.env)
+    env.as_fsspec().pipe(uri := f"{run.uri}/step-5/{name}", b"theirs")
+    with pytest.raises(tfvfs.FailedPreconditionError, match="look like checkpoints"):
+        run.latest()
+    with pytest.raises(tfvfs.AlreadyExistsError), run:
+        run.save(5, state(5))
+    assert env.read_bytes(uri) == b"theirs"
+
+
+def test_the_chosen_files_of_a_step_are_checked(any_store):
+    run = tfvfs.Run(any_store.uri("run"), env=any_store.env)
+    write_step(run, 1, {"a.pt": "long", "b.pt": "b", "c.pt": "c"})
+    any_store.env.write_bytes(f"{run.uri}/step-1/a.pt", b"cut")
+    any_store.env.delete_file(f"{run.uri}/step-1/b.pt")
+    for choice in ({"exclude": "b.pt"}, {"exclude": "a.pt"}, {"include": "*.pt"}):
+        with pytest.raises(tfvfs.DataLossError, match="another length"):
+            read_step(run, **choice)
+    assert read_step(run, include=iter([Path("c.pt")])) == {"c.pt": "c"}
+    with pytest.raises(tfvfs.InvalidArgumentError, match="must be text"):
+        read_step(run, include=[None])
+
+
+def test_a_step_may_be_a_link_to_a_folder_which_stays_as_it_is(any_store, tmp_path_factory):
+    with tfvfs.Run(tmp_path_factory.mktemp("first")) as first:
+        first.save(1, state(1))
+    best = tfvfs.Run(any_store.uri("best"), env=any_store.env)
+    with first.local_path() as old, best.local_path(1, "w") as new:
+        Path(old, "sub").mkdir()
+        Path(old, "sub/notes").write_text("notes")
+        os.rmdir(new)
+        os.symlink(old, new)
+    assert first.load()["step"] == 1
+    with best.local_path() as path:
+        assert sorted(os.listdir(path)) == sorted(os.listdir(old))
+        assert Path(path, "sub/notes").read_text() == "notes"
+
+
+@pytest.mark.parametrize("text", ["new", "old"])
+def test_a_backup_never_mixes_two_saves_of_a_step(any_store, text):
+    env = any_store.env
+    run, backup = (tfvfs.Run(any_store.uri(name), env=env) for name in ("run", "backup"))
+    write_step(run, 1, old := {f"rank{rank}.pt": "old" for rank in range(4)})
+    env.sync(run.uri, backup.uri)
+    write_step(run, 1, new := {f"rank{rank}.pt": text for rank in range(2)})
+    for copy in (env.sync, lambda *ends: env.run_plan(lambda: env.plan_copy(*ends))):
+        with pytest.raises(tfvfs.FailedPreconditionError, match=r"rank2\.pt there is from another"):
+            copy(run.uri, backup.uri)
+        assert read_step(backup) == old
+    report = env.sync(run.uri, backup.uri, delete=True)
+    assert read_step(backup) == new and report.deleted == ["step-1/rank2.pt", "step-1/rank3.pt"]
+
+
+def test_a_backup_takes_a_state_that_has_fewer_shards_now(any_store, monkeypatch):
+    env = any_store.env
+    run, backup = (tfvfs.Run(any_store.uri(name), env=env) for name in ("run", "backup"))
+    for value, size in enumerate((10, 1 << 20)):
+        monkeypatch.setattr(snapshot, "SHARD_BYTES", size)
+        with run:
+            run.save(1, [np.full(9, value), np.ones(9)])
+        env.sync(run.uri, backup.uri)
+        assert backup.load()[0][0] == value
+
+
+def test_a_checkpoint_has_each_name_of_tied_weights(any_store):
+    weights = np.arange(6).reshape(3, 2)
+    with tfvfs.Run(any_store.uri("run"), env=any_store.env) as run:
+        run.save(1, {"emb": weights, "heads": [{"w": weights}, (weights,)]})
+    checkpoint = tfvfs.load_checkpoint(run.uri, env=any_store.env)
+    found = checkpoint.read_all()
+    assert list(checkpoint) == list(found) == ["emb", "heads/0/w", "heads/1/0"]
+    assert all((one == weights).all() for one in (*found.values(), checkpoint["heads/1/0"]))

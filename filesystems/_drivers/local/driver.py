@@ -126,4 +126,6 @@ class LocalDriver(Driver):
             return False
 
     def same_file(self, a: str, b: str) -> bool:
-        return os.path.exists(b) and os.path.samefile(a, b)
+        with contextlib.suppress(FileNotFoundError):  # Either may be deleted at any moment.
+            return os.path.exists(b) and os.path.samefile(a, b)
+        return False
