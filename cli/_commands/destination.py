@@ -5,7 +5,16 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from tfvfs._system import Task, is_plain, loosely, patterns, scheme_of, under, without_final_slash
+from tfvfs._system import (
+    Task,
+    is_plain,
+    layouts,
+    loosely,
+    patterns,
+    scheme_of,
+    under,
+    without_final_slash,
+)
 from tfvfs.cli._options import last_name
 from tfvfs.filesystems import CopyPlan, FileCopy
 from tfvfs.plugins import Env
@@ -100,6 +109,7 @@ def plan_cp(
     destination.forget_claims()
     read: set[str] = set()
     written: dict[str, FileCopy] = {}
+    folders: dict[str, FileCopy] = {}
 
     def add(source: str, tree: str | None) -> None:
         if tree is None and not patterns.Filter(include, exclude).takes(last_name(source)):
@@ -115,12 +125,28 @@ def plan_cp(
         plan.left_out += part.left_out
         plan.private |= part.private
         old, new = env.canonical_uri(top.source), env.canonical_uri(top.target)
+        ours = {}
         for file in part.files:
             rest = file.target[len(top.target) :]
             read.add(old + rest)
             with _failing_into(plan.refusals):
+                if written:
+                    refuse_another_kind(new + rest, file)
                 destination.claim(new + rest, file.source, file.target)
-                written[new + rest] = file
+                ours[new + rest] = file
+        written.update(ours)
+        for place, file in ours.items() if len(sources) > 1 else ():
+            folders.update(dict.fromkeys(layouts.folders_above(place), file))
+
+    def refuse_another_kind(place: str, file: FileCopy) -> None:
+        """Some object stores would take both, and hide one."""
+        for other in filter(
+            None, (folders.get(place), *map(written.get, layouts.folders_above(place)))
+        ):
+            raise InvalidArgumentError(
+                f"left out {file.source}: {other.source} goes to {other.target}, "
+                "and one name cannot be both a file and a directory"
+            )
 
     looks = [Task(functools.partial(_tree, env, source, recursive)).start() for source in sources]
     for source, look in zip(sources, looks, strict=True):

@@ -6,7 +6,14 @@ from typing import Any
 
 from tfvfs._system import layouts, paths, redact
 from tfvfs.plugins._fsspec_view import many
-from tfvfs.plugins._fsspec_view.browsing import Browser, is_many, scheme_and_rest, text_of, texts_of
+from tfvfs.plugins._fsspec_view.browsing import (
+    WILDCARD,
+    Browser,
+    is_many,
+    scheme_and_rest,
+    text_of,
+    texts_of,
+)
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others
 from tfvfs.plugins._fsspec_view.transactions import joined_by
 from tfvfs.status import FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -48,14 +55,34 @@ class Arranger(Browser):
         if len(sources) != len(targets):
             raise InvalidArgumentError(f"mv has {len(sources)} sources and {len(targets)} targets")
         moves = {
-            self._planned_move(one, goal, recursive): None
+            self._planned_move(one, goal, recursive): source
             for source, target in zip(sources, targets, strict=True)
             for one, goal in self._matches_to_move(source, target, recursive, maxdepth)
         }
-        _refuse_to_collide([*moves])
-        for name, goal in moves:
+        if len(moves) > 1:
+            self._refuse_to_collide([*moves], maxdepth)
+        for (name, goal), source in moves.items():
             if name != goal:
+                if name != self._strip_protocol(source):
+                    self._make_folders(source, [(name, goal)])
                 self._move(name, goal, maxdepth)
+
+    def _refuse_to_collide(self, moves: list[many.Pair], maxdepth: int | None) -> None:
+        """No move may replace a file that an earlier one has brought, or take that along."""
+        files, folders = dict[str, str](), dict[str, str]()
+        for name, goal in moves:
+            old, new = (self.env.canonical_uri(self._uri(one)) for one in (name, goal))
+            if old != new and (other := files.get(old) or folders.get(old)):
+                raise InvalidArgumentError(redact(f"mv would put {other} at {name} too early"))
+            for file in self.find(name, maxdepth):
+                place = new + file[len(name) :]
+                above = [*layouts.folders_above(place)]
+                rivals = (folders.get(place), *map(files.get, (place, *above)))
+                if other := next((one for one in rivals if one and one != name), None):
+                    cause = f"mv would put both {other} and {name} at {goal + file[len(name) :]}"
+                    raise InvalidArgumentError(redact(cause))
+                files[place] = name
+                folders |= dict.fromkeys(above, name)
 
     def _matches_to_move(
         self, source: str, target: str, recursive: bool, maxdepth: int | None
@@ -134,6 +161,20 @@ class Arranger(Browser):
 
     # Directories.
 
+    def _make_folders(self, top: Any, pairs: list[many.Pair]) -> None:
+        """Makes the folders that fsspec's plan leaves out, each as private as its source."""
+        if is_many(top) or not (pairs and self.env.needs_directories(self._uri(pairs[0][1]))):
+            return
+        if WILDCARD.search(top) and not self.exists(top):
+            top = layouts.split(WILDCARD.split(top)[0])[0]
+        start, folders = paths.join(self._uri(top), ""), set[many.Pair]()
+        planned = {(self._uri(source), self._uri(target)) for source, target in pairs}
+        for pair in planned:
+            while pair[0] != start and pair[0].startswith(start) and _are_named_alike(*pair):
+                folders.add(pair := (self._above(pair[0]), self._above(pair[1])))
+        for source, target in sorted(folders - planned):
+            self.env.recursively_create_dir(target, like=source)
+
     def _is_in_a_bucket(self, uri: str) -> bool:
         return self.env.capabilities(paths.place_for_options(uri)).object_store
 
@@ -163,12 +204,5 @@ class Arranger(Browser):
         self.env.delete_dir(self._uri(path))
 
 
-def _refuse_to_collide(moves: list[many.Pair]) -> None:
-    """No move may replace what an earlier one has brought, or what a later one is to take."""
-    arrived: dict[str, str] = {}
-    for name, goal in moves:
-        if (other := arrived.get(goal)) is not None:
-            raise InvalidArgumentError(redact(f"mv would put both {other} and {name} at {goal}"))
-        if (other := arrived.get(name)) is not None:
-            raise InvalidArgumentError(redact(f"mv would replace {name} with {other} too early"))
-        arrived[goal] = name
+def _are_named_alike(source: str, target: str) -> bool:
+    return layouts.split(source)[1] == layouts.split(target)[1] != ""

@@ -14,7 +14,7 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike
 
-from tfvfs._system import layouts, paths, redact
+from tfvfs._system import redact
 from tfvfs.filesystems._internal import WriteStream, as_text
 from tfvfs.plugins._fsspec_view import many
 from tfvfs.plugins._fsspec_view.arranging import Arranger
@@ -22,7 +22,7 @@ from tfvfs.plugins._fsspec_view.browsing import WILDCARD, is_many, text_of, text
 from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter, writer_class
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes
-from tfvfs.plugins._fsspec_view.transactions import Transaction, joined_by
+from tfvfs.plugins._fsspec_view.transactions import Transaction, joined_by, refuse_to_nest
 from tfvfs.status import InvalidArgumentError, NotFoundError, UnimplementedError
 
 
@@ -36,6 +36,7 @@ class View(Arranger):
         return View, (self.env,)
 
     def start_transaction(self) -> Any:
+        refuse_to_nest(self)
         (transaction := super().start_transaction()).start()
         return transaction
 
@@ -249,28 +250,13 @@ class View(Arranger):
         if self._is_odd_name(path1):
             path1, path2 = self._pairs(path1, path2, recursive, maxdepth)
         pairs = many.planned(self, "copy", path1, path2, recursive=recursive, maxdepth=maxdepth)
-        if recursive:
-            self._make_folders(top, pairs)
+        self._make_folders(top, pairs)
 
         def copy_one(source: str, target: str, callback: Any) -> None:
             with contextlib.suppress(*[FileNotFoundError] if on_error == "ignore" else []):
                 self.cp_file(source, target, **kwargs)
 
         self._run(copy_one, pairs, DEFAULT_CALLBACK, is_file=self.isfile)
-
-    def _make_folders(self, top: Any, pairs: list[many.Pair]) -> None:
-        """Makes the folders that fsspec's plan leaves out, each as private as its source."""
-        if is_many(top) or not (pairs and self.env.needs_directories(self._uri(pairs[0][1]))):
-            return
-        if WILDCARD.search(top) and not self.exists(top):
-            top = layouts.split(WILDCARD.split(top)[0])[0]
-        start, folders = paths.join(self._uri(top), ""), set[many.Pair]()
-        planned = {(self._uri(source), self._uri(target)) for source, target in pairs}
-        for pair in planned:
-            while pair[0] != start and pair[0].startswith(start) and _are_named_alike(*pair):
-                folders.add(pair := (self._above(pair[0]), self._above(pair[1])))
-        for source, target in sorted(folders - planned):
-            self.env.recursively_create_dir(target, like=source)
 
     def _run(
         self,
@@ -307,8 +293,7 @@ class View(Arranger):
             rpath, targets = self._pairs(rpath, _local(lpath), recursive, maxdepth)
             lpath = [target.removeprefix("file://") for target in targets]
         pairs = many.planned(self, "get", rpath, lpath, recursive=recursive, maxdepth=maxdepth)
-        if recursive:
-            self._make_folders(top, [(source, _local(target)) for source, target in pairs])
+        self._make_folders(top, [(source, _local(target)) for source, target in pairs])
         self._run(functools.partial(self.get_file, **kwargs), pairs, callback, local=True)
 
     def put(
@@ -326,13 +311,8 @@ class View(Arranger):
             sources, rpath = self._pairs(_local(lpath), rpath, recursive, maxdepth)
             lpath = [source.removeprefix("file://") for source in sources]
         pairs = many.planned(self, "put", lpath, rpath, recursive=recursive, maxdepth=maxdepth)
-        if recursive:
-            self._make_folders(top, [(_local(source), target) for source, target in pairs])
+        self._make_folders(top, [(_local(source), target) for source, target in pairs])
         self._run(functools.partial(self.put_file, **kwargs), pairs, callback)
-
-
-def _are_named_alike(source: str, target: str) -> bool:
-    return layouts.split(source)[1] == layouts.split(target)[1] != ""
 
 
 def _writing_mode(mode: str) -> str:

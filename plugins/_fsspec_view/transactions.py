@@ -26,6 +26,10 @@ class Transaction(FsspecTransaction):  # type: ignore[misc]
         self._targets: set[str] = set()
         self._sources: set[str] = set()
 
+    def __enter__(self) -> Any:
+        refuse_to_nest(self.fs)
+        return super().__enter__()
+
     def start(self) -> None:
         super().start()
         _open.set((*(one for one in _open.get() if one.fs), self))
@@ -63,6 +67,12 @@ class Transaction(FsspecTransaction):  # type: ignore[misc]
 def _too_early(uri: str) -> FailedPreconditionError:
     cause = "is part of a transaction, whose files appear only at its end; do this after the block"
     return FailedPreconditionError(f"{redact(uri)} {cause}", filename=redact(uri))
+
+
+def refuse_to_nest(view: Any) -> None:
+    """fsspec would forget the files of the first."""
+    if view._intrans:
+        raise FailedPreconditionError("this filesystem is in a transaction already; end that first")
 
 
 def joined_by(view: Any) -> Transaction | None:

@@ -130,3 +130,11 @@ def test_what_is_typed_lies_over_a_buckets_table(tfvfs, s3, flag, monkeypatch, t
     (tmp_path / "config.toml").write_text(table)
     monkeypatch.setenv("TFVFS_CONFIG", str(tmp_path / "config.toml"))
     assert tfvfs("cat", s3.uri("f"), flag + s3.endpoint, on=s3)[:2] == (0, "typed")
+
+
+@pytest.mark.parametrize("order", [("p/.", "q/."), ("q/.", "p/.")])
+def test_two_sources_never_make_a_file_and_a_folder_of_one_name(tfvfs, s3, order):
+    make("p", {"x": b"file"})
+    make("q", {"x/y": b"inside"})
+    status, _, error = tfvfs("cp", "-r", *order, s3.uri("out/"), on=s3)
+    assert status == 1 and "both a file and a directory" in error

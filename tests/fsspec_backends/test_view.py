@@ -260,6 +260,10 @@ def test_mv_of_a_pattern_keeps_the_paths_of_its_matches(fs, store):
         ("a/f b/f", "x x"),
         ("a/f b/f", "b/f x"),
         ("a/f b/f", "x"),
+        ("a/ b/f", None),
+        ("a/ b/", None),
+        ("a b/f", "x x/f"),
+        ("a/f b", "b/g x"),
         ("a/f gone", None),
     ],
 )
@@ -267,8 +271,24 @@ def test_mv_of_a_list_refuses_before_it_loses_a_file(fs, store, sources, targets
     fill(fs, store, ["a/f", "b/f"])
     goal = list(map(store.uri, targets.split())) if targets else store.uri("out")
     with pytest.raises((tfvfs.InvalidArgumentError, tfvfs.NotFoundError)):
-        fs.mv(list(map(store.uri, sources.split())), goal)
+        fs.mv(list(map(store.uri, sources.split())), goal, recursive=True)
     assert tree(fs, store.root) == {"a/f": b"a/f", "b/f": b"b/f"}
+
+
+def test_mv_merges_folders_whose_files_differ(fs, store):
+    fill(fs, store, ["a/d/f", "b/d/g"])
+    fs.mv([store.uri("a/"), store.uri("b/")], store.uri("out"), recursive=True)
+    assert tree(fs, store.root) == {"out/d/f": b"a/d/f", "out/d/g": b"b/d/g"}
+
+
+def test_a_second_transaction_is_refused_and_costs_the_first_nothing(fs, store):
+    with fs.transaction:
+        fs.pipe(store.uri("a"), b"a")
+        with pytest.raises(tfvfs.FailedPreconditionError, match="already"), fs.transaction:
+            pass
+        with pytest.raises(tfvfs.FailedPreconditionError, match="already"):
+            fs.start_transaction()
+    assert tree(fs, store.root) == {"a": b"a"}
 
 
 def test_rm_takes_what_a_pattern_or_any_collection_names(fs, store):
