@@ -262,8 +262,18 @@ class Attempt:
         if not self._mark(survey, doomed):
             self.bid.go_on(state=State.STAGING)
         spares = {name: self.bid.own.working_name(at) for at, name in enumerate(self._names)}
-        self._uploader.write_all(lambda name: self._uploader.write(name, spares[name], False))
+        old = self._replaced(survey.entries, doomed)
+        self._uploader.write_all(
+            lambda name: self._uploader.write(name, spares[name], False, old.get(name, name))
+        )
         self._is_staged = True
+
+    def _replaced(self, entries: dict[str, Entry], doomed: Iterable[str]) -> dict[str, str]:
+        """For each new name, a file of the same weights that goes, as when the shards change."""
+        files = (name for name in doomed if name in entries and not entries[name].is_directory)
+        by_stem = {layouts.stem(n): n for n in sorted(files, key=layouts.stage, reverse=True)}
+        new = (name for name in self._names if name not in entries)
+        return {name: by_stem.get(layouts.stem(name), name) for name in new} if by_stem else {}
 
     def _stage_stand_ins(self, entries: dict[str, Entry], doomed: set[str]) -> None:
         """For each old pointer that would otherwise lead to a mix while the files change."""

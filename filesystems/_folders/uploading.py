@@ -63,13 +63,14 @@ class Uploader:
         for names in layouts.in_stages(self.names):
             list(parallel_map(write, names))
 
-    def write(self, name: str, place: str, is_new: bool) -> None:
-        """Writes a file under the name ``place``. If it ``is_new``, that must be free."""
+    def write(self, name: str, place: str, is_new: bool, replaces: str | None = None) -> None:
+        """Writes a file under the name ``place``. If it ``is_new``, that must be free. It takes
+        the rights of the file that it ``replaces``."""
         filesystem, content = self._folder.filesystem, self._files[name]
         uri, path = self._folder.uri(name), self._folder.path(place)
         condition = Condition(if_absent=is_new)
         with (operation := filesystem.operation("write", uri)):
-            like = None if place == name else filesystem.backend.access(self._folder.path(name))
+            like = filesystem.backend.access(self._folder.path(replaces)) if replaces else None
         if isinstance(content, FileCopy):
             file = dataclasses.replace(content, target=uri)
             transfer = Transfer(self._route(file.source), filesystem, file, self._hashing)

@@ -1,6 +1,7 @@
 """The layer of a mount: one folder of a backend as a whole store, perhaps read-only."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -70,11 +71,20 @@ class _MountFacts(Facts):
         spelt = path.lstrip("/")
         if not promises.object_store:
             path = "" if (path := paths.clean(spelt)) == "." else path
-        if path.partition("/")[0] == ".." if promises.local else _CLIMBS.search(path):
+        leaves = path.partition("/")[0] == ".." if promises.local else _CLIMBS.search(path)
+        if promises.local and not leaves and ".." in spelt.split("/"):  # It may follow a link.
+            path, leaves = spelt, self._climbs_out(spelt)
+        if leaves:
             raise InvalidArgumentError('a name with ".." could lead out of the mount')
-        if promises.local and ".." in spelt.split("/"):  # It may follow a link.
-            path = spelt
         return self._inner.resolve(self.outer(path))[len(self.outer("x")) - 1 :]
+
+    def _climbs_out(self, path: str) -> bool:
+        """Whether its last "..", as the system follows it, is outside the mount's folder."""
+        top, place = self.os_path(""), self.os_path(f"/{path}/".rpartition("/../")[0][1:] + "/..")
+        if top is None or place is None:
+            return True
+        top = os.path.realpath(top)
+        return os.path.commonpath([top, os.path.realpath(place)]) != top
 
     def is_root(self, path: str) -> bool:
         return not path if self.folder else self._inner.is_root(path)

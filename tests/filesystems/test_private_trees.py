@@ -57,3 +57,26 @@ def test_a_copy_of_a_private_mount_is_private(tmp_path):
     env.as_fsspec().get("private://", str(tmp_path / "b"), recursive=True)
     assert (tmp_path / "b").stat().st_mode & 0o777 == 0o700
     assert (tmp_path / "b/sub/g").read_text() == "secret"
+
+
+@pytest.mark.parametrize("method", ["copy", "get", "put", "mv"])
+def test_the_matches_of_a_pattern_stay_in_private_folders(tmp_path, method):
+    (tmp_path / "a/private").mkdir(0o700, parents=True)
+    (tmp_path / "a/public").mkdir()
+    for name in ("private", "public"):
+        (tmp_path / "a" / name / "f").write_text(name)
+    getattr(tfvfs.Env().as_fsspec(), method)(f"{tmp_path}/a/*/f", f"{tmp_path}/b/")
+    assert (tmp_path / "b/private").stat().st_mode & 0o777 == 0o700
+    assert (tmp_path / "b/private/f").read_text() == "private"
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 8), (8, None), (8, 16)])
+def test_weights_stay_private_when_their_shards_change(tmp_path, before, after):
+    save = {"format": "safetensors", "overwrite": True}
+    uri, arrays = tmp_path / "model.safetensors", dict.fromkeys("abcd", 1)
+    tfvfs.save_checkpoint(uri, arrays, max_shard_size=before, **save)
+    for path in (old := {*tmp_path.glob("model*")}):
+        path.chmod(0o600)
+    tfvfs.save_checkpoint(uri, arrays, max_shard_size=after, **save)
+    assert (new := {*tmp_path.glob("model*")}) - old
+    assert {path.stat().st_mode & 0o777 for path in new} == {0o600}

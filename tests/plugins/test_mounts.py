@@ -160,3 +160,12 @@ def test_the_system_resolves_two_dots_after_a_link(tmp_path):
     assert env.read_bytes("data://link/../m/f") == b"right"
     with tfvfs.local_path(f"{tmp_path}/link/../m", include="f") as path:
         assert env.read_bytes(f"{path}/f") == b"right"
+
+
+def test_two_dots_after_a_link_do_not_leave_the_mount(tmp_path):
+    (tmp_path / "in/x").mkdir(parents=True)
+    (tmp_path / "in/x/top").symlink_to("..")
+    (tmp_path / "outside").write_text("secret")
+    (env := tfvfs.Env()).mount("data", tmp_path / "in")
+    with pytest.raises(tfvfs.InvalidArgumentError, match="out of the mount"):
+        env.read_bytes("data://x/top/../outside")
