@@ -16,7 +16,7 @@ _MOST_ENTRIES = 100_000
 _ORBAX = "_CHECKPOINT_METADATA"
 _FINISHED = (".metadata", "trainer_state.json", "commit_success.txt")
 _PARTS = (*_FINISHED, _ORBAX, "_METADATA", "manifest.ocdbt")
-_ANYWHERE = (".ckpt", ".distcp")
+_ANYWHERE = (".ckpt", ".distcp", "_model_states.pt")
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".pth.tar", ".keras", ".weights.h5", ".msgpack")
 _WEIGHTS_OR_DATA = (".h5", ".hdf5", ".npz", ".pkl", ".tar")
 _HOLDS_CHECKPOINTS = re.compile(
@@ -25,6 +25,8 @@ _HOLDS_CHECKPOINTS = re.compile(
 _NAMES_A_CHECKPOINT = re.compile(
     r"(.*[-_.])?(ckpt|checkpoint|epoch|last|best|weights|model[-_]?\d)(?![a-z]).*", re.I
 )
+_KERAS = re.compile(r".*\.keras|.*(model|\d\.\d).*\.(h5|hdf5)", re.I)
+_MAY_BE_THE_NEWEST = re.compile(r"(.*[-_])?(last|latest|final)([-_].*)?", re.I)
 _FLAX = re.compile(r"checkpoint_\d+")
 _SCANS = 20
 
@@ -89,10 +91,19 @@ def newest_step(folder: str, parts: list[str], env: Env) -> str:
     tops = sorted(inside, key=numeric_order)
     steps = [top for top in tops if any(inside[top]) and re.search(r"\d", top) and "tmp" not in top]
     kinds = {re.sub(r"\d+", "", step) for step in steps}
-    if len(kinds) == 1 and _HOLDS_CHECKPOINTS.fullmatch(steps[0]):  # seed1 and seed2 are no steps.
-        for step in reversed(steps):
+    counted = {re.sub(r"\d+\.\d+", "", step): step for step in steps}  # A score tells no order.
+    lasts = {
+        env.canonical_uri(join(folder, top))
+        for top in {*filter(_MAY_BE_THE_NEWEST.fullmatch, tops)} - {*steps}
+        if _is_finished(join(folder, top), inside[top], env)
+    }
+    # seed1 and seed2 are no steps.
+    if len(kinds) == 1 and len(counted) == len(steps) and _HOLDS_CHECKPOINTS.fullmatch(steps[0]):
+        for step in (counted[key] for key in sorted(counted, key=numeric_order, reverse=True)):
             uri, names = join(folder, step), inside[step]
             if _is_finished(uri, names, env):
+                if lasts and lasts != {env.canonical_uri(uri)}:
+                    break
                 pending = env.pending_files(uri)
                 if all(pending.get(name, True) for name in names & {*_FINISHED, _ORBAX}):
                     return uri
@@ -116,7 +127,8 @@ def _is_part(name: str) -> bool:
         return True
     if _FLAX.fullmatch(last):
         return True
-    if last.endswith(_WEIGHTS + _WEIGHTS_OR_DATA) and _NAMES_A_CHECKPOINT.fullmatch(last):
+    is_named = last.endswith(_WEIGHTS + _WEIGHTS_OR_DATA) and _NAMES_A_CHECKPOINT.fullmatch(last)
+    if is_named or _KERAS.fullmatch(last):
         return not any(folder.startswith(("pretrained", "data")) for folder in folders)
     # A run may also hold its data, or the model that it starts from.
     is_placed = not folders or any(map(_HOLDS_CHECKPOINTS.fullmatch, folders))

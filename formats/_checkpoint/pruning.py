@@ -15,12 +15,14 @@ from tfvfs.status import InvalidArgumentError, StatusError
 
 _HEADS = ("", ".index", ".index.json")
 _NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
-_COUNTS_PROGRESS = re.compile(
-    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|loss|acc)s?|[est]|ep|it"
-)
+_COUNTER = re.compile(r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint)s?|ep|it")
+_SCORE = re.compile(r".*(loss|acc|accuracy|score|error|reward|auc|ppl|wer|bleu|iou|mse|mae)|[est]")
 _NAMES_A_PART = re.compile(
     r".*(rank|shard|part|stage|expert|replica|worker|node|host|gpu|fold|seed|layer)|[dmpt]p"
+    r"|agent|client|trial"
 )
+_SIZE = re.compile(r"[bm](?![^\W_])|x\d", re.IGNORECASE)
+_DATE = re.compile(r"20\d\d(\d{4,})?|\d{10,}(\.\d+)?")
 _BARE_LAST_NUMBER = re.compile(r"(.*\d[-_])(\d+)(\.safetensors)?", re.DOTALL)
 
 
@@ -36,14 +38,21 @@ def series(name: str) -> str:
     stem = name.removesuffix(".safetensors")
     words = [word.lower() for word, _, _ in _NUMBER.findall(stem)]
     has_parts, has_counted = any(map(_NAMES_A_PART.fullmatch, words)), False
+    has_a_counter = any(map(_COUNTER.fullmatch, words))
 
     def blank(found: re.Match[str]) -> str:
         nonlocal has_counted
         word, gap, number = found[1].lower(), found[2], found[3]
-        # After the first counter come scores and dates. "ep" is an epoch, or an expert's rank.
-        may_count = has_counted or len(words) == 1 or _COUNTS_PROGRESS.fullmatch(word)
-        is_part = _NAMES_A_PART.fullmatch(word) or (word == "ep" and has_parts and has_counted)
-        if is_part or "-of-" in number or (word and not gap and not may_count):
+        if _NAMES_A_PART.fullmatch(word) or "-of-" in number:
+            return found[0]
+        if has_counted:  # Scores and dates follow. "ep" is an epoch, or an expert's rank.
+            stays = (word == "ep" and has_parts) or (word == "model" and not gap)
+        elif _COUNTER.fullmatch(word) or _SCORE.fullmatch(word) or _DATE.fullmatch(number):
+            stays = False
+        else:
+            is_joined = bool(word) and not gap and len(words) > 1
+            stays = has_a_counter or is_joined or bool(_SIZE.match(stem, found.end()))
+        if stays:
             return found[0]
         has_counted = True
         return f"{found[1]}{gap}/"

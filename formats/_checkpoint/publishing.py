@@ -124,6 +124,11 @@ class Save:
     ) -> list[str]:
         if not self._is_bundle and f"{self.name}.index" in situation.existing:
             raise in_another_format(self.prefix)
+        namesake = situation.existing.get(self.name)
+        is_a_folder = namesake and (namesake.is_directory or namesake.is_link)
+        if is_a_folder and self._env.path_exists(f"{self.prefix}/{layouts.STATE_FILE}"):
+            cause = "is a folder of checkpoints, which a load would find first; choose another name"
+            raise AlreadyExistsError(f"{self.prefix} {cause}", filename=self.prefix)
         if check:
             check(situation)
         if not self._is_bundle:

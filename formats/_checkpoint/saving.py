@@ -85,8 +85,8 @@ def save_checkpoint(
     check_count(max_to_keep)
     index_keys(arrays)
     if format == "tensorflow" and prefix.endswith(".safetensors"):
-        if env.path_exists(prefix):  # A load would go on finding that file.
-            raise in_another_format(prefix)
+        if env.path_exists(prefix) or env.path_exists(f"{prefix}.index.json"):
+            raise in_another_format(prefix)  # A load would go on finding that one.
         logger().warning('%s is saved in TensorFlow\'s format; see format="safetensors"', prefix)
     if format == "safetensors" and max_to_keep and SHARD_NAME.fullmatch(prefix):
         raise InvalidArgumentError(f"max_to_keep counts whole checkpoints, and {prefix} is a shard")

@@ -162,10 +162,12 @@ class RecordFile(Sequence[bytes]):
         return f"<RecordFile {self._name()!r}, {len(self)} records>"
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return [(shard.uri, shard.stat) for shard in self._shards], self._limit, self._env
+        rest = {name: value for name, value in vars(self).items() if name != "_shards"}
+        return [(shard.uri, shard.stat) for shard in self._shards], rest
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        versions, self._limit, self._env = state
+        versions, rest = state
+        vars(self).update(rest)
         try:
             self._load(versions)
         except AbortedError as error:

@@ -19,6 +19,8 @@ def latest(store, names):
 @pytest.mark.parametrize(
     ("names", "newest"),
     [
+        (["loss=0.9-epoch=1/.metadata", "loss=0.2-epoch=2/.metadata"], "loss=0.2-epoch=2"),
+        (["step-1/.metadata", "best/.metadata", "final/model.safetensors"], "step-1"),
         (["step-9/.metadata", "step-10/.metadata", "step-11/__0_0.distcp"], "step-10"),
         (
             [
@@ -49,6 +51,13 @@ def test_the_newest_finished_step_is_named(any_store, names, newest):
         ["step-1/__0_0.distcp"],
         ["model-1/.metadata", "optimizer-1/.metadata"],
         [".metadata", "__0_0.distcp"],
+        ["model.h5"],
+        ["02-0.31.h5"],
+        ["models/model.keras"],
+        ["warmup/mp_rank_00_model_states.pt", "latest"],
+        ["step-1/.metadata", "last/.metadata"],
+        ["checkpoint-1/trainer_state.json", "checkpoint-final/trainer_state.json"],
+        ["best-0.9/.metadata", "best-0.2/.metadata"],
         ["epoch-1.pt"],
         ["weights/last.pt"],
         ["models/model_100.pt"],
@@ -67,7 +76,7 @@ def test_it_raises_where_it_cannot_tell(any_store, names):
 
 def test_a_runs_data_and_logs_are_no_checkpoints(any_store):
     names = ["data/train.pt", "pretrained/model.safetensors", "train.bin", "config.json", "a.log"]
-    assert latest(any_store, names) is None
+    assert latest(any_store, [*names, "train.h5", "pretrained/model.keras"]) is None
 
 
 def test_a_state_file_that_leads_nowhere_is_an_error_beside_safetensors(store):
@@ -83,6 +92,7 @@ def test_a_step_may_be_a_link(tmp_path):
         (tmp_path / step).mkdir(parents=True)
         (tmp_path / step / ".metadata").write_bytes(b"1")
     (tmp_path / "run/step-9").symlink_to(tmp_path / "scratch")
+    (tmp_path / "run/last").symlink_to("step-9")
     assert tfvfs.latest_checkpoint(tmp_path / "run") == str(tmp_path / "run/step-9")
 
 
@@ -99,3 +109,16 @@ def test_a_step_that_is_rotated_during_the_scan_is_not_missed(tmp_path, monkeypa
 
     monkeypatch.setattr(os, "scandir", rotating)
     assert tfvfs.latest_checkpoint(tmp_path) == str(new)
+
+
+def test_no_save_lands_where_a_load_would_find_another(any_store):
+    at, env = any_store.uri, any_store.env
+    two = {"a": [1, 2], "b": [3, 4]}
+    tfvfs.save_checkpoint(at("best/ckpt-1"), two, env=env)
+    tfvfs.save_checkpoint(
+        at("x.safetensors"), two, format="safetensors", max_shard_size=16, env=env
+    )
+    for name in ("best", "x.safetensors"):
+        with pytest.raises(tfvfs.AlreadyExistsError):
+            tfvfs.save_checkpoint(at(name), {"c": 1}, overwrite=True, env=env)
+        assert not env.path_exists(at(f"{name}.index"))

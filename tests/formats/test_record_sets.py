@@ -54,3 +54,17 @@ def test_a_pattern_of_any_depth_is_refused_and_not_taken_for_one_level(new_store
     store = new_store("memory")
     with pytest.raises(tfvfs.InvalidArgumentError, match="FileSet"):
         tfvfs.RecordFile(store.uri("**/a.rec"), env=store.env)
+
+
+class Labelled(tfvfs.RecordFile):
+    label = b"default"
+
+    def __getitem__(self, index):
+        return self.label + super().__getitem__(index)
+
+
+def test_a_subclass_keeps_its_attributes_in_a_worker(store):
+    write(store, "f", [b"1"])
+    records = Labelled(store.uri("f"), env=store.env)
+    records.label = b"own"
+    assert pickle.loads(pickle.dumps(records))[0] == b"own1"
