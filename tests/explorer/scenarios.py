@@ -222,10 +222,10 @@ publication("shard", one_file, in_shards, resume, other_save, 0)
 # Runs.
 
 
-def run_save(env, value, step, keep=None):
+def run_save(env, value, step, keep=None, run=RUN):
     """What ``Run.save`` does, with the upload on the actor's own thread."""
     state = {"a": np.full(3, value), "nested": {1: [value]}}
-    Steps(RUN, keep, env).prepare(step, state, lambda value: None)()
+    Steps(run, keep, env).prepare(step, state, lambda value: None)()
 
 
 def by_ranks(env, value, step, keep=None):
@@ -466,6 +466,16 @@ def trees(name, transfer):
 
     publication(f"{name}-model", given, write, read, other_publication, 0)
     publication(f"{name}-new", sources, write, read, other_publication)
+
+    def saved_again(env):
+        step_one(env, 0)
+        for value in (1, 2, 3):
+            step_one(env, value, run=f"lab://b/from-{value}")
+
+    def back_up(env, value):
+        transfer(env, f"lab://b/from-{value}", RUN)
+
+    publication(f"{name}-step-again", saved_again, back_up, run_load, next_step, 0)
 
     def check_for_other_tools(env, world, files):
         found = {n: data for n, data in plain(files, MODEL).items() if ".tfvfs-" not in n}
