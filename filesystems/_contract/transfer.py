@@ -271,12 +271,25 @@ class Transfer:
         self._hashing |= not (down is True and up)
         copied = self._copy("rename", stat, condition, like)
         md5 = self.md5
+        if md5 is None and self._crosses_buckets():
+            with contextlib.suppress(PermissionDeniedError):  # A role may only write there.
+                found = self._destination.guards.find(self._target)
+                if found is None or found.length != copied.length:
+                    raise DataLossError("the copy is not at the target, so the source stays")
         for backend, path in self.doubts(self.signature):
             for _ in self._hashed(pieces(RangeReader(backend, path))):
                 stopping.check()
             if self.md5 != md5:
                 raise DataLossError("the copy differs from the source, so the source stays")
         return copied
+
+    def _crosses_buckets(self) -> bool:
+        """The conformance suite has one bucket, so it cannot try a driver's copy between two."""
+        if self._origin.driver != self._destination.driver:
+            return False
+        facts, target = self._destination.backend.facts.unmounted(self._target)
+        source = self._origin.backend.facts.unmounted(self._source)[1]
+        return facts.capabilities.buckets and source.split("/")[0] != target.split("/")[0]
 
     def delete_source(self, copied: FileStatistics) -> None:
         """Deletes only what was copied: a newer version exists nowhere else."""

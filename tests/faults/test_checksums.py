@@ -1,5 +1,6 @@
 """Bytes that change on a link without TLS, and ETags that say nothing about them."""
 
+import dataclasses
 import hashlib
 import math
 import os
@@ -8,7 +9,7 @@ import random
 import pytest
 
 import tfvfs
-from tests.fakes import Plain, serving
+from tests.fakes import Cloud, Plain, serving
 from tfvfs.filesystems import Chunk
 
 MIB = 1 << 20
@@ -255,3 +256,18 @@ def test_under_tls_a_part_has_a_crc_only_while_the_server_checks_it(new_store, m
     parts = [one.headers for one in store.proxy.requests if "partNumber" in one.path]
     assert {crc in headers for headers in parts} == {mishap is None}
     assert all((one["x-amz-content-sha256"] == "UNSIGNED-PAYLOAD") == (crc in one) for one in parts)
+
+
+def test_a_move_keeps_its_source_if_the_copy_went_to_another_bucket():
+    class Careless(Cloud):
+        capabilities = dataclasses.replace(Cloud.capabilities, buckets=True)
+
+        def copy(self, source, target, stat):
+            return super().copy(source, f"a/{target.partition('/')[2]}", stat)
+
+    env = serving(Careless())
+    for name in ("a/f", "b/other"):
+        env.write_bytes(f"lab://{name}", b"content")
+    with pytest.raises(tfvfs.DataLossError, match="the source stays"):
+        env.rename_file("lab://a/f", "lab://b/g")
+    assert env.read_bytes("lab://a/f") == b"content"
