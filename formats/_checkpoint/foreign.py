@@ -25,8 +25,9 @@ _HOLDS_CHECKPOINTS = re.compile(
 _NAMES_A_CHECKPOINT = re.compile(
     r"(.*[-_.])?(ckpt|checkpoint|epoch|last|best|weights|model[-_]?\d)(?![a-z]).*", re.I
 )
-_KERAS = re.compile(r".*\.keras|.*(model|\d\.\d).*\.(h5|hdf5)", re.I)
+_KERAS = re.compile(r"(\w*models?/)?[^/]*(\.keras|(model|\d-\d+\.\d)[^/]*\.(h5|hdf5))", re.I)
 _MAY_BE_THE_NEWEST = re.compile(r"(.*[-_])?(last|latest|final)([-_].*)?", re.I)
+_SCORE = re.compile(r"(?<!epoch)(?<!epoch.)(?<!\d)\d+\.\d+")  # It tells no order.
 _FLAX = re.compile(r"checkpoint_\d+")
 _SCANS = 20
 
@@ -91,7 +92,7 @@ def newest_step(folder: str, parts: list[str], env: Env) -> str:
     tops = sorted(inside, key=numeric_order)
     steps = [top for top in tops if any(inside[top]) and re.search(r"\d", top) and "tmp" not in top]
     kinds = {re.sub(r"\d+", "", step) for step in steps}
-    counted = {re.sub(r"\d+\.\d+", "", step): step for step in steps}  # A score tells no order.
+    counted = {_SCORE.sub("", step): step for step in steps}
     lasts = {
         env.canonical_uri(join(folder, top))
         for top in {*filter(_MAY_BE_THE_NEWEST.fullmatch, tops)} - {*steps}
@@ -128,7 +129,7 @@ def _is_part(name: str) -> bool:
     if _FLAX.fullmatch(last):
         return True
     is_named = last.endswith(_WEIGHTS + _WEIGHTS_OR_DATA) and _NAMES_A_CHECKPOINT.fullmatch(last)
-    if is_named or _KERAS.fullmatch(last):
+    if is_named or _KERAS.fullmatch(name):
         return not any(folder.startswith(("pretrained", "data")) for folder in folders)
     # A run may also hold its data, or the model that it starts from.
     is_placed = not folders or any(map(_HOLDS_CHECKPOINTS.fullmatch, folders))

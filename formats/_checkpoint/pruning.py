@@ -15,14 +15,20 @@ from tfvfs.status import InvalidArgumentError, StatusError
 
 _HEADS = ("", ".index", ".index.json")
 _NUMBER = re.compile(r"([^\W\d_]*)([\W_]?)(\d+-of-\d+|\d+(?:\.\d+)?(?:e-\d+)?)")
-_COUNTER = re.compile(r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint)s?|ep|it")
-_SCORE = re.compile(r".*(loss|acc|accuracy|score|error|reward|auc|ppl|wer|bleu|iou|mse|mae)|[est]")
+_COUNTER = re.compile(
+    r".*(epoch|step|iter|iteration|batch|ckpt|checkpoint|episode|round|update|token|sample)s?|ep|it"
+)
+_SCORE = re.compile(
+    r".*(loss|acc|accuracy|score|error|reward|metric|auc|ppl|wer|bleu|iou|dice|map|mse|mae)|val"
+)
 _NAMES_A_PART = re.compile(
     r".*(rank|shard|part|stage|expert|replica|worker|node|host|gpu|fold|seed|layer)|[dmpt]p"
     r"|agent|client|trial"
 )
 _SIZE = re.compile(r"[bm](?![^\W_])|x\d", re.IGNORECASE)
-_DATE = re.compile(r"20\d\d(\d{4,})?|\d{10,}(\.\d+)?")
+_DATE = re.compile(
+    r"(?<!\d)(20\d\d[-_]?\d\d[-_]?\d\d([-_T ]\d\d([-_:h]?\d\d){1,2})?|\d{10,})(?!\d)"
+)
 _BARE_LAST_NUMBER = re.compile(r"(.*\d[-_])(\d+)(\.safetensors)?", re.DOTALL)
 
 
@@ -39,23 +45,27 @@ def series(name: str) -> str:
     words = [word.lower() for word, _, _ in _NUMBER.findall(stem)]
     has_parts, has_counted = any(map(_NAMES_A_PART.fullmatch, words)), False
     has_a_counter = any(map(_COUNTER.fullmatch, words))
+    in_a_date = {at for date in _DATE.finditer(stem) for at in range(*date.span())}
 
     def blank(found: re.Match[str]) -> str:
         nonlocal has_counted
         word, gap, number = found[1].lower(), found[2], found[3]
         if _NAMES_A_PART.fullmatch(word) or "-of-" in number:
             return found[0]
-        if has_counted:  # Scores and dates follow. "ep" is an epoch, or an expert's rank.
-            stays = (word == "ep" and has_parts) or (word == "model" and not gap)
-        elif _COUNTER.fullmatch(word) or _SCORE.fullmatch(word) or _DATE.fullmatch(number):
+        if found.start(3) in in_a_date or (_SCORE.fullmatch(word) and (gap or "." in number)):
             stays = False
+            has_counted |= bool(_COUNTER.fullmatch(word)) or not has_a_counter
+        elif _COUNTER.fullmatch(word):  # "ep" is an epoch, or an expert's rank.
+            stays, has_counted = word == "ep" and has_parts and has_counted, True
+        elif word != "h" and _SIZE.match(stem, found.end()):  # 10h30m is a time.
+            stays = True
+        elif has_counted:  # Scores and dates follow.
+            stays = word == "model" and not gap
         else:
-            is_joined = bool(word) and not gap and len(words) > 1
-            stays = has_a_counter or is_joined or bool(_SIZE.match(stem, found.end()))
-        if stays:
-            return found[0]
-        has_counted = True
-        return f"{found[1]}{gap}/"
+            is_joined = word not in ("", "e", "s", "t") and not gap and len(words) > 1
+            stays = has_a_counter or is_joined
+            has_counted = not stays
+        return found[0] if stays else f"{found[1]}{gap}/"
 
     return _NUMBER.sub(blank, stem)
 

@@ -20,6 +20,8 @@ def latest(store, names):
     ("names", "newest"),
     [
         (["loss=0.9-epoch=1/.metadata", "loss=0.2-epoch=2/.metadata"], "loss=0.2-epoch=2"),
+        (["epoch_0.5/.metadata", "epoch_10.0/.metadata"], "epoch_10.0"),
+        (["step-1/.metadata", "export_v1/model.keras", "eval1/preds_0.5.h5"], "step-1"),
         (["step-1/.metadata", "best/.metadata", "final/model.safetensors"], "step-1"),
         (["step-9/.metadata", "step-10/.metadata", "step-11/__0_0.distcp"], "step-10"),
         (
@@ -76,7 +78,7 @@ def test_it_raises_where_it_cannot_tell(any_store, names):
 
 def test_a_runs_data_and_logs_are_no_checkpoints(any_store):
     names = ["data/train.pt", "pretrained/model.safetensors", "train.bin", "config.json", "a.log"]
-    assert latest(any_store, [*names, "train.h5", "pretrained/model.keras"]) is None
+    assert latest(any_store, [*names, "features_v1.0.h5", "base/vgg16.keras"]) is None
 
 
 def test_a_state_file_that_leads_nowhere_is_an_error_beside_safetensors(store):
