@@ -79,12 +79,13 @@ class _MountFacts(Facts):
         return self._inner.resolve(self.outer(path))[len(self.outer("x")) - 1 :]
 
     def _climbs_out(self, path: str) -> bool:
-        """Whether its last "..", as the system follows it, is outside the mount's folder."""
-        top, place = self.os_path(""), self.os_path(f"/{path}/".rpartition("/../")[0][1:] + "/..")
-        if top is None or place is None:
-            return True
-        top = os.path.realpath(top)
-        return os.path.commonpath([top, os.path.realpath(place)]) != top
+        """Whether a link turns its last ".." elsewhere, and out of the mount."""
+        way = f"/{path}/".rpartition("/../")[0][1:] + "/.."
+        places = filter(None, map(self.os_path, ("", way, paths.clean(way))))
+        match [os.path.realpath(place) for place in places]:
+            case top, reached, spelt:
+                return reached != spelt and os.path.commonpath([top, reached]) != top
+        return True
 
     def is_root(self, path: str) -> bool:
         return not path if self.folder else self._inner.is_root(path)

@@ -22,13 +22,17 @@ class Transaction(FsspecTransaction):  # type: ignore[misc]
 
     def __init__(self, fs: Any, **options: Any) -> None:
         super().__init__(fs, **options)
-        self._owner = os.getpid()
+        self._owner, self._has_a_block = os.getpid(), False
         self._targets: set[str] = set()
         self._sources: set[str] = set()
 
     def __enter__(self) -> Any:
-        refuse_to_nest(self.fs)
-        return super().__enter__()
+        if self._has_a_block:
+            refuse_to_nest(self.fs)
+        self._has_a_block = True
+        if not self.fs._intrans:  # Or start_transaction has begun it.
+            self.start()
+        return self
 
     def start(self) -> None:
         super().start()

@@ -281,8 +281,9 @@ def test_mv_merges_folders_whose_files_differ(fs, store):
     assert tree(fs, store.root) == {"out/d/f": b"a/d/f", "out/d/g": b"b/d/g"}
 
 
-def test_a_second_transaction_is_refused_and_costs_the_first_nothing(fs, store):
-    with fs.transaction:
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_second_transaction_is_refused_and_costs_the_first_nothing(fs, store, is_started):
+    with fs.start_transaction() if is_started else fs.transaction:
         fs.pipe(store.uri("a"), b"a")
         with pytest.raises(tfvfs.FailedPreconditionError, match="already"), fs.transaction:
             pass

@@ -169,3 +169,7 @@ def test_two_dots_after_a_link_do_not_leave_the_mount(tmp_path):
     (env := tfvfs.Env()).mount("data", tmp_path / "in")
     with pytest.raises(tfvfs.InvalidArgumentError, match="out of the mount"):
         env.read_bytes("data://x/top/../outside")
+    (tmp_path / "big/sub").mkdir(parents=True)
+    (tmp_path / "big/f").write_text("linked")
+    (tmp_path / "in/link").symlink_to(tmp_path / "big")
+    assert env.read_bytes("data://link/sub/../f") == b"linked"
