@@ -19,7 +19,7 @@ from tests.api.test_publishing import publish
 def dying(method, at):
     return lambda self, *names: os._exit(9) if at(*names) else method(self, *names)
 
-Uploader.write = dying(Uploader.write, lambda name, place, is_new: place == sys.argv[1])
+Uploader.write = dying(Uploader.write, lambda name, place, *_: place == sys.argv[1])
 Hold._move = dying(Hold._move, lambda name: name == sys.argv[1])
 """
 MODEL = {"model.safetensors": b"1", "tokenizer.json": b"1", "config.json": b"1"}
