@@ -24,6 +24,7 @@ from tfvfs._system.paths import (
     escape,
     given,
     is_inside,
+    is_many,
     is_plain,
     is_scheme,
     join,
@@ -43,4 +44,5 @@ from tfvfs._system.paths import (
 from tfvfs._system.restarting import starting_again
 from tfvfs._system.secrets import redact
 from tfvfs._system.stragglers import Stragglers
+from tfvfs._system.targets import Targets
 from tfvfs._system.tasks import Task, parallel_map, settle_all, work_through

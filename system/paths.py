@@ -6,6 +6,7 @@ import posixpath
 import re
 import stat
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from tfvfs.status import InvalidArgumentError
@@ -108,6 +109,11 @@ def is_inside(uri: str, folder: str) -> bool:
         return path == home or path.startswith(os.path.join(home, ""))
     home = home.removesuffix("/") + "/"
     return (path + "/").startswith(home) and not _CLIMBS.search(path[len(home) :])
+
+
+def is_many(value: object) -> bool:
+    """Whether an argument is a collection of names, and not one name."""
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike)
 
 
 def one_or_many(uris: Any) -> list[Uri]:

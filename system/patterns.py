@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tfvfs._system.paths import is_many
 from tfvfs.status import InvalidArgumentError
 
 
@@ -102,8 +103,7 @@ class Rules:
     one with a slash at its end takes only folders. A folder takes its content with it."""
 
     def __init__(self, texts: str | Iterable[str]) -> None:
-        is_many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
-        self.texts = list(map(_pattern_text, texts if is_many else [texts]))
+        self.texts = list(map(_pattern_text, texts if is_many(texts) else [texts]))
         self._rules = []
         for text in self.texts:
             if text.startswith("!"):

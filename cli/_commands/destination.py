@@ -6,9 +6,9 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from tfvfs._system import (
+    Targets,
     Task,
     is_plain,
-    layouts,
     loosely,
     patterns,
     scheme_of,
@@ -109,7 +109,7 @@ def plan_cp(
     destination.forget_claims()
     read: set[str] = set()
     written: dict[str, FileCopy] = {}
-    folders: dict[str, FileCopy] = {}
+    earlier = Targets[FileCopy]()
 
     def add(source: str, tree: str | None) -> None:
         if tree is None and not patterns.Filter(include, exclude).takes(last_name(source)):
@@ -130,23 +130,12 @@ def plan_cp(
             rest = file.target[len(top.target) :]
             read.add(old + rest)
             with _failing_into(plan.refusals):
-                if written:
-                    refuse_another_kind(new + rest, file)
+                _refuse_another_kind(earlier, new + rest, file)
                 destination.claim(new + rest, file.source, file.target)
                 ours[new + rest] = file
         written.update(ours)
         for place, file in ours.items() if len(sources) > 1 else ():
-            folders.update(dict.fromkeys(layouts.folders_above(place), file))
-
-    def refuse_another_kind(place: str, file: FileCopy) -> None:
-        """Some object stores would take both, and hide one."""
-        for other in filter(
-            None, (folders.get(place), *map(written.get, layouts.folders_above(place)))
-        ):
-            raise InvalidArgumentError(
-                f"left out {file.source}: {other.source} goes to {other.target}, "
-                "and one name cannot be both a file and a directory"
-            )
+            earlier.add(place, file)
 
     looks = [Task(functools.partial(_tree, env, source, recursive)).start() for source in sources]
     for source, look in zip(sources, looks, strict=True):
@@ -160,6 +149,15 @@ def plan_cp(
             # Another source may make a directory of its name.
             plan.files.append(file if len(sources) == 1 else dataclasses.replace(file, found=None))
     return plan
+
+
+def _refuse_another_kind(earlier: Targets[FileCopy], place: str, file: FileCopy) -> None:
+    """Some object stores would take both, and hide one."""
+    if earlier.files and (others := earlier.of_another_kind(place)):
+        raise InvalidArgumentError(
+            f"left out {file.source}: {others[0].source} goes to {others[0].target}, "
+            "and one name cannot be both a file and a directory"
+        )
 
 
 @contextlib.contextmanager

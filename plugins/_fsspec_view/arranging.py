@@ -4,12 +4,11 @@ import contextlib
 import os
 from typing import Any
 
-from tfvfs._system import layouts, paths, redact
+from tfvfs._system import Targets, is_many, layouts, paths, redact
 from tfvfs.plugins._fsspec_view import many
 from tfvfs.plugins._fsspec_view.browsing import (
     WILDCARD,
     Browser,
-    is_many,
     scheme_and_rest,
     text_of,
     texts_of,
@@ -69,20 +68,18 @@ class Arranger(Browser):
 
     def _refuse_to_collide(self, moves: list[many.Pair], maxdepth: int | None) -> None:
         """No move may replace a file that an earlier one has brought, or take that along."""
-        files, folders = dict[str, str](), dict[str, str]()
+        brought = Targets[str]()
         for name, goal in moves:
             old, new = (self.env.canonical_uri(self._uri(one)) for one in (name, goal))
-            if old != new and (other := files.get(old) or folders.get(old)):
+            if old != new and (other := brought.files.get(old) or brought.folders.get(old)):
                 raise InvalidArgumentError(redact(f"mv would put {other} at {name} too early"))
             for file in self.find(name, maxdepth):
                 place = new + file[len(name) :]
-                above = [*layouts.folders_above(place)]
-                rivals = (folders.get(place), *map(files.get, (place, *above)))
+                rivals = (brought.files.get(place), *brought.of_another_kind(place))
                 if other := next((one for one in rivals if one and one != name), None):
                     cause = f"mv would put both {other} and {name} at {goal + file[len(name) :]}"
                     raise InvalidArgumentError(redact(cause))
-                files[place] = name
-                folders |= dict.fromkeys(above, name)
+                brought.add(place, name)
 
     def _matches_to_move(
         self, source: str, target: str, recursive: bool, maxdepth: int | None
@@ -165,7 +162,7 @@ class Arranger(Browser):
         """Makes the folders that fsspec's plan leaves out, each as private as its source."""
         if is_many(top) or not (pairs and self.env.needs_directories(self._uri(pairs[0][1]))):
             return
-        if WILDCARD.search(top) and not self.exists(top):
+        if self._is_pattern(top):
             top = layouts.split(WILDCARD.split(top)[0])[0]
         start, folders = paths.join(self._uri(top), ""), set[many.Pair]()
         planned = {(self._uri(source), self._uri(target)) for source, target in pairs}

@@ -1,7 +1,6 @@
 """The part of the fsspec view that only looks: names, listings and patterns."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.utils import stringify_path
 
-from tfvfs._system import Walk, layouts, paths, spelt_uri
+from tfvfs._system import Walk, is_many, layouts, paths, spelt_uri
 from tfvfs.filesystems import FileStatistics
 from tfvfs.filesystems._internal import Client
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others
@@ -24,10 +23,6 @@ Info = dict[str, Any]
 
 def text_of(path: Any) -> str:
     return spelt_uri(path) or str(stringify_path(path))
-
-
-def is_many(paths: Any) -> bool:
-    return isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
 
 
 def texts_of(paths: Any) -> Any:

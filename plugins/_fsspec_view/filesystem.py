@@ -14,11 +14,11 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike
 
-from tfvfs._system import redact
+from tfvfs._system import is_many, redact
 from tfvfs.filesystems._internal import WriteStream, as_text
 from tfvfs.plugins._fsspec_view import many
 from tfvfs.plugins._fsspec_view.arranging import Arranger
-from tfvfs.plugins._fsspec_view.browsing import WILDCARD, is_many, text_of, texts_of
+from tfvfs.plugins._fsspec_view.browsing import WILDCARD, text_of, texts_of
 from tfvfs.plugins._fsspec_view.files import BlockFile, Unpacked, ViewWriter, writer_class
 from tfvfs.plugins._fsspec_view.ranges import read_slices
 from tfvfs.plugins._fsspec_view.storage_options import refuse_others, take_attributes

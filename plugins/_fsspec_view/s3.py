@@ -8,10 +8,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from tfvfs._system import is_many
 from tfvfs.filesystems import FileStatistics
 from tfvfs.plugins._env import Env
 from tfvfs.plugins._fsspec_view import many
-from tfvfs.plugins._fsspec_view.browsing import Info, is_many
+from tfvfs.plugins._fsspec_view.browsing import Info
 from tfvfs.plugins._fsspec_view.entry_point import EnvFileSystem
 from tfvfs.plugins._fsspec_view.storage_options import ATTRIBUTES, refuse_others
 from tfvfs.status import InvalidArgumentError, NotFoundError, UnimplementedError
